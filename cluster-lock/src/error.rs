@@ -1,0 +1,154 @@
+//! The one error type of this crate.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::time::Duration;
+
+/// Why a guarded call was refused or stopped.
+///
+/// Messages name the key and the cause. They never hold a password, and control
+/// characters in a key are escaped.
+///
+/// ```
+/// use cluster_lock::Error;
+///
+/// fn worth_retrying(error: &Error) -> bool {
+///     !error.body_started() && matches!(error, Error::Busy { .. } | Error::Unavailable { .. })
+/// }
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The lock was held for the whole `timeout`.
+    #[error("the lock {key:?} is held{}", HeldBy(.holder.as_deref()))]
+    #[non_exhaustive]
+    Busy {
+        /// The key that was asked for.
+        key: String,
+        /// Who held it, where the backend can tell.
+        holder: Option<Box<crate::Holder>>,
+    },
+
+    /// Every permit was held for the whole `timeout`.
+    #[error("all {max} permits for {key:?} are held")]
+    #[non_exhaustive]
+    AtCapacity {
+        /// The key that was asked for.
+        key: String,
+        /// The number of permits.
+        max: u32,
+    },
+
+    /// The quota is spent.
+    #[error("the rate limit for {key:?} is spent; retry in {retry_after:.1?}")]
+    #[non_exhaustive]
+    RateLimited {
+        /// The key that was asked for.
+        key: String,
+        /// How long until this call would be admitted, if no other comes first.
+        retry_after: Duration,
+    },
+
+    /// The body outran `duration`.
+    #[error("{key:?} was held for its whole duration of {duration:?}")]
+    #[non_exhaustive]
+    Expired {
+        /// The key that was held.
+        key: String,
+        /// The longest hold that was allowed.
+        duration: Duration,
+    },
+
+    /// The lease could not be kept while the body ran.
+    #[error("the lease on {key:?} was lost: {cause}")]
+    #[non_exhaustive]
+    Lost {
+        /// The key that was held.
+        key: String,
+        /// What ended the lease.
+        cause: String,
+        /// Whether the body had begun. Only a nested call can be lost before it has.
+        started: bool,
+    },
+
+    /// The call waits for its own chain: a plain lock inside a shared one.
+    #[error("the plain lock {key:?} is asked for inside a shared lock on the same key; take the plain lock first")]
+    #[non_exhaustive]
+    Deadlock {
+        /// The key that was asked for.
+        key: String,
+    },
+
+    /// The backend could not be reached in time.
+    #[error("the backend is unavailable for {key:?}: {cause}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The key that was asked for.
+        key: String,
+        /// The last failure.
+        cause: String,
+    },
+
+    /// The key could not be built.
+    #[error("invalid key: {cause}")]
+    #[non_exhaustive]
+    Key {
+        /// What is wrong with it.
+        cause: String,
+    },
+
+    /// A setting is wrong, or the server rejects the credentials.
+    #[error("invalid {setting}: {cause}")]
+    #[non_exhaustive]
+    Config {
+        /// The option or environment variable to correct.
+        setting: &'static str,
+        /// What is wrong with it.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// Whether the body of the guard that raised this error had begun.
+    ///
+    /// If not, the call had no effect and is safe to repeat.
+    pub fn body_started(&self) -> bool {
+        matches!(self, Self::Expired { .. } | Self::Lost { started: true, .. })
+    }
+
+    /// Whether a healthy backend turned the call away: `Busy`, `AtCapacity` or `RateLimited`.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Busy { .. } | Self::AtCapacity { .. } | Self::RateLimited { .. })
+    }
+
+    pub(crate) fn key(cause: impl Display) -> Self {
+        Self::Key { cause: cause.to_string() }
+    }
+
+    pub(crate) fn config(setting: &'static str, cause: impl Display) -> Self {
+        Self::Config { setting, cause: cause.to_string() }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Busy { .. } | Error::AtCapacity { .. } => io::ErrorKind::ResourceBusy,
+            Error::RateLimited { .. } => io::ErrorKind::QuotaExceeded,
+            Error::Expired { .. } => io::ErrorKind::TimedOut,
+            Error::Lost { .. } => io::ErrorKind::ConnectionAborted,
+            Error::Deadlock { .. } => io::ErrorKind::Deadlock,
+            Error::Unavailable { .. } => io::ErrorKind::NotConnected,
+            Error::Key { .. } | Error::Config { .. } => io::ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}
+
+struct HeldBy<'a>(Option<&'a crate::Holder>);
+
+impl Display for HeldBy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |holder| write!(f, " by {holder}"))
+    }
+}

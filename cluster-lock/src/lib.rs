@@ -1,0 +1,1 @@
+//! Distributed locks, concurrency limits and rate limits for async Rust.

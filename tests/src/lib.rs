@@ -1,0 +1,1 @@
+//! Servers, proxies and child processes for the tests.
