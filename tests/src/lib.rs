@@ -1,1 +1,18 @@
-//! Servers, proxies and child processes for the tests.
+//! Servers, proxies and child processes for the tests and the benchmark.
+//!
+//! Everything listens on loopback, and ends when it is dropped or when this process dies.
+//! A fixture that cannot do what it is asked panics, which fails the test.
+
+mod child;
+mod port;
+mod process;
+mod proxy;
+mod redis_server;
+mod wait;
+
+pub use child::{Child, Parent};
+pub use port::Port;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use redis_server::RedisServer;
+pub use wait::{PATIENCE, eventually, eventually_blocking, ms, secs, soon, within};

@@ -1,0 +1,48 @@
+//! Loopback ports that nobody else can be given.
+
+use std::fmt::{self, Display};
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio::net::TcpSocket;
+
+/// A reserved port. Until something listens on it, connections to it are refused.
+///
+/// The reservation is a socket that is bound but does not listen. The kernel hands the port to
+/// no one else, yet a server that sets `SO_REUSEADDR` can take it, stop and take it again.
+#[derive(Debug)]
+pub struct Port {
+    number: u16,
+    _reservation: TcpSocket,
+}
+
+impl Port {
+    pub fn reserve() -> Self {
+        // The BSDs share a port only between different addresses.
+        let ip = if cfg!(target_os = "linux") {
+            Ipv4Addr::LOCALHOST
+        } else {
+            Ipv4Addr::UNSPECIFIED
+        };
+        let socket = TcpSocket::new_v4().expect("a socket");
+        socket.set_reuseaddr(true).expect("SO_REUSEADDR");
+        socket.bind((ip, 0).into()).expect("a free port");
+        Self {
+            number: socket.local_addr().expect("a bound socket").port(),
+            _reservation: socket,
+        }
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    pub fn addr(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.number).into()
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number.fmt(f)
+    }
+}

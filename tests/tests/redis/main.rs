@@ -1,0 +1,3 @@
+//! The library against a real Redis server, under faults.
+
+mod fixtures;
