@@ -3,6 +3,7 @@
 //! Everything listens on loopback, and ends when it is dropped or when this process dies.
 //! A fixture that cannot do what it is asked panics, which fails the test.
 
+mod cases;
 mod child;
 mod port;
 mod process;
@@ -10,6 +11,7 @@ mod proxy;
 mod redis_server;
 mod wait;
 
+pub use cases::{Cases, runtime};
 pub use child::{Child, Parent};
 pub use port::Port;
 pub use process::Process;
