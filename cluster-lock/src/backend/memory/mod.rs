@@ -1,0 +1,152 @@
+//! `memory://`: a backend for this process alone.
+//!
+//! Each store has one engine in front of it, whose queues already keep live holders apart. So
+//! the store only records who holds what, and refuses a key that `at_least` still covers. Its
+//! leases never end, since a holder cannot crash without taking the store along.
+
+mod rate;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::{
+    Answer, Ask, Backend, Exit, Rate, Reply, Resource, Rule, Setup, Ticket, Token, Verdict,
+};
+use crate::Holder;
+use crate::runtime::{Clock, Moment};
+
+pub(super) struct Memory {
+    leases: Mutex<Leases>,
+    quotas: rate::Quotas,
+}
+
+#[derive(Default)]
+struct Leases {
+    held: HashMap<Token, Grant>,
+    /// Released grants that `at_least` still covers, by whether they are shared.
+    kept: HashMap<(Resource, bool), (Grant, Moment)>,
+}
+
+struct Grant {
+    ticket: Arc<Ticket>,
+    since: SystemTime,
+}
+
+impl Grant {
+    fn holder(&self) -> Holder {
+        Holder::here(&self.ticket.name, self.since)
+    }
+}
+
+impl Memory {
+    pub fn new(_setup: Setup) -> Self {
+        Self {
+            leases: Mutex::default(),
+            quotas: rate::Quotas::default(),
+        }
+    }
+}
+
+impl Leases {
+    fn acquire(&mut self, ticket: &Arc<Ticket>) -> Answer {
+        self.refusal(ticket).unwrap_or_else(|| {
+            self.held.insert(
+                ticket.token,
+                Grant {
+                    ticket: ticket.clone(),
+                    since: SystemTime::now(),
+                },
+            );
+            Answer::Granted {
+                valid_for: Duration::MAX,
+            }
+        })
+    }
+
+    fn refusal(&self, ticket: &Ticket) -> Option<Answer> {
+        if self.kept.is_empty() {
+            return None;
+        }
+        let now = Clock::Tokio.now();
+        let rivals: &[bool] = if ticket.terms.rule == Rule::Shared {
+            &[false]
+        } else {
+            &[false, true]
+        };
+        let (grant, until) = rivals
+            .iter()
+            .filter_map(|&shared| self.kept.get(&(ticket.resource.clone(), shared)))
+            .find(|(_, until)| *until > now)?;
+        Some(Answer::Refused {
+            ask_again: until.since(now),
+            holder: Some(grant.holder().into()),
+        })
+    }
+
+    fn release(&mut self, ticket: &Ticket, keep: Duration) -> bool {
+        let Some(grant) = self.held.remove(&ticket.token) else {
+            return false;
+        };
+        if self.held.capacity() > 64.max(self.held.len() * 8) {
+            self.held.shrink_to_fit();
+        }
+        if !keep.is_zero() {
+            let now = Clock::Tokio.now();
+            // Sweeping only when the map would grow keeps the cost per call constant.
+            if self.kept.len() == self.kept.capacity() {
+                self.kept.retain(|_, (_, until)| *until > now);
+                self.kept.reserve(self.kept.len());
+            }
+            let key = (ticket.resource.clone(), ticket.terms.rule == Rule::Shared);
+            if self
+                .kept
+                .get(&key)
+                .is_none_or(|(_, until)| *until < now + keep)
+            {
+                self.kept.insert(key, (grant, now + keep));
+            }
+        }
+        true
+    }
+}
+
+impl Backend for Memory {
+    fn acquire(&self, ticket: &Arc<Ticket>, _: Ask, reply: Reply<Answer>) {
+        let answer = self.leases.lock().acquire(ticket);
+        reply.send(Ok(answer));
+    }
+
+    fn renew(&self, ticket: &Arc<Ticket>, _: Option<&str>, reply: Reply<Option<Duration>>) {
+        let held = self.leases.lock().held.contains_key(&ticket.token);
+        reply.send(Ok(held.then_some(Duration::MAX)));
+    }
+
+    fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
+        let found = self.leases.lock().release(ticket, exit.keep);
+        reply.send(Ok(found));
+    }
+
+    fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        let held = self.leases.lock().held.contains_key(&ticket.token);
+        // The time keeps tokens rising when the process restarts.
+        let micros = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_micros() as u64;
+        LAST.fetch_max(floor.max(micros), Ordering::Relaxed);
+        reply.send(Ok(held.then(|| LAST.fetch_add(1, Ordering::Relaxed))));
+    }
+
+    fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
+        reply.send(Ok(self.quotas.spend(resource, rate)));
+    }
+
+    fn spend_now(&self, resource: &Resource, rate: &Rate) -> Option<Verdict> {
+        Some(self.quotas.spend(resource, rate))
+    }
+}

@@ -1,0 +1,104 @@
+//! Where locks are kept: one trait, and a folder for each kind of store.
+//!
+//! A backend answers single requests about tickets. It knows nothing of bodies or call chains,
+//! and it does not retry: [`crate::hold`] owns every deadline and decides what to send again.
+
+mod memory;
+mod rate;
+mod redis;
+mod reply;
+mod target;
+mod ticket;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+pub use rate::*;
+pub(crate) use reply::{Fault, FaultKind, Reply};
+pub(crate) use target::Target;
+pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token};
+
+use crate::{Error, Holder};
+
+/// A store of leases and quotas.
+///
+/// No method blocks. Each starts a request, and the backend completes the [`Reply`] when it can,
+/// perhaps before the method returns. So a request goes on whether or not any future is polled.
+/// Requests may be repeated and may overtake each other; all but `spend` are idempotent by token.
+pub(crate) trait Backend: Send + Sync {
+    /// Refuses terms that this backend cannot keep.
+    fn supports(&self, _terms: &Terms) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Tries, joins the queue, checks in, or confirms a hand-over.
+    fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
+
+    /// Prolongs a lease, and never creates one. Answers with the time that it is now valid for,
+    /// or `None` if it is gone or revoked. `successor` names the call that inherited the lease.
+    fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>);
+
+    /// Gives up the lease or the place in the queue. Answers `false` only if it is sure that the
+    /// ticket held nothing.
+    fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>);
+
+    /// A number of at least `floor`, above all that were given for this resource before, or `None`
+    /// if the ticket does not hold it.
+    fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>);
+
+    /// Spends from a quota if enough is left.
+    fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>);
+
+    /// Like `spend`, for a store that needs no request to answer.
+    fn spend_now(&self, _resource: &Resource, _rate: &Rate) -> Option<Verdict> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ask {
+    /// Keep a place in the queue if refused, and tell the [`Listener`] when it is reached.
+    pub queue: bool,
+    /// This ticket has not asked before, so it has no place yet.
+    pub first: bool,
+}
+
+/// Times count from when the request was sent.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Granted {
+        valid_for: Duration,
+    },
+    Refused {
+        ask_again: Duration,
+        holder: Option<Box<Holder>>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit {
+    /// The key stays taken for this long: what is left of `at_least`.
+    pub keep: Duration,
+    /// An acquire of this ticket may still be on its way, and must be refused when it arrives.
+    pub bury: bool,
+}
+
+/// Hears what a backend says unasked. A notice may be lost, late or repeated.
+pub(crate) trait Listener: Send + Sync {
+    fn notify(&self, resource: &Resource, token: Token, notice: Notice);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notice {
+    /// The queued ticket has been handed its whole lease.
+    Granted,
+    /// Something has changed: a waiter should ask again, and a holder should renew.
+    Changed,
+}
+
+/// What every backend is opened with.
+pub(crate) struct Setup {
+    /// Empty, or ending in a colon.
+    pub prefix: String,
+    pub listener: Weak<dyn Listener>,
+}

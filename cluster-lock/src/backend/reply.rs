@@ -1,0 +1,87 @@
+//! How a request ends.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use crate::Error;
+
+type Callback<T> = Box<dyn FnOnce(Result<T, Fault>) + Send>;
+
+/// Takes the outcome of one request, exactly once.
+///
+/// Dropping it reports an unknown outcome, which is how a dying runtime hands its requests back.
+/// It runs the asker's code, so a backend must hold no lock while it completes or drops one.
+pub(crate) struct Reply<T>(Option<Callback<T>>);
+
+impl<T> Reply<T> {
+    pub fn new(callback: impl FnOnce(Result<T, Fault>) + Send + 'static) -> Self {
+        Self(Some(Box::new(callback)))
+    }
+
+    pub fn send(mut self, outcome: Result<T, Fault>) {
+        if let Some(callback) = self.0.take() {
+            callback(outcome);
+        }
+    }
+}
+
+impl<T> Drop for Reply<T> {
+    fn drop(&mut self) {
+        if let Some(callback) = self.0.take() {
+            callback(Err(Fault::unknown(
+                "the runtime that sent the request shut down",
+            )));
+        }
+    }
+}
+
+/// Why a request got no answer. The cause never holds a password.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub cause: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    /// Not carried out, and the backend is known to be out of service.
+    Down,
+    /// Not carried out, but it should work in a moment.
+    NotYet,
+    /// Perhaps carried out, or still on its way.
+    Unknown,
+    /// Refused because of this setting. Sending it again will not help.
+    Rejected { setting: &'static str },
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, cause: impl Display) -> Self {
+        Self {
+            kind,
+            cause: cause.to_string().into(),
+        }
+    }
+
+    pub fn unknown(cause: impl Display) -> Self {
+        Self::new(FaultKind::Unknown, cause)
+    }
+
+    pub fn silence() -> Self {
+        Self::unknown("it did not answer in time")
+    }
+
+    /// Whether a caller with no time to wait should give up at once.
+    pub fn is_final(&self) -> bool {
+        matches!(self.kind, FaultKind::Down | FaultKind::Rejected { .. })
+    }
+
+    pub fn to_error(&self, key: &str) -> Error {
+        match self.kind {
+            FaultKind::Rejected { setting } => Error::config(setting, &self.cause),
+            _ => Error::Unavailable {
+                key: key.to_owned(),
+                cause: self.cause.to_string(),
+            },
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Choosing a backend by its URL.
+
+use std::fmt;
+
+use super::memory::Memory;
+use super::{Backend, Setup, redis};
+use crate::Error;
+use crate::runtime::Clock;
+
+/// A parsed URL. Its `Display` shows no credentials.
+#[derive(Clone)]
+pub(crate) enum Target {
+    Memory { per_runtime: bool },
+    Redis(Box<redis::Address>),
+}
+
+impl Target {
+    /// No message repeats the URL: in a malformed one, any part may be the password.
+    pub fn parse(setting: &'static str, url: &str) -> Result<Self, Error> {
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let target = match scheme.as_str() {
+            "memory" => match rest.to_ascii_lowercase().trim_start_matches('/') {
+                "" => Ok(Self::Memory { per_runtime: false }),
+                "?isolate=runtime" => Ok(Self::Memory { per_runtime: true }),
+                _ => Err("write memory:// or memory://?isolate=runtime".to_owned()),
+            },
+            scheme if redis::Address::has_scheme(scheme) => {
+                redis::Address::parse(setting, scheme, rest)
+                    .map(|address| Self::Redis(address.into()))
+            }
+            _ => Err(
+                "it must begin with redis://, rediss://, valkey://, unix://, redis+sentinel://, \
+                      redis+cluster://, zookeeper:// or memory://"
+                    .to_owned(),
+            ),
+        };
+        target.map_err(|problem| Error::config(setting, problem))
+    }
+
+    pub fn from_deadpool_config(config: &deadpool_redis::Config) -> Result<Self, Error> {
+        const SETTING: &str = "deadpool_config";
+        match (&config.url, &config.connection) {
+            (Some(_), Some(_)) => Err(Error::config(SETTING, "it has both `url` and `connection`")),
+            (Some(url), None) => Self::parse(SETTING, url),
+            (None, connection) => {
+                redis::Address::direct(SETTING, connection.clone().unwrap_or_default().into())
+                    .map(|address| Self::Redis(address.into()))
+                    .map_err(|problem| Error::config(SETTING, problem))
+            }
+        }
+    }
+
+    pub fn from_deadpool_pool(pool: deadpool_redis::Pool) -> Self {
+        Self::Redis(redis::Address::pool(pool).into())
+    }
+
+    pub fn clock(&self) -> Clock {
+        match self {
+            Self::Memory { .. } => Clock::Tokio,
+            _ => Clock::Real,
+        }
+    }
+
+    pub fn open(&self, setup: Setup) -> Box<dyn Backend> {
+        match self {
+            Self::Memory { .. } => Box::new(Memory::new(setup)),
+            Self::Redis(address) => Box::new(redis::Redis::new((**address).clone(), setup)),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory { .. } => f.write_str("memory"),
+            Self::Redis(address) => address.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What is asked of a backend, and by whom.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use once_cell::sync::Lazy;
+
+use crate::key::Key;
+
+/// The `name` option of a call.
+pub(crate) type Name = Cow<'static, str>;
+
+/// The thing that callers compete for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Resource {
+    pub kind: Kind,
+    /// The name of a limit. Empty for a lock, which goes by its key alone.
+    pub scope: Name,
+    pub key: Key,
+}
+
+/// Resources of different kinds never meet, whatever their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Lock,
+    Permits,
+    Rate,
+}
+
+/// Who may hold a resource at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    Plain,
+    Shared,
+    Permit { max: u32 },
+}
+
+/// Calls with equal terms can use each other's tickets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub rule: Rule,
+    pub lease: Duration,
+    pub at_least: Duration,
+}
+
+impl Terms {
+    /// How long a renewal may go unanswered before it is sent again and its connection is doubted.
+    ///
+    /// Renewals are a quarter of a lease apart, so an outage of half a lease leaves another quarter:
+    /// a twelfth to reconnect, a twelfth to renew, and a twelfth to spare.
+    pub fn retry_every(&self) -> Duration {
+        (self.lease / 12).min(Duration::from_secs(1))
+    }
+}
+
+/// One attempt on a resource, from the first request to the release.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub resource: Resource,
+    pub token: Token,
+    pub terms: Terms,
+    /// The name of the call that it was made for.
+    pub name: Name,
+}
+
+/// Unique to a ticket, among all processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Token([u64; 2]);
+
+impl Token {
+    pub fn new() -> Self {
+        static SEED: Lazy<[u64; 2]> =
+            Lazy::new(|| [(); 2].map(|()| getrandom::u64().expect("the system has no randomness")));
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self([
+            SEED[0],
+            SEED[1].wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed)),
+        ])
+    }
+
+    pub fn to_hex(self) -> [u8; 32] {
+        std::array::from_fn(|i| {
+            b"0123456789abcdef"[(self.0[i / 16] >> (60 - i % 16 * 4)) as usize & 15]
+        })
+    }
+
+    pub fn from_hex(digits: &[u8]) -> Option<Self> {
+        let value = u128::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()?;
+        Some(Self([(value >> 64) as u64, value as u64]))
+    }
+}

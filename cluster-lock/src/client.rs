@@ -1,0 +1,112 @@
+//! The client, and the global one that the attributes use.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+
+use crate::backend::Target;
+use crate::hold::{Engine, Engines};
+use crate::{ClientBuilder, Error};
+
+static GLOBAL: OnceCell<Client> = OnceCell::new();
+
+/// Makes `client` the global client, in place of one built from the environment.
+///
+/// ```
+/// cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// # Ok::<(), cluster_lock::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Error::Config`] if the global client has already been set or used.
+pub fn init(client: Client) -> Result<(), Error> {
+    GLOBAL.set(client).map_err(|_| {
+        Error::config(
+            "init",
+            "the global client is already in use; call `init` once, before any guarded call",
+        )
+    })
+}
+
+/// A connection to a backend, from which locks and limits are made.
+///
+/// It is cheap to clone, connects on first use, and works from any number of runtimes.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+/// let client = cluster_lock::Client::builder().url("memory://").prefix("shop").build()?;
+/// let stock = client.lock("shop:7").timeout(5).run(async { 42 }).await?;
+/// assert_eq!(stock, 42);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    id: u64,
+    engines: Engines,
+    backend: String,
+    prefix: String,
+    lease: Duration,
+}
+
+impl Client {
+    /// Default settings, without regard to the environment. See also [`ClientBuilder::from_env`].
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// The client that the attributes use: the one given to [`init`], or else one built from the
+    /// environment at the first call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`], naming the variable that is wrong.
+    pub fn global() -> Result<&'static Self, Error> {
+        GLOBAL.get_or_try_init(|| ClientBuilder::from_env().build())
+    }
+
+    /// Waits until the keys of dropped calls and guards are freed. Call it before the process exits.
+    ///
+    /// If the backend is out of reach, this returns when their leases have run out.
+    pub async fn flush(&self) {
+        self.engine().flush().await;
+    }
+
+    pub(crate) fn open(target: Target, prefix: String, lease: Duration) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Inner {
+            id: OPENED.fetch_add(1, Ordering::Relaxed),
+            engines: Engines::open(&target, &prefix),
+            backend: target.to_string(),
+            prefix,
+            lease,
+        }))
+    }
+
+    pub(crate) fn engine(&self) -> Arc<Engine> {
+        self.0.engines.current()
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn default_lease(&self) -> Duration {
+        self.0.lease
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("backend", &self.0.backend)
+            .field("prefix", &self.0.prefix)
+            .field("lease", &self.0.lease)
+            .finish()
+    }
+}

@@ -1,0 +1,53 @@
+//! Whole numbers of permits and units.
+
+use crate::Error;
+
+/// A number of permits or units: any integer from 1 to `u32::MAX`.
+///
+/// Every integer type is accepted, so a `usize` from a settings file needs no cast. A value out
+/// of range makes the call fail with [`Error::Config`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a whole number",
+    label = "write an integer, such as `10`"
+)]
+pub trait Count {
+    #[doc(hidden)]
+    fn widen(&self) -> i128;
+}
+
+macro_rules! integers {
+    ($($integer:ty)*) => {$(
+        impl Count for $integer {
+            fn widen(&self) -> i128 {
+                i128::try_from(*self).unwrap_or(i128::MAX)
+            }
+        }
+
+        impl Count for std::num::NonZero<$integer> {
+            fn widen(&self) -> i128 {
+                self.get().widen()
+            }
+        }
+    )*};
+}
+integers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
+
+impl<T: Count> Count for &T {
+    fn widen(&self) -> i128 {
+        T::widen(self)
+    }
+}
+
+pub(crate) fn count(setting: &'static str, value: impl Count) -> Result<u32, Error> {
+    let value = value.widen();
+    let out_of_range = || {
+        Error::config(
+            setting,
+            format_args!("{value} is not between 1 and {}", u32::MAX),
+        )
+    };
+    u32::try_from(value)
+        .ok()
+        .filter(|&count| count > 0)
+        .ok_or_else(out_of_range)
+}

@@ -1,0 +1,127 @@
+//! The ways to write a time.
+
+use std::time::Duration;
+
+use crate::Error;
+
+const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A length of time: a number of seconds, a string or a [`Duration`].
+///
+/// A time that makes no sense makes the call fail with [`Error::Config`].
+///
+/// ```
+/// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+/// let lock = client
+///     .lock("report")
+///     .timeout(0.5)
+///     .lease("10s")
+///     .at_least(std::time::Duration::from_secs(60))
+///     .duration("forever");
+/// # Ok::<(), cluster_lock::Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a time",
+    label = "write seconds (`120`, `0.5`), a string (`\"250ms\"`) or a `Duration`"
+)]
+pub trait Time {
+    #[doc(hidden)]
+    fn read(&self) -> Result<Duration, NotATime>;
+}
+
+#[doc(hidden)]
+#[derive(Debug, thiserror::Error)]
+pub enum NotATime {
+    /// Spring's way to say "do not wait".
+    #[error("a time cannot be negative")]
+    MinusOne,
+    #[error("a time cannot be negative")]
+    Negative,
+    #[error("it is not a number")]
+    NotANumber,
+    #[error("it is not a time; write seconds (30) or add a unit (250ms, 30s, 5m, 2h)")]
+    Malformed,
+}
+
+impl Time for Duration {
+    fn read(&self) -> Result<Duration, NotATime> {
+        Ok(*self)
+    }
+}
+
+impl Time for f64 {
+    fn read(&self) -> Result<Duration, NotATime> {
+        match *self {
+            -1.0 => Err(NotATime::MinusOne),
+            ..0.0 => Err(NotATime::Negative),
+            0.0.. => Ok(Duration::try_from_secs_f64(*self).unwrap_or(Duration::MAX)),
+            _ => Err(NotATime::NotANumber),
+        }
+    }
+}
+
+macro_rules! seconds {
+    ($($number:ty)*) => {$(
+        impl Time for $number {
+            fn read(&self) -> Result<Duration, NotATime> {
+                (*self as f64).read()
+            }
+        }
+    )*};
+}
+seconds!(f32 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
+
+impl Time for str {
+    fn read(&self) -> Result<Duration, NotATime> {
+        let text = self.trim().to_ascii_lowercase();
+        if text == "forever" {
+            return Ok(Duration::MAX);
+        }
+        match text.parse::<f64>() {
+            Ok(seconds) => seconds.read(),
+            Err(_) => humantime::parse_duration(&text).map_err(|_| NotATime::Malformed),
+        }
+    }
+}
+
+impl Time for String {
+    fn read(&self) -> Result<Duration, NotATime> {
+        self.as_str().read()
+    }
+}
+
+impl<T: Time + ?Sized> Time for &T {
+    fn read(&self) -> Result<Duration, NotATime> {
+        T::read(self)
+    }
+}
+
+/// Any time from zero up. "Forever" is [`Duration::MAX`].
+pub(crate) fn span(setting: &'static str, time: impl Time) -> Result<Duration, Error> {
+    time.read()
+        .map_err(|problem| Error::config(setting, problem))
+}
+
+pub(crate) fn positive(setting: &'static str, time: impl Time) -> Result<Duration, Error> {
+    match span(setting, time)? {
+        Duration::ZERO => Err(Error::config(setting, "it must be longer than zero")),
+        span => Ok(span),
+    }
+}
+
+pub(crate) fn timeout(time: impl Time) -> Result<Duration, Error> {
+    time.read().or_else(|problem| match problem {
+        NotATime::MinusOne => Ok(Duration::ZERO),
+        problem => Err(Error::config("timeout", problem)),
+    })
+}
+
+pub(crate) fn lease(setting: &'static str, time: impl Time) -> Result<Duration, Error> {
+    match positive(setting, time)? {
+        lease if lease <= LONGEST_LEASE => Ok(lease),
+        _ => Err(Error::config(
+            setting,
+            "a lease is at most a day; it is renewed while the body runs",
+        )),
+    }
+}

@@ -1,0 +1,274 @@
+//! Waiting for every key of a call, one after another.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::task::coop;
+
+use super::hold::{Hold, Place, label};
+use super::{Tenure, chain};
+use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
+use crate::hold::Engine;
+use crate::hold::queue::{CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
+use crate::key::Key;
+use crate::runtime::{Moment, Timer};
+use crate::{Error, OnUnavailable, telemetry};
+
+/// A call that holds some keys and waits for others must be polled to keep them, like any waiter.
+const RESERVE_FOR: Duration = Duration::from_millis(1250);
+const RESERVE_EVERY: Duration = Duration::from_millis(400);
+
+/// Everything that a call asks for.
+pub(crate) struct Plan {
+    /// The chain holds keys for the client with this identity only.
+    pub client: u64,
+    /// Sorted, so that two calls cannot each hold a key that the other waits for.
+    pub keys: SmallVec<[Key; 1]>,
+    pub name: Name,
+    pub terms: Terms,
+    pub timeout: Duration,
+    pub duration: Duration,
+    pub on_unavailable: OnUnavailable,
+}
+
+impl Plan {
+    fn resource(&self, key: &Key) -> Resource {
+        let (kind, scope) = match self.terms.rule {
+            Rule::Plain | Rule::Shared => (Kind::Lock, Name::default()),
+            Rule::Permit { .. } => (Kind::Permits, self.name.clone()),
+        };
+        Resource {
+            kind,
+            scope,
+            key: key.clone(),
+        }
+    }
+}
+
+pub(crate) struct Admission {
+    engine: Arc<Engine>,
+    plan: Plan,
+    outer: Option<Arc<Hold>>,
+    start: Moment,
+    seated: SmallVec<[Place; 1]>,
+    reserve_at: Moment,
+    waiting: Option<Waiting>,
+    timer: Timer,
+}
+
+struct Waiting {
+    slot: Arc<Slot>,
+    call: CallId,
+    lender: Option<Arc<Hold>>,
+}
+
+impl Admission {
+    /// A call that is `chained` can enter what its call chain holds.
+    pub fn new(engine: Arc<Engine>, plan: Plan, chained: bool) -> Result<Self, Error> {
+        engine.backend.supports(&plan.terms)?;
+        telemetry::waiting(&plan.name, plan.keys.iter());
+        Ok(Self {
+            start: engine.clock.now(),
+            engine,
+            plan,
+            outer: chained.then(chain::innermost).flatten(),
+            seated: SmallVec::new(),
+            reserve_at: Moment::NEVER,
+            waiting: None,
+            timer: Timer::default(),
+        })
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
+        // Calls that never have to wait must still let other tasks run.
+        ready!(coop::poll_proceed(cx)).made_progress();
+        let outcome = ready!(self.poll_keys(cx));
+        Poll::Ready(outcome.or_else(|error| {
+            self.stand_up();
+            let now = self.engine.clock.now();
+            if self.plan.on_unavailable == OnUnavailable::Run
+                && matches!(error, Error::Unavailable { .. })
+            {
+                telemetry::unguarded(&self.plan.name, &error);
+                return self.begin(now).map_err(|_| error);
+            }
+            telemetry::refused(&self.plan.name, &error, now.since(self.start));
+            Err(error)
+        }))
+    }
+
+    fn poll_keys(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
+        let clock = self.engine.clock;
+        let timeout_at = self.start + self.plan.timeout;
+        let mut now = clock.now();
+        loop {
+            if now >= self.reserve_at {
+                self.keep_seats(now);
+            }
+            let gives_up_at = self.engine.gives_up(self.start, self.plan.timeout);
+            let Some(key) = self.plan.keys.get(self.seated.len()) else {
+                now = clock.now();
+                match self.begin(now) {
+                    Ok(tenure) => return Poll::Ready(Ok(tenure)),
+                    Err(error) if now >= gives_up_at || matches!(error, Error::Lost { .. }) => {
+                        return Poll::Ready(Err(error));
+                    }
+                    Err(_) => self.stand_up(),
+                }
+                continue;
+            };
+
+            let waiting = match self.waiting.take() {
+                Some(waiting) => waiting,
+                None => self.join(key, timeout_at, now)?,
+            };
+            let hasty = now >= timeout_at || self.plan.on_unavailable == OnUnavailable::Run;
+            let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
+                Some(FaultKind::Rejected { .. }) => true,
+                Some(FaultKind::Down) if hasty => true,
+                _ => now >= gives_up_at,
+            };
+            match waiting
+                .slot
+                .poll(waiting.call, cx.waker(), now + RESERVE_FOR, gives_up, now)
+            {
+                Turn::Seated(seat) => {
+                    self.seated.push(Place {
+                        slot: waiting.slot,
+                        seat,
+                        lender: waiting.lender,
+                    });
+                    self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
+                }
+                Turn::Absent => now = clock.now(),
+                Turn::Stopped(obstacle) => return Poll::Ready(Err(self.refusal(key, obstacle))),
+                Turn::Waiting => {
+                    self.waiting = Some(waiting);
+                    let deadlines = [timeout_at, gives_up_at, self.reserve_at];
+                    let next = deadlines
+                        .into_iter()
+                        .filter(|&deadline| deadline > now)
+                        .min();
+                    ready!(
+                        self.timer
+                            .poll_until(clock, next.unwrap_or(Moment::NEVER), cx)
+                    );
+                    now = clock.now();
+                }
+            }
+        }
+    }
+
+    /// Joins the line for `key`: the process's, or that of the calls nested under its holder.
+    fn join(&self, key: &Key, timeout_at: Moment, now: Moment) -> Result<Waiting, Error> {
+        let mut wish = Wish {
+            terms: self.plan.terms,
+            name: self.plan.name.clone(),
+            timeout_at,
+        };
+        let resource = self.plan.resource(key);
+        let mut chain = self.outer.iter().flat_map(|outer| outer.and_outer());
+        let Some(lender) = chain.find(|hold| hold.lends(self.plan.client, &resource, now)) else {
+            let (slot, call) = Slot::join(&self.engine, &resource, wish, now);
+            return Ok(Waiting {
+                slot,
+                call,
+                lender: None,
+            });
+        };
+
+        wish.terms.at_least = Duration::ZERO;
+        wish.terms.rule = match (lender.rule(), wish.terms.rule) {
+            (Rule::Shared, Rule::Plain) => {
+                return Err(Error::Deadlock {
+                    key: key.to_string(),
+                });
+            }
+            (_, Rule::Permit { .. }) => Rule::Plain,
+            (_, rule) => rule,
+        };
+        // The lender outlives its borrowers' entries, so its address is unique among them.
+        let resource = Resource {
+            scope: format!("{:p}", *lender).into(),
+            ..resource
+        };
+        let (slot, call) = Slot::join(Engine::nested(self.engine.clock), &resource, wish, now);
+        Ok(Waiting {
+            slot,
+            call,
+            lender: Some(lender.clone()),
+        })
+    }
+
+    /// Starts over if any key was lost while another was waited for.
+    fn keep_seats(&mut self, now: Moment) {
+        self.reserve_at = now + RESERVE_EVERY;
+        let keep = |place: &Place| {
+            place
+                .slot
+                .reserve(place.seat, now + RESERVE_FOR, None, now)
+                .is_ok()
+        };
+        if !self.seated.iter().all(keep) {
+            self.stand_up();
+        }
+    }
+
+    fn begin(&mut self, now: Moment) -> Result<Tenure, Error> {
+        let hold = Hold::new(
+            &self.plan,
+            &self.engine,
+            std::mem::take(&mut self.seated),
+            self.outer.clone(),
+            now,
+        );
+        if let Err((key, loss)) = hold.begin(now) {
+            let key = label(key, &self.plan.name);
+            hold.abandon(Parting::Unused);
+            return Err(match loss {
+                Loss::Outlived => Error::Lost {
+                    key,
+                    cause: loss.to_string(),
+                    started: false,
+                },
+                _ => Error::Unavailable {
+                    key,
+                    cause: format!("the lease ended before the body began: {loss}"),
+                },
+            });
+        }
+        telemetry::admitted(
+            &self.plan.name,
+            self.plan.keys.iter(),
+            now.since(self.start),
+        );
+        Ok(Tenure::new(hold, std::mem::take(&mut self.timer)))
+    }
+
+    fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {
+        let key = label(key, &self.plan.name);
+        match (obstacle, self.plan.terms.rule) {
+            (Obstacle::Fault(fault), _) => fault.to_error(&key),
+            (Obstacle::Taken(_), Rule::Permit { max }) => Error::AtCapacity { key, max },
+            (Obstacle::Taken(holder), _) => Error::Busy { key, holder },
+        }
+    }
+
+    /// Leaves the line and gives back every key taken so far.
+    fn stand_up(&mut self) {
+        if let Some(waiting) = self.waiting.take() {
+            waiting.slot.withdraw(waiting.call);
+        }
+        for place in self.seated.drain(..) {
+            place.slot.abandon(place.seat, Parting::Unused);
+        }
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.stand_up();
+    }
+}

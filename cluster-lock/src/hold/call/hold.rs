@@ -1,0 +1,313 @@
+//! What an admitted call holds, and whether it still does.
+
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+
+use super::Plan;
+use crate::backend::{Kind, Name, Resource, Rule};
+use crate::hold::Engine;
+use crate::hold::queue::{Loss, Parting, Seat, Slot};
+use crate::key::Key;
+use crate::runtime::{Clock, Moment};
+use crate::{Error, telemetry};
+
+/// One key of a hold.
+pub(super) struct Place {
+    pub slot: Arc<Slot>,
+    pub seat: Seat,
+    /// The enclosing hold that has the lease, if this call is nested.
+    pub lender: Option<Arc<Hold>>,
+}
+
+pub(super) struct Hold {
+    /// In order of their keys. Empty for a limit that let the call in while its backend was down.
+    pub places: SmallVec<[Place; 1]>,
+    pub name: Name,
+    pub clock: Clock,
+    pub start: Moment,
+    duration: Duration,
+    client: u64,
+    rule: Rule,
+    outer: Option<Arc<Hold>>,
+    pub state: Mutex<State>,
+    /// Signalled when the hold may have ended.
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Until then the places need not be looked at, so a poll costs the same for any number of keys.
+    safe_until: Moment,
+    /// Counts wake-ups, so that a check cannot overwrite one that came while it looked.
+    wakes: u32,
+    end: Option<End>,
+    /// The task that polls the body.
+    waker: Option<Waker>,
+    borrowers: Vec<Weak<Hold>>,
+    pub fence: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Expired,
+    Lost { place: u16, loss: Loss },
+    Left,
+}
+
+/// What messages call a key. A limit on a whole function has only its name.
+pub(super) fn label(key: &Key, name: &str) -> String {
+    if key.is_empty() {
+        name.to_owned()
+    } else {
+        key.to_string()
+    }
+}
+
+impl Hold {
+    pub fn new(
+        plan: &Plan,
+        engine: &Engine,
+        places: SmallVec<[Place; 1]>,
+        outer: Option<Arc<Self>>,
+        now: Moment,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            places,
+            name: plan.name.clone(),
+            clock: engine.clock,
+            start: now,
+            duration: plan.duration,
+            client: plan.client,
+            rule: plan.terms.rule,
+            outer,
+            state: Mutex::default(),
+            changed: Notify::new(),
+        })
+    }
+
+    /// Turns the seats from reserved to used, if they are all still good.
+    pub fn begin(self: &Arc<Self>, now: Moment) -> Result<(), (&Key, Loss)> {
+        self.review(now, |place| {
+            if let Some(lender) = &place.lender {
+                lender.add_borrower(self);
+            }
+            place.slot.reserve(
+                place.seat,
+                self.deadline(),
+                Some(Waker::from(self.clone())),
+                now,
+            )
+        })
+        .map_err(|(place, loss)| (self.key(place), loss))
+    }
+
+    /// Whether the body may run at `now`. Once it may not, it never may again.
+    pub fn check(&self, now: Moment) -> Result<(), Error> {
+        self.end_by(now).map_or(Ok(()), |end| Err(self.error(end)))
+    }
+
+    pub fn wake_on_end(&self, waker: &Waker) {
+        let known = &mut self.state.lock().waker;
+        if !known.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            *known = Some(waker.clone());
+        }
+    }
+
+    fn end_by(&self, now: Moment) -> Option<End> {
+        let state = self.state.lock();
+        if state.end.is_some() || now < state.safe_until {
+            return state.end;
+        }
+        drop(state);
+
+        let end = if now >= self.deadline() {
+            End::Expired
+        } else {
+            let (place, loss) = self
+                .review(now, |place| place.slot.valid_until(place.seat, now))
+                .err()?;
+            End::Lost {
+                place: place as u16,
+                loss,
+            }
+        };
+        Some(self.end(end))
+    }
+
+    /// Finds how long every place is safe for, or the first that is not.
+    fn review(
+        &self,
+        now: Moment,
+        valid_until: impl Fn(&Place) -> Result<Moment, Loss>,
+    ) -> Result<(), (usize, Loss)> {
+        let wakes = self.state.lock().wakes;
+        let mut safe_until = self.deadline();
+        for (index, place) in self.places.iter().enumerate() {
+            safe_until = safe_until.min(valid_until(place).map_err(|loss| (index, loss))?);
+            if let Some(lender) = &place.lender {
+                match lender.end_by(now) {
+                    None => safe_until = safe_until.min(lender.state.lock().safe_until),
+                    Some(End::Lost { loss, .. }) => return Err((index, loss)),
+                    Some(End::Expired | End::Left) => return Err((index, Loss::Outlived)),
+                }
+            }
+        }
+        let mut state = self.state.lock();
+        if state.wakes == wakes {
+            state.safe_until = safe_until;
+        }
+        Ok(())
+    }
+
+    /// Records the first reason for the end, and returns it.
+    fn end(&self, end: End) -> End {
+        let mut state = self.state.lock();
+        if let Some(earlier) = state.end {
+            return earlier;
+        }
+        state.end = Some(end);
+        if let End::Left = end {
+            state.waker = None;
+        }
+        drop(state);
+        if !matches!(end, End::Left) {
+            telemetry::stopped(&self.name, &self.error(end));
+        }
+        self.signal();
+        end
+    }
+
+    /// Ends the hold for its nested calls. It must come before any place is given up.
+    pub fn leave(&self) {
+        self.end(End::Left);
+    }
+
+    /// Gives up every place without waiting for the backend.
+    pub fn abandon(&self, parting: Parting) {
+        self.leave();
+        self.places
+            .iter()
+            .for_each(|place| place.slot.abandon(place.seat, parting));
+    }
+
+    /// Records what the backend said about one of the places.
+    pub fn lose(&self, place: usize) -> Error {
+        self.error(self.end(End::Lost {
+            place: place as u16,
+            loss: Loss::Gone,
+        }))
+    }
+
+    pub fn lost(&self, place: usize, loss: Loss) -> Error {
+        Error::Lost {
+            key: self.label(place),
+            cause: loss.to_string(),
+            started: true,
+        }
+    }
+
+    fn error(&self, end: End) -> Error {
+        match end {
+            End::Expired => Error::Expired {
+                key: self.label(0),
+                duration: self.duration,
+            },
+            End::Lost { place, loss } => self.lost(place.into(), loss),
+            End::Left => self.lost(0, Loss::Outlived),
+        }
+    }
+
+    fn signal(&self) {
+        let mut state = self.state.lock();
+        state.safe_until = Moment::LONG_AGO;
+        state.wakes = state.wakes.wrapping_add(1);
+        let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        self.changed.notify_waiters();
+        borrowers
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|borrower| borrower.signal());
+    }
+
+    fn add_borrower(&self, borrower: &Arc<Self>) {
+        let borrowers = &mut self.state.lock().borrowers;
+        if borrowers
+            .last()
+            .is_some_and(|last| last.as_ptr() == Arc::as_ptr(borrower))
+        {
+            return;
+        }
+        if borrowers.len() == borrowers.capacity() {
+            borrowers.retain(|borrower| borrower.strong_count() > 0);
+            borrowers.reserve(borrowers.len());
+        }
+        borrowers.push(Arc::downgrade(borrower));
+    }
+
+    /// Whether a nested call on `resource` enters through this hold.
+    pub fn lends(&self, client: u64, resource: &Resource, now: Moment) -> bool {
+        let alike = match resource.kind {
+            Kind::Lock => self.is_lock(),
+            _ => !self.is_lock() && self.name == resource.scope,
+        };
+        alike
+            && self.client == client
+            && self.place(&resource.key).is_some()
+            && self.end_by(now).is_none()
+    }
+
+    pub fn place(&self, key: &Key) -> Option<&Place> {
+        let index = self
+            .places
+            .binary_search_by(|place| place.slot.resource.key.cmp(key))
+            .ok()?;
+        Some(&self.places[index])
+    }
+
+    /// This hold, then those around it.
+    pub fn and_outer(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::successors(Some(self), |hold| hold.outer.as_ref())
+    }
+
+    pub fn deadline(&self) -> Moment {
+        self.start + self.duration
+    }
+
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    pub fn is_lock(&self) -> bool {
+        !matches!(self.rule, Rule::Permit { .. })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> + Clone {
+        self.places.iter().map(|place| &place.slot.resource.key)
+    }
+
+    fn key(&self, place: usize) -> &Key {
+        &self.places[place].slot.resource.key
+    }
+
+    pub fn label(&self, place: usize) -> String {
+        if self.places.is_empty() {
+            self.name.to_string()
+        } else {
+            label(self.key(place), &self.name)
+        }
+    }
+}
+
+/// An entry has found one of the leases lost.
+impl Wake for Hold {
+    fn wake(self: Arc<Self>) {
+        self.signal();
+    }
+}

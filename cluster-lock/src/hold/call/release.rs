@@ -1,0 +1,89 @@
+//! Waiting, for a short while, until the backend has freed a call's keys.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::hold::Hold;
+use crate::hold::queue::{Loss, Parting};
+use crate::runtime::{Moment, Timer};
+use crate::{Error, telemetry};
+
+/// After this the caller goes on, and the release is retried in the background.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+/// Ends with the reason why the hold did not last, if it did not.
+pub(crate) struct Release {
+    hold: Arc<Hold>,
+    outcome: Result<(), Error>,
+    /// The places whose release is unanswered.
+    pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
+    deadline: Moment,
+    timer: Timer,
+}
+
+impl Release {
+    pub(super) fn new(hold: Arc<Hold>, now: Moment) -> Self {
+        let outcome = hold.check(now);
+        let mut pending = SmallVec::new();
+        if let Err(Error::Lost { .. }) = outcome {
+            // The backend may be out of reach, and the caller should hear of the loss now.
+            hold.abandon(Parting::Stopped);
+        } else {
+            let parting = if outcome.is_ok() {
+                Parting::Returned
+            } else {
+                Parting::Stopped
+            };
+            hold.leave();
+            let places = hold.places.iter().enumerate();
+            pending.extend(places.filter_map(|(index, place)| {
+                Some((index, place.slot.vacate(place.seat, parting, now)?))
+            }));
+        }
+        Self {
+            hold,
+            outcome,
+            pending,
+            deadline: now + LONGEST_WAIT,
+            timer: Timer::default(),
+        }
+    }
+}
+
+impl Future for Release {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        while let Some((place, intact)) = this.pending.last_mut() {
+            let Poll::Ready(intact) = Pin::new(intact).poll(cx) else {
+                ready!(this.timer.poll_until(this.hold.clock, this.deadline, cx));
+                this.pending.clear();
+                break;
+            };
+            if intact == Ok(false) && this.outcome.is_ok() {
+                let error = this.hold.lost(*place, Loss::Gone);
+                telemetry::stopped(&this.hold.name, &error);
+                this.outcome = Err(error);
+            }
+            this.pending.pop();
+        }
+        Poll::Ready(std::mem::replace(&mut this.outcome, Ok(())))
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        for (place, intact) in &mut self.pending {
+            if intact.try_recv().is_err() {
+                let place = &self.hold.places[*place];
+                place.slot.hurry(place.seat);
+            }
+        }
+    }
+}

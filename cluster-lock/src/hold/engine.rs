@@ -1,0 +1,162 @@
+//! A backend with the queues that stand in front of it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use once_cell::sync::{Lazy, OnceCell};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::queue::{Table, backoff};
+use crate::backend::{Backend, Fault, Listener, Notice, Reply, Resource, Setup, Target, Token};
+use crate::runtime::{Clock, Moment, PerRuntime};
+
+/// How long a call waits for a backend that does not answer, however short its `timeout`.
+/// Half a second under the documented five, so that a late timer cannot break the bound.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(4500);
+
+pub(crate) struct Engine {
+    pub backend: Box<dyn Backend>,
+    pub clock: Clock,
+    pub(super) table: Table,
+    answered: AtomicBool,
+}
+
+impl Engine {
+    fn new(target: &Target, prefix: &str, clock: Clock) -> Arc<Self> {
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            backend: target.open(Setup {
+                prefix: prefix.to_owned(),
+                listener: this.clone(),
+            }),
+            clock,
+            table: Table::default(),
+            answered: AtomicBool::new(false),
+        })
+    }
+
+    /// Where calls nested under one hold take turns, without touching its backend.
+    pub(super) fn nested(clock: Clock) -> &'static Arc<Self> {
+        static BY_CLOCK: [OnceCell<Arc<Engine>>; 2] = [const { OnceCell::new() }; 2];
+        BY_CLOCK[clock as usize]
+            .get_or_init(|| Self::new(&Target::Memory { per_runtime: false }, "", clock))
+    }
+
+    /// When a call that began at `start` stops waiting for the backend. One that has never
+    /// answered is more likely a wrong address than an outage, so `timeout` does not cover it.
+    pub fn gives_up(&self, start: Moment, timeout: Duration) -> Moment {
+        let answered = self.answered.load(Ordering::Relaxed);
+        start
+            + if answered {
+                timeout.max(PATIENCE)
+            } else {
+                PATIENCE
+            }
+    }
+
+    pub(super) fn note<T>(&self, outcome: &Result<T, Fault>) {
+        if outcome.is_ok() && !self.answered.load(Ordering::Relaxed) {
+            self.answered.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Repeats a request until it is answered, the backend is known to be down, or it is `deadline`.
+    pub async fn request<T: Send + 'static>(
+        &self,
+        deadline: Moment,
+        send: impl Fn(&dyn Backend, Reply<T>),
+    ) -> Result<T, Fault> {
+        let mut failures = 0;
+        loop {
+            let (sender, receiver) = oneshot::channel();
+            send(
+                &*self.backend,
+                Reply::new(move |outcome| drop(sender.send(outcome))),
+            );
+            let outcome = match self
+                .clock
+                .within(deadline.since(self.clock.now()), receiver)
+                .await
+            {
+                Some(Ok(outcome)) => outcome,
+                _ => Err(Fault::silence()),
+            };
+            self.note(&outcome);
+            let retry_at = || self.clock.now() + backoff(failures);
+            match outcome {
+                Err(fault) if !fault.is_final() && retry_at() < deadline => {
+                    self.clock.sleep(backoff(failures)).await;
+                    failures = failures.saturating_add(1);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Waits for the releases that are under way now.
+    pub async fn flush(&self) {
+        let releases: Vec<_> = self
+            .table
+            .slots()
+            .iter()
+            .flat_map(|slot| slot.releases())
+            .collect();
+        for release in releases {
+            let _ = release.await;
+        }
+    }
+}
+
+impl Listener for Engine {
+    fn notify(&self, resource: &Resource, token: Token, notice: Notice) {
+        if let Some(slot) = self.table.find(resource) {
+            slot.notify(token, notice);
+        }
+    }
+}
+
+/// The engine of a client. Only `memory://?isolate=runtime` has more than one.
+#[derive(Clone)]
+pub(crate) enum Engines {
+    One(Arc<Engine>),
+    PerRuntime(Arc<PerRuntime<Arc<Engine>>>),
+}
+
+impl Engines {
+    pub fn open(target: &Target, prefix: &str) -> Self {
+        // Clients of one prefix exclude each other on a server, so they must in memory too.
+        static IN_MEMORY: Lazy<Mutex<foldhash::HashMap<(String, bool), Engines>>> =
+            Lazy::new(Mutex::default);
+
+        let one = || Self::One(Engine::new(target, prefix, target.clock()));
+        let Target::Memory { per_runtime } = *target else {
+            return one();
+        };
+        let start = || {
+            if per_runtime {
+                Self::PerRuntime(Arc::default())
+            } else {
+                one()
+            }
+        };
+        IN_MEMORY
+            .lock()
+            .entry((prefix.to_owned(), per_runtime))
+            .or_insert_with(start)
+            .clone()
+    }
+
+    pub fn current(&self) -> Arc<Engine> {
+        match self {
+            Self::One(engine) => engine.clone(),
+            Self::PerRuntime(engines) => engines.current(|| {
+                let target = Target::Memory { per_runtime: true };
+                (
+                    Engine::new(&target, "", target.clock()),
+                    std::future::pending(),
+                )
+            }),
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! One ticket's dealings with the backend: wanted, then held, then leaving.
+//!
+//! A request that goes unanswered is sent again without waiting for the first to fail, and any
+//! reply counts from its own send time. That leaves one race: an acquire that arrives after the
+//! release. So a release is the last word only if every acquire was answered before it was sent,
+//! or if it buries the token.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::line::CallId;
+use super::step::{Action, Origin, Request, Step};
+use crate::backend::{Answer, Ask, Exit, Fault, FaultKind, Name, Ticket};
+use crate::runtime::Moment;
+use crate::telemetry;
+
+/// An acquire or release that is unanswered for this long is sent again, by the keeper.
+const SILENCE: Duration = Duration::from_secs(1);
+/// The longest time between renewals, which bounds how late a holder learns that its key is gone.
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// Time for a stopped call to drop its body, before its key is freed without it.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// The pause before a request is sent again.
+pub(in crate::hold) fn backoff(failures: u8) -> Duration {
+    Duration::from_millis(4 << failures.min(6))
+}
+
+pub(super) struct Lease {
+    pub ticket: Arc<Ticket>,
+    pub stage: Stage,
+    /// When to send the next request.
+    pub send_at: Moment,
+    failures: u8,
+    asks: Asks,
+}
+
+/// What the acquires of a ticket may have left at the backend.
+#[derive(Default)]
+struct Asks {
+    sent: u8,
+    unanswered: u8,
+    last_sent: Moment,
+    /// One failed in a way that could still let it arrive.
+    in_doubt: bool,
+    /// The backend may hold a lease or a place for this ticket.
+    left_a_trace: bool,
+}
+
+pub(super) enum Stage {
+    Wanted(Wanted),
+    Held(Held),
+    Leaving(Leaving),
+}
+
+pub(super) struct Wanted {
+    /// This ticket is the process's contender: it keeps a place in the backend's queue.
+    pub queue: bool,
+    /// A dropped call was still releasing when this ticket first asked, and may be in its way.
+    pub races_stray: bool,
+    /// The backend has refused it, and is healthy as far as is known.
+    pub refused: bool,
+}
+
+pub(super) struct Held {
+    pub since: Moment,
+    valid_for: Duration,
+    valid_until: Moment,
+    loss: Option<Loss>,
+    pub user: User,
+}
+
+/// The call that a lease is offered to or used by.
+pub(super) struct User {
+    pub call: CallId,
+    /// Its name, if that is not the ticket's.
+    pub successor: Option<Name>,
+    /// The lease is taken from it after this.
+    pub until: Moment,
+    /// Woken if the lease is lost. Set when the body starts.
+    pub watcher: Option<Waker>,
+}
+
+pub(super) struct Leaving {
+    keep_until: Moment,
+    /// By now the backend has forgotten the ticket by itself.
+    give_up: Moment,
+    attempts: u8,
+    /// No caller waits for this release, and it has not failed yet.
+    pub stray: bool,
+    /// Told whether the lease was intact to the end.
+    pub watchers: SmallVec<[oneshot::Sender<bool>; 1]>,
+}
+
+/// Why a lease ended under its user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(in crate::hold) enum Loss {
+    #[error("it could not be renewed in time")]
+    Lapsed,
+    #[error("the backend no longer has it, or it was revoked")]
+    Gone,
+    #[error("the enclosing call has ended")]
+    Outlived,
+}
+
+impl Held {
+    /// `None` if too little of the lease is left to be worth starting a body.
+    pub fn new(sent: Moment, valid_for: Duration, now: Moment, user: User) -> Option<Self> {
+        let held = Self {
+            since: now,
+            valid_for,
+            valid_until: Moment::LONG_AGO,
+            loss: None,
+            user,
+        };
+        let valid_until = sent + less_margin(valid_for);
+        (valid_until >= now + valid_for / 3).then_some(Self {
+            valid_until,
+            ..held
+        })
+    }
+
+    /// The moment up to which no other holder can exist.
+    pub fn valid_until(&self, now: Moment) -> Result<Moment, Loss> {
+        match self.loss {
+            Some(loss) => Err(loss),
+            None if now >= self.valid_until => Err(Loss::Lapsed),
+            None => Ok(self.valid_until),
+        }
+    }
+
+    /// When the user has had its chance to leave by itself.
+    pub fn evict_at(&self) -> Moment {
+        self.valid_until.min(self.user.until) + GRACE
+    }
+
+    fn renew_every(&self) -> Duration {
+        if self.valid_for == Duration::MAX {
+            Duration::MAX
+        } else {
+            RENEW_EVERY.min(self.valid_for / 4)
+        }
+    }
+
+    fn lose(&mut self, loss: Loss, step: &mut Step) {
+        self.loss.get_or_insert(loss);
+        step.wakers.extend(self.user.watcher.clone());
+    }
+}
+
+/// Allows for a server clock that runs fast, and for its rounding.
+fn less_margin(valid_for: Duration) -> Duration {
+    match valid_for {
+        Duration::MAX => valid_for,
+        _ => valid_for.saturating_sub(valid_for / 50 + Duration::from_millis(2)),
+    }
+}
+
+impl Lease {
+    pub fn wanted(ticket: Arc<Ticket>, wanted: Wanted) -> Self {
+        Self {
+            ticket,
+            stage: Stage::Wanted(wanted),
+            send_at: Moment::LONG_AGO,
+            failures: 0,
+            asks: Asks::default(),
+        }
+    }
+
+    /// For a ticket whose acquire was answered after it had been buried and forgotten.
+    pub fn revenant(ticket: Arc<Ticket>) -> Self {
+        let mut lease = Self::wanted(
+            ticket,
+            Wanted {
+                queue: true,
+                races_stray: false,
+                refused: false,
+            },
+        );
+        lease.asks.left_a_trace = true;
+        lease
+    }
+
+    /// When the only acquire so far was sent. A hand-over has no clock of its own, so it is
+    /// counted from there, and one that may have crossed a later request is not believed.
+    pub fn sole_ask(&self) -> Option<Moment> {
+        (self.asks.sent == 1).then_some(self.asks.last_sent)
+    }
+
+    pub fn is_unanswered(&self, now: Moment) -> bool {
+        self.asks.unanswered > 0 && now >= self.asks.last_sent + SILENCE
+    }
+
+    pub fn needs_release(&self) -> bool {
+        self.asks.left_a_trace || self.asks.unanswered > 0
+    }
+
+    pub fn hold(&mut self, held: Held, sent: Moment) {
+        self.send_at = sent + held.renew_every();
+        self.asks.left_a_trace = true;
+        self.stage = Stage::Held(held);
+    }
+
+    pub fn leave(
+        &mut self,
+        keep_until: Moment,
+        watcher: Option<oneshot::Sender<bool>>,
+        now: Moment,
+    ) {
+        let lease = match &self.stage {
+            Stage::Held(held) => held.valid_for,
+            _ => self.ticket.terms.lease,
+        };
+        let give_up = now + lease + SILENCE;
+        let (stray, watchers) = (watcher.is_none(), watcher.into_iter().collect());
+        self.stage = Stage::Leaving(Leaving {
+            keep_until,
+            give_up,
+            attempts: 0,
+            stray,
+            watchers,
+        });
+        self.send_at = now;
+        self.failures = 0;
+    }
+
+    pub fn has_given_up(&self, now: Moment) -> bool {
+        matches!(&self.stage, Stage::Leaving(leaving) if now >= leaving.give_up)
+    }
+
+    /// Sends what is due, or will be by `horizon`, and returns when to come back.
+    pub fn drive(&mut self, index: usize, horizon: Moment, step: &mut Step) -> Moment {
+        let now = step.now;
+        let mut send = |action| {
+            let origin = Origin {
+                index,
+                ticket: self.ticket.clone(),
+                sent: now,
+            };
+            step.requests.push(Request { origin, action });
+        };
+        match &mut self.stage {
+            Stage::Wanted(wanted) if now >= self.send_at => {
+                send(Action::Acquire(Ask {
+                    queue: wanted.queue,
+                    first: self.asks.sent == 0,
+                }));
+                self.asks.sent = self.asks.sent.saturating_add(1);
+                self.asks.unanswered = self.asks.unanswered.saturating_add(1);
+                self.asks.last_sent = now;
+                self.send_at = now + SILENCE;
+            }
+            Stage::Leaving(leaving) if now >= self.send_at => {
+                let overdue = self.asks.unanswered > 0 && now >= self.asks.last_sent + SILENCE;
+                let bury = self.asks.in_doubt || overdue;
+                let exit = Exit {
+                    keep: leaving.keep_until.since(now),
+                    bury,
+                };
+                send(Action::Release {
+                    exit,
+                    last: bury || self.asks.unanswered == 0,
+                });
+                leaving.attempts = leaving.attempts.saturating_add(1);
+                self.send_at = now + SILENCE;
+            }
+            Stage::Held(held) => {
+                if held.loss.is_none() && now >= held.valid_until {
+                    held.lose(Loss::Lapsed, step);
+                } else if held.loss.is_none() && horizon >= self.send_at {
+                    send(Action::Renew {
+                        successor: held.user.successor.clone(),
+                    });
+                    self.send_at = now + self.ticket.terms.retry_every();
+                }
+                return match held.loss {
+                    Some(_) => held.evict_at(),
+                    None => held.evict_at().min(held.valid_until).min(self.send_at),
+                };
+            }
+            _ => {}
+        }
+        self.send_at
+    }
+
+    /// Books the reply to an acquire, and when to repeat it.
+    pub fn asked(&mut self, sent: Moment, outcome: &Result<Answer, Fault>, now: Moment) {
+        self.asks.unanswered = self.asks.unanswered.saturating_sub(1);
+        let queued = !matches!(self.stage, Stage::Wanted(Wanted { queue: false, .. }));
+        match outcome {
+            Ok(Answer::Granted { .. }) => self.asks.left_a_trace = true,
+            Ok(Answer::Refused { .. }) => self.asks.left_a_trace |= queued,
+            Err(fault) => {
+                self.asks.in_doubt |= fault.kind == FaultKind::Unknown;
+                self.asks.left_a_trace |=
+                    !matches!(fault.kind, FaultKind::Down | FaultKind::NotYet);
+            }
+        }
+        match (&mut self.stage, outcome) {
+            (Stage::Held(_), _) => {}
+            (Stage::Leaving(_), _) => self.send_at = now,
+            (Stage::Wanted(wanted), Ok(answer)) => {
+                self.failures = 0;
+                (wanted.refused, self.send_at) = match answer {
+                    // A notice may have overtaken this reply and caused a later request.
+                    Answer::Refused { .. } if self.asks.unanswered > 0 => (true, self.send_at),
+                    Answer::Refused { ask_again, .. } => (true, sent + *ask_again),
+                    Answer::Granted { .. } => (false, now),
+                };
+            }
+            (Stage::Wanted(wanted), Err(_)) => {
+                wanted.refused = false;
+                self.fail(now);
+            }
+        }
+    }
+
+    pub fn renewed(
+        &mut self,
+        sent: Moment,
+        outcome: Result<Option<Duration>, Fault>,
+        step: &mut Step,
+    ) {
+        let Stage::Held(held) = &mut self.stage else {
+            return;
+        };
+        match outcome {
+            Ok(Some(valid_for)) => {
+                held.valid_until = held.valid_until.max(sent + less_margin(valid_for));
+                self.send_at = self.send_at.max(sent + held.renew_every());
+                self.failures = 0;
+            }
+            Ok(None) => held.lose(Loss::Gone, step),
+            Err(_) => {
+                let planned = self.send_at;
+                self.fail(step.now);
+                self.send_at = self.send_at.min(planned);
+            }
+        }
+    }
+
+    /// `Some` once the ticket is finished with, telling whether the lease was intact to the end.
+    pub fn released(
+        &mut self,
+        last: bool,
+        outcome: &Result<bool, Fault>,
+        now: Moment,
+    ) -> Option<bool> {
+        let Stage::Leaving(leaving) = &self.stage else {
+            return None;
+        };
+        match outcome {
+            // A repeated release finds nothing because the first one worked.
+            Ok(found) if last => return Some(*found || leaving.attempts > 1),
+            Ok(_) if self.asks.unanswered > 0 => self.send_at = self.asks.last_sent + SILENCE,
+            Ok(_) => {}
+            Err(Fault {
+                kind: FaultKind::Rejected { .. },
+                ..
+            }) => return Some(true),
+            Err(fault) => {
+                if self.failures == 1 {
+                    telemetry::release_delayed(&self.ticket, fault);
+                }
+                self.fail(now);
+            }
+        }
+        None
+    }
+
+    fn fail(&mut self, now: Moment) {
+        self.send_at = now + backoff(self.failures);
+        self.failures = self.failures.saturating_add(1);
+    }
+}

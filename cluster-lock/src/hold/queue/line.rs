@@ -1,0 +1,172 @@
+//! The calls that wait for one key, first come first served.
+//!
+//! A future can stop being polled without being dropped. So the first in line is woken now and
+//! then, and has to answer by polling. If it is slow to, everyone is called at once, so that any
+//! number of parked calls is found in the time of one. Those that stay silent lose their place,
+//! and go to the back if they are ever polled again.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::step::Step;
+use crate::backend::{Name, Terms};
+use crate::runtime::Moment;
+
+const CALL_FIRST_EVERY: Duration = Duration::from_millis(500);
+const CALL_ALL_AFTER: Duration = Duration::from_millis(250);
+const ABSENT_AFTER: Duration = Duration::from_millis(750);
+
+/// Numbers the calls of one entry in order of arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::hold) struct CallId(u64);
+
+impl CallId {
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// What a call waits for.
+#[derive(Clone)]
+pub(in crate::hold) struct Wish {
+    pub terms: Terms,
+    pub name: Name,
+    /// From here on it takes a refusal for an answer.
+    pub timeout_at: Moment,
+}
+
+pub(super) struct Waiter {
+    pub wish: Wish,
+    /// The lease that is kept for it until it is polled.
+    pub offer: Option<usize>,
+    waker: Option<Waker>,
+    /// When it was woken, if it has not been polled since.
+    called: Moment,
+}
+
+impl Waiter {
+    fn call(&mut self, step: &mut Step) {
+        self.called = self.called.min(step.now);
+        step.wakers.extend(self.waker.take());
+    }
+}
+
+pub(super) struct Line {
+    waiters: BTreeMap<CallId, Waiter>,
+    /// Every waiter before this one has an offer.
+    unserved: CallId,
+    /// Those past their timeout, which only wait for the backend to say yes or no.
+    overdue: Vec<CallId>,
+    next_call: Moment,
+    last_roll_call: Moment,
+}
+
+impl Line {
+    pub fn new(now: Moment) -> Self {
+        Self {
+            waiters: BTreeMap::new(),
+            unserved: CallId::default(),
+            overdue: Vec::new(),
+            next_call: now + CALL_FIRST_EVERY,
+            last_roll_call: Moment::LONG_AGO,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub fn join(&mut self, id: CallId, wish: Wish) {
+        self.waiters.insert(
+            id,
+            Waiter {
+                wish,
+                offer: None,
+                waker: None,
+                called: Moment::NEVER,
+            },
+        );
+    }
+
+    pub fn remove(&mut self, id: CallId) -> Option<Waiter> {
+        self.waiters.remove(&id)
+    }
+
+    /// Notes that a waiter is being polled.
+    pub fn answer(&mut self, id: CallId) -> Option<&Waiter> {
+        let waiter = self.waiters.get_mut(&id)?;
+        waiter.called = Moment::NEVER;
+        Some(waiter)
+    }
+
+    pub fn keep_waiting(&mut self, id: CallId, waker: &Waker, now: Moment) {
+        if let Some(waiter) = self.waiters.get_mut(&id) {
+            waiter.waker = Some(waker.clone());
+            if now >= waiter.wish.timeout_at {
+                self.overdue.push(id);
+            }
+        }
+    }
+
+    /// The waiters that have no offer yet, in order.
+    pub fn unserved(&self) -> impl Iterator<Item = (CallId, &Wish)> {
+        self.waiters
+            .range(self.unserved..)
+            .map(|(&id, waiter)| (id, &waiter.wish))
+    }
+
+    /// Offers a lease to the first waiter that has none.
+    pub fn offer(&mut self, lease: usize, step: &mut Step) {
+        if let Some((&id, waiter)) = self.waiters.range_mut(self.unserved..).next() {
+            self.unserved = id.next();
+            waiter.offer = Some(lease);
+            waiter.call(step);
+        }
+    }
+
+    pub fn call_overdue(&mut self, step: &mut Step) {
+        for id in self.overdue.drain(..) {
+            if let Some(waiter) = self.waiters.get_mut(&id) {
+                waiter.call(step);
+            }
+        }
+    }
+
+    pub fn call_all(&mut self, step: &mut Step) {
+        self.waiters
+            .values_mut()
+            .for_each(|waiter| waiter.call(step));
+    }
+
+    /// Takes out the first waiter if it has been silent for too long.
+    pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Waiter)> {
+        let mut first = self.waiters.first_entry()?;
+        if step.now >= self.next_call {
+            self.next_call = step.now + CALL_FIRST_EVERY;
+            first.get_mut().call(step);
+        }
+        let called = first.get().called;
+        if step.now >= called + CALL_ALL_AFTER && self.last_roll_call < called {
+            self.last_roll_call = step.now;
+            self.call_all(step);
+        }
+        if step.now < called + ABSENT_AFTER {
+            return None;
+        }
+        self.waiters.pop_first()
+    }
+
+    /// When [`Self::pop_absent`] next has something to do.
+    pub fn due(&self) -> Moment {
+        let Some((_, first)) = self.waiters.first_key_value() else {
+            return Moment::NEVER;
+        };
+        let silence = if self.last_roll_call < first.called {
+            CALL_ALL_AFTER
+        } else {
+            ABSENT_AFTER
+        };
+        self.next_call.min(first.called + silence)
+    }
+}

@@ -1,0 +1,20 @@
+//! The state of each key that is in use in this process.
+//!
+//! An [`entry::Entry`] matches a [`line::Line`] of waiting calls with [`lease::Lease`]s from the
+//! backend. These three are plain state machines: they are told the time, and say what to send and
+//! whom to wake. A [`Slot`] puts an entry behind a mutex and carries that out, and the [`Table`]
+//! finds the slot of a key.
+
+mod alarm;
+mod entry;
+mod lease;
+mod line;
+mod slot;
+mod step;
+mod table;
+
+pub(super) use entry::{Obstacle, Parting, Seat, Turn};
+pub(super) use lease::{Loss, backoff};
+pub(super) use line::{CallId, Wish};
+pub(super) use slot::Slot;
+pub(super) use table::Table;

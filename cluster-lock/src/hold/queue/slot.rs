@@ -1,0 +1,263 @@
+//! An entry behind a mutex, wired to its backend and its alarm.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
+
+use super::alarm::Alarm;
+use super::entry::{Entry, Parting, Seat, Turn};
+use super::lease::Loss;
+use super::line::{CallId, Wish};
+use super::step::{Action, Origin, Request, Step};
+use crate::backend::{Fault, Notice, Reply, Resource, Ticket, Token};
+use crate::hold::Engine;
+use crate::runtime::{Clock, Moment, keeper, on_keeper};
+
+pub(in crate::hold) struct Slot {
+    pub engine: Arc<Engine>,
+    pub resource: Resource,
+    pub(super) hash: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    entry: Entry,
+    alarm: Alarm,
+    /// `Some` while a thread is sending. Others leave their requests here, which keeps them in
+    /// order, and keeps a backend that replies at once from recursing.
+    outbox: Option<Vec<Request>>,
+    /// The slot has left the table, or is about to. New calls must look again.
+    retired: bool,
+}
+
+impl Slot {
+    /// Puts a call at the back of the line for `resource`.
+    pub fn join(
+        engine: &Arc<Engine>,
+        resource: &Resource,
+        wish: Wish,
+        now: Moment,
+    ) -> (Arc<Self>, CallId) {
+        loop {
+            let slot = engine.table.find_or_insert(resource, |hash| {
+                Arc::new(Self {
+                    engine: engine.clone(),
+                    resource: resource.clone(),
+                    hash,
+                    state: Mutex::default(),
+                })
+            });
+            let state = slot.state.lock();
+            if !state.retired {
+                let call = slot.apply(state, now, |state, _| state.entry.join(wish, now));
+                return (slot, call);
+            }
+            drop(state);
+            engine.table.remove(&slot);
+        }
+    }
+
+    /// See [`Entry::poll`].
+    pub fn poll(
+        self: &Arc<Self>,
+        call: CallId,
+        waker: &Waker,
+        reserve_until: Moment,
+        gives_up: impl FnOnce(Option<&Fault>) -> bool,
+        now: Moment,
+    ) -> Turn {
+        self.apply(self.state.lock(), now, |state, step| {
+            let turn = state.entry.poll(call, waker, reserve_until, gives_up, now);
+            match turn {
+                Turn::Waiting => state.alarm.attend(self.engine.clock),
+                Turn::Stopped(_) => step.in_background = true,
+                _ => {}
+            }
+            turn
+        })
+    }
+
+    pub fn withdraw(self: &Arc<Self>, call: CallId) {
+        self.in_background(|entry, step| entry.withdraw(call, step));
+    }
+
+    /// See [`Entry::reserve`].
+    pub fn reserve(
+        self: &Arc<Self>,
+        seat: Seat,
+        until: Moment,
+        watcher: Option<Waker>,
+        now: Moment,
+    ) -> Result<Moment, Loss> {
+        let mut state = self.state.lock();
+        let valid_until = state.entry.reserve(seat, until, watcher, now);
+        self.set_alarm(&mut state);
+        valid_until
+    }
+
+    pub fn valid_until(&self, seat: Seat, now: Moment) -> Result<Moment, Loss> {
+        self.state.lock().entry.valid_until(seat, now)
+    }
+
+    pub fn ticket(&self, seat: Seat) -> Option<Arc<Ticket>> {
+        self.state.lock().entry.ticket(seat)
+    }
+
+    /// Gives up a seat. If that takes a release, the receiver tells whether the lease was intact.
+    pub fn vacate(
+        self: &Arc<Self>,
+        seat: Seat,
+        parting: Parting,
+        now: Moment,
+    ) -> Option<oneshot::Receiver<bool>> {
+        self.apply(self.state.lock(), now, |state, step| {
+            state.entry.vacate(seat, parting, true, step)
+        })
+    }
+
+    /// Gives up a seat for a call that cannot wait.
+    pub fn abandon(self: &Arc<Self>, seat: Seat, parting: Parting) {
+        self.in_background(|entry, step| drop(entry.vacate(seat, parting, false, step)));
+    }
+
+    /// See [`Entry::hurry`].
+    pub fn hurry(self: &Arc<Self>, seat: Seat) {
+        self.in_background(|entry, step| entry.hurry(seat, step));
+    }
+
+    pub fn releases(&self) -> Vec<oneshot::Receiver<bool>> {
+        self.state.lock().entry.releases()
+    }
+
+    pub fn notify(self: &Arc<Self>, token: Token, notice: Notice) {
+        self.update(|state, step| state.entry.notify(token, notice, step));
+    }
+
+    /// For changes after which the caller's runtime may never run again.
+    fn in_background(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
+        self.update(|state, step| {
+            step.in_background = true;
+            change(&mut state.entry, step);
+        });
+    }
+
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Step)) {
+        let now = self.engine.clock.now();
+        self.apply(self.state.lock(), now, change);
+    }
+
+    /// Every change goes through here: make it, then wake and send outside the lock.
+    fn apply<T>(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        now: Moment,
+        change: impl FnOnce(&mut State, &mut Step) -> T,
+    ) -> T {
+        let mut step = Step::new(now);
+        let result = change(&mut state, &mut step);
+        self.follow_up(state, &mut step);
+        result
+    }
+
+    fn follow_up(self: &Arc<Self>, mut state: MutexGuard<'_, State>, step: &mut Step) {
+        state.entry.catch_up(step);
+        state.entry.settle(&self.resource, step);
+
+        let idle = state.entry.is_idle();
+        if idle {
+            state.retired = true;
+            state.alarm = Alarm::default();
+        } else {
+            self.set_alarm(&mut state);
+        }
+        // The keeper's connection is not ordered with the caller's, so these need no outbox.
+        let by_keeper =
+            step.in_background && self.engine.clock == Clock::Real && !step.requests.is_empty();
+        match &mut state.outbox {
+            _ if by_keeper || step.requests.is_empty() => {}
+            Some(outbox) => outbox.extend(step.requests.drain(..)),
+            None => state.outbox = Some(Vec::new()),
+        }
+        drop(state);
+
+        if idle {
+            self.engine.table.remove(self);
+        }
+        step.wakers.drain(..).for_each(Waker::wake);
+        if by_keeper {
+            let (slot, requests) = (self.clone(), std::mem::take(&mut step.requests));
+            on_keeper(move || requests.into_iter().for_each(|request| slot.send(request)));
+        } else if !step.requests.is_empty() {
+            step.requests
+                .drain(..)
+                .for_each(|request| self.send(request));
+            while let Some(requests) = self.take_outbox() {
+                requests.into_iter().for_each(|request| self.send(request));
+            }
+        }
+    }
+
+    fn take_outbox(&self) -> Option<Vec<Request>> {
+        let mut state = self.state.lock();
+        let requests = state
+            .outbox
+            .take()
+            .filter(|requests| !requests.is_empty())?;
+        state.outbox = Some(Vec::new());
+        Some(requests)
+    }
+
+    fn send(self: &Arc<Self>, Request { origin, action }: Request) {
+        let (backend, ticket) = (&self.engine.backend, origin.ticket.clone());
+        match action {
+            Action::Acquire(ask) => backend.acquire(&ticket, ask, self.reply(origin, Entry::asked)),
+            Action::Renew { successor } => {
+                backend.renew(
+                    &ticket,
+                    successor.as_deref(),
+                    self.reply(origin, Entry::renewed),
+                );
+            }
+            Action::Release { exit, last } => {
+                let released = move |entry: &mut Entry, origin, outcome, step: &mut Step| {
+                    entry.released(origin, last, outcome, step);
+                };
+                backend.release(&ticket, exit, self.reply(origin, released));
+            }
+        }
+    }
+
+    fn reply<T>(
+        self: &Arc<Self>,
+        origin: Origin,
+        deliver: impl FnOnce(&mut Entry, Origin, Result<T, Fault>, &mut Step) + Send + 'static,
+    ) -> Reply<T> {
+        let slot = self.clone();
+        Reply::new(move |outcome| {
+            slot.engine.note(&outcome);
+            slot.update(|state, step| deliver(&mut state.entry, origin, outcome, step));
+        })
+    }
+
+    fn set_alarm(self: &Arc<Self>, state: &mut State) {
+        state
+            .alarm
+            .set(self.engine.clock, state.entry.due, || self.clone().into());
+    }
+}
+
+/// The alarm rings.
+impl Wake for Slot {
+    fn wake(self: Arc<Self>) {
+        let clock = self.engine.clock;
+        let ring = move || self.update(|state, _| state.alarm.rang());
+        match clock {
+            // A timer that is already due rings while the entry is locked.
+            Clock::Real => drop(keeper().spawn(async move { ring() })),
+            Clock::Tokio => ring(),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Who holds a lock.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use once_cell::sync::Lazy;
+
+/// The process and call that hold a lock or a permit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The name of its machine.
+    pub host: String,
+    /// Its process id.
+    pub pid: u32,
+    /// The `name` of the call: by default the annotated function, and empty for other calls.
+    pub name: String,
+    /// When it took the lock, by its own clock.
+    pub since: SystemTime,
+}
+
+/// This machine's name, without spaces so that it is one word of a label.
+static HOST: Lazy<String> = Lazy::new(|| {
+    gethostname::gethostname()
+        .to_string_lossy()
+        .replace(' ', "-")
+});
+
+/// The part of a label that is the same for the whole process.
+static PROCESS: Lazy<String> = Lazy::new(|| format!(" {} {} ", std::process::id(), *HOST));
+
+impl Holder {
+    pub(crate) fn here(name: &str, since: SystemTime) -> Self {
+        Self {
+            host: HOST.clone(),
+            pid: std::process::id(),
+            name: name.to_owned(),
+            since,
+        }
+    }
+
+    /// Appends `SINCE PID HOST NAME` for this process: the form in which servers store a holder.
+    pub(crate) fn write_label(name: &str, out: &mut Vec<u8>) {
+        let since = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_millis() as u64;
+        out.extend_from_slice(itoa::Buffer::new().format(since).as_bytes());
+        out.extend_from_slice(PROCESS.as_bytes());
+        out.extend_from_slice(name.as_bytes());
+    }
+
+    pub(crate) fn from_label(label: &[u8]) -> Option<Self> {
+        let mut words = std::str::from_utf8(label).ok()?.splitn(4, ' ');
+        let since = std::time::Duration::from_millis(words.next()?.parse().ok()?);
+        Some(Self {
+            since: SystemTime::UNIX_EPOCH
+                .checked_add(since)
+                .filter(|_| since.as_secs() < 1 << 37)?,
+            pid: words.next()?.parse().ok()?,
+            host: words.next()?.to_owned(),
+            name: words.next()?.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.name.is_empty() {
+            write!(f, "{} in ", self.name.escape_debug())?;
+        }
+        let since = humantime::format_rfc3339_seconds(self.since.max(SystemTime::UNIX_EPOCH));
+        write!(
+            f,
+            "process {} on {} since {since}",
+            self.pid,
+            self.host.escape_debug()
+        )
+    }
+}

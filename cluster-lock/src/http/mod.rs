@@ -1,0 +1,1 @@
+//! Guards for HTTP routes.

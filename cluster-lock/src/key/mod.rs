@@ -1,0 +1,62 @@
+//! Keys: the names that locks and limits go by.
+
+use std::fmt::{self, Display, Write};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arrayvec::ArrayString;
+
+use crate::Error;
+
+const MAX_BYTES: usize = 1024;
+const MAX_KEYS: usize = 1024;
+
+/// Text of 1 to 1,024 bytes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(Arc<str>);
+
+impl Key {
+    /// Writes `text` on the stack, then allocates once.
+    pub fn new(text: impl Display) -> Result<Self, Error> {
+        let mut buffer = ArrayString::<MAX_BYTES>::new();
+        match write!(buffer, "{text}") {
+            Err(fmt::Error) => Err(Error::key(format_args!(
+                "it is over {MAX_BYTES} bytes long"
+            ))),
+            Ok(()) if buffer.is_empty() => Err(Error::key("it is empty")),
+            Ok(()) => Ok(Self(buffer.as_str().into())),
+        }
+    }
+
+    /// The key of a limit that covers a whole function. No other key is empty.
+    pub fn whole() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Sorts and deduplicates `keys`, so that all callers take them in one order.
+    pub fn list(keys: impl IntoIterator<Item = Result<Self, Error>>) -> Result<Vec<Self>, Error> {
+        let mut keys = keys
+            .into_iter()
+            .take(MAX_KEYS + 1)
+            .collect::<Result<Vec<_>, _>>()?;
+        if keys.is_empty() {
+            return Err(Error::key("the list of keys is empty"));
+        }
+        if keys.len() > MAX_KEYS {
+            return Err(Error::key(format_args!(
+                "the list has over {MAX_KEYS} keys"
+            )));
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys)
+    }
+}
+
+impl Deref for Key {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}

@@ -1,0 +1,36 @@
+//! The public face of locks and permits: two builders and a guard.
+
+mod concurrency;
+mod guard;
+mod mutex;
+mod request;
+
+pub use concurrency::ConcurrencyLimit;
+pub use guard::Guard;
+pub use mutex::Lock;
+pub(crate) use request::Request;
+
+use crate::Error;
+
+/// A number above any given to an earlier holder of the innermost lock's keys.
+///
+/// No lease can stop a process that is paused in the middle of a write. Send this token with the
+/// write, and have the store refuse a token below the highest it has seen. The token fits an SQL
+/// `BIGINT`. The first call in a body asks the backend, and later ones return the same number.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+/// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+/// let first = client.lock("ledger").run(cluster_lock::fencing_token()).await??;
+/// let second = client.lock("ledger").run(cluster_lock::fencing_token()).await??;
+/// assert!(second > first);
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// [`Error::Config`] outside a guarded body, [`Error::Lost`] or [`Error::Expired`] if the lock is
+/// no longer held, and [`Error::Unavailable`].
+pub async fn fencing_token() -> Result<u64, Error> {
+    crate::hold::chain::fencing_token().await
+}

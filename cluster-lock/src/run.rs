@@ -1,0 +1,176 @@
+//! The future that runs a body under a lock or a limit.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
+
+use futures_util::future::BoxFuture;
+use pin_project_lite::pin_project;
+
+use crate::hold::{Admission, Release, Tenure};
+use crate::lock::Request;
+use crate::{Error, OnLost};
+
+pin_project! {
+    /// Waits for admission, runs a body, and frees what it held.
+    ///
+    /// The output is the body's, or the reason why it was refused or stopped.
+    ///
+    /// # Cancel safety
+    ///
+    /// It can be dropped at any point. The body is dropped first, and the key is then freed in
+    /// the background; [`Client::flush`](crate::Client::flush) waits for that.
+    #[must_use = "futures do nothing unless they are awaited"]
+    pub struct Run<F: Future> {
+        // Fields are dropped in this order, so the body never outlives its lock.
+        #[pin]
+        body: Option<F>,
+        output: Option<F::Output>,
+        gate: Gate,
+    }
+}
+
+/// All that does not depend on the type of the body, so that it is compiled once.
+struct Gate {
+    stage: Stage,
+    on_lost: OnLost,
+}
+
+enum Stage {
+    Requested(Request),
+    Waiting(Admission),
+    Checking(BoxFuture<'static, Result<(), Error>>),
+    Refused(Error),
+    Guarded(Tenure),
+    /// The hold has ended, and the body is allowed to finish.
+    Overrunning(Tenure),
+    Unguarded,
+    Releasing(Release),
+    Done,
+}
+
+impl<F: Future> Run<F> {
+    pub(crate) fn holding(request: Result<Request, Error>, body: F) -> Self {
+        let on_lost = request
+            .as_ref()
+            .map_or(OnLost::Cancel, |request| request.on_lost);
+        Self::new(
+            request.map_or_else(Stage::Refused, Stage::Requested),
+            on_lost,
+            body,
+        )
+    }
+
+    /// Runs `body` if `admission` succeeds, and holds nothing meanwhile.
+    pub(crate) fn after(
+        admission: impl Future<Output = Result<(), Error>> + Send + 'static,
+        body: F,
+    ) -> Self {
+        Self::new(Stage::Checking(Box::pin(admission)), OnLost::Cancel, body)
+    }
+
+    #[doc(hidden)]
+    pub fn unguarded(body: F) -> Self {
+        Self::new(Stage::Unguarded, OnLost::Cancel, body)
+    }
+
+    fn new(stage: Stage, on_lost: OnLost, body: F) -> Self {
+        Self {
+            body: Some(body),
+            output: None,
+            gate: Gate { stage, on_lost },
+        }
+    }
+}
+
+impl<F: Future> Future for Run<F> {
+    type Output = Result<F::Output, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if this.body.is_some() {
+            ready!(this.gate.poll_body(cx, &mut |cx| {
+                let Some(body) = this.body.as_mut().as_pin_mut() else {
+                    return Poll::Ready(());
+                };
+                body.poll(cx).map(|output| *this.output = Some(output))
+            }));
+            this.body.set(None);
+        }
+        let outcome = ready!(this.gate.poll_exit(cx));
+        Poll::Ready(match (this.output.take(), outcome) {
+            (Some(output), Ok(())) => Ok(output),
+            (Some(output), Err(_)) if this.gate.on_lost == OnLost::Finish => Ok(output),
+            (_, Err(error)) => Err(error),
+            (None, Ok(())) => panic!("`Run` was polled after it had finished"),
+        })
+    }
+}
+
+impl Gate {
+    /// Ready when the body has finished, or must not be polled again.
+    fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
+        loop {
+            self.stage = match &mut self.stage {
+                Stage::Waiting(admission) => {
+                    ready!(admission.poll(cx)).map_or_else(Stage::Refused, Stage::Guarded)
+                }
+                Stage::Checking(check) => ready!(check.as_mut().poll(cx))
+                    .map_or_else(Stage::Refused, |()| Stage::Unguarded),
+                Stage::Guarded(tenure) => match ready!(tenure.poll_guarded(cx, &mut *body)) {
+                    Err(_) if self.on_lost == OnLost::Finish => self.take().advance(),
+                    _ => return Poll::Ready(()),
+                },
+                Stage::Overrunning(tenure) => return tenure.poll_unguarded(cx, body),
+                Stage::Unguarded => return body(cx),
+                Stage::Requested(_) => self.take().advance(),
+                Stage::Refused(_) | Stage::Releasing(_) | Stage::Done => return Poll::Ready(()),
+            };
+        }
+    }
+
+    /// Frees what is held. The body must have been dropped.
+    fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if let Stage::Guarded(tenure) = &mut self.stage {
+            self.stage = Stage::Releasing(tenure.release());
+        }
+        let released = match &mut self.stage {
+            Stage::Releasing(release) => ready!(Pin::new(release).poll(cx)),
+            _ => Ok(()),
+        };
+        Poll::Ready(match self.take() {
+            Stage::Refused(error) => Err(error),
+            _ => released,
+        })
+    }
+
+    fn take(&mut self) -> Stage {
+        mem::replace(&mut self.stage, Stage::Done)
+    }
+}
+
+impl Stage {
+    /// The two moves that use up the stage before them.
+    fn advance(self) -> Self {
+        match self {
+            Self::Requested(request) => request
+                .begin(true)
+                .map_or_else(Self::Refused, Self::Waiting),
+            Self::Guarded(mut tenure) => {
+                tenure.abandon();
+                Self::Overrunning(tenure)
+            }
+            other => other,
+        }
+    }
+}
+
+impl<F: Future> fmt::Debug for Run<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! The clock that deadlines are judged on.
+
+use std::ops::Add;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use once_cell::sync::Lazy;
+use tokio::runtime::Handle;
+use tokio::time::Sleep;
+
+use super::keeper;
+
+/// A reading of a [`Clock`], in nanoseconds. Arithmetic saturates, so no time can overflow it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    /// Earlier than every reading.
+    pub const LONG_AGO: Self = Self(0);
+    /// Later than every reading.
+    pub const NEVER: Self = Self(u64::MAX);
+
+    /// The time from `earlier` to `self`, or zero.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    fn of(instant: Instant) -> Self {
+        static ORIGIN: Lazy<Instant> = Lazy::new(Instant::now);
+        // A paused clock may stand before the origin, so the origin is not zero.
+        let origin = Self(1 << 60);
+        match instant.checked_duration_since(*ORIGIN) {
+            Some(after) => origin + after,
+            None => Self(origin.0 - (*ORIGIN - instant).as_nanos() as u64),
+        }
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(
+            self.0
+                .saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clock {
+    /// Runs on while the machine is suspended or tokio's clock is paused, as a server's
+    /// clock does. Its timers live on the keeper.
+    Real,
+    /// The clock of the current runtime, which a test can pause and advance.
+    Tokio,
+}
+
+impl Clock {
+    pub fn now(self) -> Moment {
+        match self {
+            Self::Real => real_now(),
+            Self::Tokio => Moment::of(tokio::time::Instant::now().into_std()),
+        }
+    }
+
+    pub fn sleep(self, span: Duration) -> Sleep {
+        let on_keeper = self == Self::Real || Handle::try_current().is_err();
+        let _entered = on_keeper.then(|| keeper().enter());
+        tokio::time::sleep(span)
+    }
+
+    pub fn sleep_until(self, moment: Moment) -> Sleep {
+        self.sleep(moment.since(self.now()))
+    }
+
+    /// The output of `future`, or `None` if it takes longer than `limit`.
+    pub async fn within<T>(self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            // Wrapped, so that a future which is ready at once sets no timer.
+            () = async { self.sleep(limit).await } => None,
+        }
+    }
+}
+
+#[cfg(unix)]
+fn real_now() -> Moment {
+    use rustix::time::{ClockId, clock_gettime};
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let time = clock_gettime(ClockId::Boottime);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let time = clock_gettime(ClockId::Monotonic);
+    Moment(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+#[cfg(not(unix))]
+fn real_now() -> Moment {
+    Moment::of(Instant::now())
+}
+
+/// A timer for hand-written futures. It costs nothing until it has to wait.
+#[derive(Default)]
+pub(crate) struct Timer(Option<(Moment, Pin<Box<Sleep>>)>);
+
+impl Timer {
+    pub fn poll_until(&mut self, clock: Clock, moment: Moment, cx: &mut Context<'_>) -> Poll<()> {
+        while moment < Moment::NEVER {
+            match &mut self.0 {
+                // A timer that is set too early is left alone: most are dropped before they ring.
+                Some((set_for, sleep)) if *set_for <= moment => {
+                    ready!(sleep.as_mut().poll(cx));
+                    self.0 = None;
+                    if clock.now() >= moment {
+                        return Poll::Ready(());
+                    }
+                }
+                _ => self.0 = Some((moment, Box::pin(clock.sleep_until(moment)))),
+            }
+        }
+        Poll::Pending
+    }
+}
