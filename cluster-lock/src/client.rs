@@ -81,7 +81,7 @@ impl Client {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self(Arc::new(Inner {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
-            engines: Engines::open(&target, &prefix),
+            engines: Engines::open(&target, &prefix, lease),
             backend: target.to_string(),
             prefix,
             lease,

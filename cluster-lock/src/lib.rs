@@ -11,6 +11,7 @@ mod hold;
 mod holder;
 mod key;
 mod lock;
+mod operate;
 mod rate;
 mod run;
 mod runtime;
@@ -21,6 +22,7 @@ pub mod expansion;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub mod http;
 
+pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use client::{Client, init};
 pub use cluster_lock_macros::*;
 pub use config::{ClientBuilder, Count, OnLost, OnUnavailable, Time};
@@ -29,5 +31,6 @@ pub use error::Error;
 pub use expansion as __private;
 pub use holder::Holder;
 pub use lock::{ConcurrencyLimit, Guard, Lock, fencing_token};
+pub use operate::*;
 pub use rate::*;
 pub use run::Run;

@@ -4,15 +4,20 @@
 //! and it does not retry: [`crate::hold`] owns every deadline and decides what to send again.
 
 mod memory;
+mod oversight;
 mod rate;
 mod redis;
 mod reply;
 mod target;
 mod ticket;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+pub(crate) use oversight::{Cursor, Oversight, Page, Pattern};
+pub use oversight::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use rate::*;
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::Target;
@@ -25,7 +30,7 @@ use crate::{Error, Holder};
 /// No method blocks. Each starts a request, and the backend completes the [`Reply`] when it can,
 /// perhaps before the method returns. So a request goes on whether or not any future is polled.
 /// Requests may be repeated and may overtake each other; all but `spend` are idempotent by token.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Oversight + Send + Sync {
     /// Refuses terms that this backend cannot keep.
     fn supports(&self, _terms: &Terms) -> Result<(), Error> {
         Ok(())
@@ -100,5 +105,7 @@ pub(crate) enum Notice {
 pub(crate) struct Setup {
     /// Empty, or ending in a colon.
     pub prefix: String,
+    /// The client's default lease.
+    pub lease: Duration,
     pub listener: Weak<dyn Listener>,
 }

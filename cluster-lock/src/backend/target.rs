@@ -10,8 +10,12 @@ use crate::runtime::Clock;
 /// A parsed URL. Its `Display` shows no credentials.
 #[derive(Clone)]
 pub(crate) enum Target {
-    Memory { per_runtime: bool },
+    Memory {
+        per_runtime: bool,
+    },
     Redis(Box<redis::Address>),
+    #[cfg(feature = "zookeeper")]
+    ZooKeeper(super::zookeeper::Address),
 }
 
 impl Target {
@@ -25,6 +29,10 @@ impl Target {
                 "?isolate=runtime" => Ok(Self::Memory { per_runtime: true }),
                 _ => Err("write memory:// or memory://?isolate=runtime".to_owned()),
             },
+            #[cfg(feature = "zookeeper")]
+            "zookeeper" => super::zookeeper::Address::parse(setting, rest).map(Self::ZooKeeper),
+            #[cfg(not(feature = "zookeeper"))]
+            "zookeeper" => Err("it needs the `zookeeper` feature of cluster-lock".to_owned()),
             scheme if redis::Address::has_scheme(scheme) => {
                 redis::Address::parse(setting, scheme, rest)
                     .map(|address| Self::Redis(address.into()))
@@ -66,6 +74,8 @@ impl Target {
         match self {
             Self::Memory { .. } => Box::new(Memory::new(setup)),
             Self::Redis(address) => Box::new(redis::Redis::new((**address).clone(), setup)),
+            #[cfg(feature = "zookeeper")]
+            Self::ZooKeeper(address) => super::zookeeper::open(address.clone(), setup),
         }
     }
 }
@@ -75,6 +85,8 @@ impl fmt::Display for Target {
         match self {
             Self::Memory { .. } => f.write_str("memory"),
             Self::Redis(address) => address.fmt(f),
+            #[cfg(feature = "zookeeper")]
+            Self::ZooKeeper(address) => address.fmt(f),
         }
     }
 }

@@ -24,10 +24,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    fn new(target: &Target, prefix: &str, clock: Clock) -> Arc<Self> {
+    fn new(target: &Target, prefix: &str, lease: Duration, clock: Clock) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             backend: target.open(Setup {
                 prefix: prefix.to_owned(),
+                lease,
                 listener: this.clone(),
             }),
             clock,
@@ -36,11 +37,19 @@ impl Engine {
         })
     }
 
+    fn in_memory(clock: Clock) -> Arc<Self> {
+        Self::new(
+            &Target::Memory { per_runtime: false },
+            "",
+            Duration::MAX,
+            clock,
+        )
+    }
+
     /// Where calls nested under one hold take turns, without touching its backend.
     pub(super) fn nested(clock: Clock) -> &'static Arc<Self> {
         static BY_CLOCK: [OnceCell<Arc<Engine>>; 2] = [const { OnceCell::new() }; 2];
-        BY_CLOCK[clock as usize]
-            .get_or_init(|| Self::new(&Target::Memory { per_runtime: false }, "", clock))
+        BY_CLOCK[clock as usize].get_or_init(|| Self::in_memory(clock))
     }
 
     /// When a call that began at `start` stops waiting for the backend. One that has never
@@ -124,12 +133,12 @@ pub(crate) enum Engines {
 }
 
 impl Engines {
-    pub fn open(target: &Target, prefix: &str) -> Self {
+    pub fn open(target: &Target, prefix: &str, lease: Duration) -> Self {
         // Clients of one prefix exclude each other on a server, so they must in memory too.
         static IN_MEMORY: Lazy<Mutex<foldhash::HashMap<(String, bool), Engines>>> =
             Lazy::new(Mutex::default);
 
-        let one = || Self::One(Engine::new(target, prefix, target.clock()));
+        let one = || Self::One(Engine::new(target, prefix, lease, target.clock()));
         let Target::Memory { per_runtime } = *target else {
             return one();
         };
@@ -150,13 +159,9 @@ impl Engines {
     pub fn current(&self) -> Arc<Engine> {
         match self {
             Self::One(engine) => engine.clone(),
-            Self::PerRuntime(engines) => engines.current(|| {
-                let target = Target::Memory { per_runtime: true };
-                (
-                    Engine::new(&target, "", target.clock()),
-                    std::future::pending(),
-                )
-            }),
+            Self::PerRuntime(engines) => {
+                engines.current(|| (Engine::in_memory(Clock::Tokio), std::future::pending()))
+            }
         }
     }
 }

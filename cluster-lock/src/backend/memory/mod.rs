@@ -4,17 +4,19 @@
 //! the store only records who holds what, and refuses a key that `at_least` still covers. Its
 //! leases never end, since a holder cannot crash without taking the store along.
 
+mod oversight;
 mod rate;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{
-    Answer, Ask, Backend, Exit, Rate, Reply, Resource, Rule, Setup, Ticket, Token, Verdict,
+    Answer, Ask, Backend, Exit, Listener, Rate, Reply, Resource, Rule, Setup, Ticket, Token,
+    Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -22,6 +24,7 @@ use crate::runtime::{Clock, Moment};
 pub(super) struct Memory {
     leases: Mutex<Leases>,
     quotas: rate::Quotas,
+    listener: Weak<dyn Listener>,
 }
 
 #[derive(Default)]
@@ -34,6 +37,7 @@ struct Leases {
 struct Grant {
     ticket: Arc<Ticket>,
     since: SystemTime,
+    revoked: bool,
 }
 
 impl Grant {
@@ -43,10 +47,11 @@ impl Grant {
 }
 
 impl Memory {
-    pub fn new(_setup: Setup) -> Self {
+    pub fn new(setup: Setup) -> Self {
         Self {
             leases: Mutex::default(),
             quotas: rate::Quotas::default(),
+            listener: setup.listener,
         }
     }
 }
@@ -59,6 +64,7 @@ impl Leases {
                 Grant {
                     ticket: ticket.clone(),
                     since: SystemTime::now(),
+                    revoked: false,
                 },
             );
             Answer::Granted {
@@ -121,7 +127,12 @@ impl Backend for Memory {
     }
 
     fn renew(&self, ticket: &Arc<Ticket>, _: Option<&str>, reply: Reply<Option<Duration>>) {
-        let held = self.leases.lock().held.contains_key(&ticket.token);
+        let held = self
+            .leases
+            .lock()
+            .held
+            .get(&ticket.token)
+            .is_some_and(|grant| !grant.revoked);
         reply.send(Ok(held.then_some(Duration::MAX)));
     }
 

@@ -12,6 +12,7 @@ mod lane;
 mod layout;
 mod link;
 mod lock;
+mod oversight;
 mod rate;
 mod server;
 

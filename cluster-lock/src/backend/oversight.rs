@@ -1,0 +1,149 @@
+//! What an operator asks of a backend.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wildmatch::WildMatch;
+
+use super::{Kind, Reply, Resource};
+use crate::Holder;
+
+/// Looking at locks, and taking them away. Like a [`Backend`](super::Backend), it never blocks.
+pub(crate) trait Oversight {
+    /// The next page of held locks and permits. It may hold some that `pattern` does not match.
+    /// The first page has no cursor.
+    fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>);
+
+    /// `None` if nobody holds it or waits for it.
+    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>);
+
+    /// Makes the next renewal of every present holder fail, and frees nothing. Answers with the
+    /// holders that it marked.
+    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>);
+
+    fn diagnose(&self, reply: Reply<Diagnosis>);
+}
+
+/// Matches whole keys: `*` is any text, and `?` any one character.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern(WildMatch);
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        Self(WildMatch::new(text))
+    }
+
+    pub fn matches(&self, key: &str) -> bool {
+        self.0.matches(key)
+    }
+
+    /// The text that every matching key begins with.
+    pub fn literal_start(&self) -> String {
+        self.0
+            .pattern_chars()
+            .iter()
+            .take_while(|c| !matches!(c, '*' | '?'))
+            .collect()
+    }
+}
+
+pub(crate) struct Page {
+    pub locks: Vec<LockStatus>,
+    pub next: Option<Cursor>,
+}
+
+/// Where a scan goes on. Only the backend that made it can read it.
+#[derive(Clone, Debug)]
+pub(crate) struct Cursor(pub Arc<dyn Any + Send + Sync>);
+
+/// Who holds a lock or the permits of a limit, and who waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockStatus {
+    /// The key, without the prefix. It is empty for a limit on a whole function.
+    pub key: String,
+    /// How it is held.
+    pub mode: Mode,
+    /// Its holders. Of a very large number, only the first thousand are given.
+    pub holders: Vec<Holding>,
+    /// The processes in the backend's queue, in order, and since when they have waited.
+    ///
+    /// A process has one place however many of its calls wait, and none while it holds the lock
+    /// itself. So there are never any on `memory://`.
+    pub waiters: Vec<Holder>,
+}
+
+/// How a key is held.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// By one call, or by another library.
+    Plain,
+    /// By readers.
+    Shared,
+    /// As permits of a concurrency limit.
+    Permits {
+        /// The name of the limit.
+        name: String,
+    },
+}
+
+/// One lease on a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holding {
+    /// `None` if another library holds the key.
+    pub holder: Option<Holder>,
+    /// When it ends unless it is renewed, if the backend can tell.
+    pub expires_in: Option<Duration>,
+    /// The call has returned, and `at_least` keeps the key taken.
+    pub finished: bool,
+    /// Tells this lease from every other.
+    pub(crate) id: Vec<u8>,
+}
+
+/// What a backend says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Named facts, such as the topology, the replicas and the eviction policy.
+    pub facts: Vec<(&'static str, String)>,
+    /// What would make locks fail, or weaken them.
+    pub problems: Vec<Problem>,
+}
+
+/// Something wrong with a backend's set-up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// What is wrong, and what follows from it.
+    pub summary: String,
+    /// What to do.
+    pub fix: String,
+    /// Locks fail or can be lost. Otherwise they only work less well.
+    pub serious: bool,
+}
+
+impl LockStatus {
+    pub(crate) fn new(
+        resource: &Resource,
+        shared: bool,
+        holders: Vec<Holding>,
+        waiters: Vec<Holder>,
+    ) -> Self {
+        let mode = match resource.kind {
+            Kind::Lock if shared => Mode::Shared,
+            Kind::Lock => Mode::Plain,
+            _ => Mode::Permits {
+                name: resource.scope.to_string(),
+            },
+        };
+        Self {
+            key: resource.key.to_string(),
+            mode,
+            holders,
+            waiters,
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Listing, inspecting and revoking locks, and checking a backend.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use futures_util::{Stream, TryStreamExt, stream};
+
+use crate::backend::{Backend, Kind, Name, Pattern, Reply, Resource};
+use crate::hold::PATIENCE;
+use crate::key::Key;
+use crate::{Client, Diagnosis, Error, Holding, LockStatus};
+
+/// A holder that can reach the backend hears of a revocation within 1.5 s. The rest is for it to
+/// drop its body and release.
+const REVOCATION: Duration = Duration::from_millis(2700);
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+
+/// How [`Client::revoke`] ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Revocation {
+    /// Nobody held the key.
+    NotHeld,
+    /// These holders have stopped and let go.
+    Freed(Vec<Holding>),
+    /// These holders have not let go. They cannot renew, so the key is free when their leases end.
+    /// A lock of another library's is never touched.
+    StillHeld(Vec<Holding>),
+}
+
+impl Client {
+    /// The locks and permits that are held now, with keys that match `pattern`, in no order.
+    ///
+    /// In the pattern `*` is any text and `?` any one character. The backend is read a page at a
+    /// time, so a lock that comes or goes meanwhile may be missed or seen twice.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// use futures_util::TryStreamExt;
+    ///
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// let _guard = client.lock("shop:7").acquire().await?;
+    /// let held: Vec<_> = client.list("shop:*").try_collect().await?;
+    /// assert_eq!(held[0].key, "shop:7");
+    /// # Ok(()) }
+    /// ```
+    pub fn list(
+        &self,
+        pattern: &str,
+    ) -> impl Stream<Item = Result<LockStatus, Error>> + Send + use<> {
+        let scan = (self.clone(), pattern.to_owned(), Pattern::new(pattern));
+        let pages = stream::try_unfold((scan, Some(None)), |(scan, cursor)| async move {
+            let ((client, text, pattern), Some(cursor)) = (&scan, cursor) else {
+                return Ok(None);
+            };
+            let mut page = client
+                .ask(text, |backend, reply| {
+                    backend.scan(pattern, cursor.clone(), reply)
+                })
+                .await?;
+            page.locks.retain(|lock| pattern.matches(&lock.key));
+            Ok(Some((
+                stream::iter(page.locks.into_iter().map(Ok)),
+                (scan, page.next.map(Some)),
+            )))
+        });
+        pages.try_flatten()
+    }
+
+    /// Who holds the lock on `key` and who waits for it, or `None` if it is free.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Key`], [`Error::Unavailable`] or [`Error::Config`].
+    pub async fn inspect(&self, key: impl Display) -> Result<Option<LockStatus>, Error> {
+        self.status(&lock(key)?).await
+    }
+
+    /// Stops the holders of the lock on `key`, and waits up to 3 s for them to let go.
+    ///
+    /// The key is never taken from under a running body. Its holders get [`Error::Lost`] and
+    /// release it themselves; one that cannot keeps it until its lease ends.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Key`], [`Error::Unavailable`] or [`Error::Config`].
+    pub async fn revoke(&self, key: impl Display) -> Result<Revocation, Error> {
+        let resource = lock(key)?;
+        let clock = self.engine().clock;
+        let deadline = clock.now() + REVOCATION;
+        let revoked = self
+            .ask(&resource.key, |backend, reply| {
+                backend.revoke(&resource, reply)
+            })
+            .await?;
+        if revoked.is_empty() {
+            return Ok(Revocation::NotHeld);
+        }
+        loop {
+            let mut left = self
+                .status(&resource)
+                .await?
+                .map(|status| status.holders)
+                .unwrap_or_default();
+            left.retain(|holding| revoked.iter().any(|revoked| revoked.id == holding.id));
+            if left.is_empty() {
+                return Ok(Revocation::Freed(revoked));
+            }
+            let may_let_go = |holding: &Holding| holding.holder.is_some() && !holding.finished;
+            if clock.now() >= deadline || !left.iter().any(may_let_go) {
+                return Ok(Revocation::StillHeld(left));
+            }
+            clock.sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Asks the backend how it is set up, and what about that is bad for locks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unavailable`] or [`Error::Config`].
+    pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
+        self.ask("*", |backend, reply| backend.diagnose(reply))
+            .await
+    }
+
+    async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {
+        self.ask(&resource.key, |backend, reply| {
+            backend.inspect(resource, reply)
+        })
+        .await
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        key: &str,
+        send: impl Fn(&dyn Backend, Reply<T>),
+    ) -> Result<T, Error> {
+        let engine = self.engine();
+        engine
+            .request(engine.clock.now() + PATIENCE, send)
+            .await
+            .map_err(|fault| fault.to_error(key))
+    }
+}
+
+fn lock(key: impl Display) -> Result<Resource, Error> {
+    Ok(Resource {
+        kind: Kind::Lock,
+        scope: Name::default(),
+        key: Key::new(key)?,
+    })
+}
