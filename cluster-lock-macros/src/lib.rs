@@ -1,1 +1,215 @@
-//! The attributes of the `cluster-lock` crate.
+//! The attributes of the [`cluster-lock`](https://docs.rs/cluster-lock) crate, which re-exports them.
+//!
+//! An attribute reads its `options` and the `function`, lowers the key's `template`, and `expand`s
+//! to one call of the runtime. `scope` is how stacked attributes find each other.
+
+mod diagnostics;
+mod expand;
+mod function;
+mod kind;
+mod options;
+mod scope;
+mod template;
+mod tokens;
+
+use proc_macro::TokenStream;
+
+use kind::Kind;
+
+/// Runs an async function for one caller per key at a time, across every process.
+///
+/// ```
+/// use cluster_lock::{Error, cluster_lock};
+///
+/// #[cluster_lock("'shop:' + shop_id", timeout = 10)]
+/// async fn restock(shop_id: u64) -> Result<u32, Error> {
+///     // No other call for this shop is in here, on this host or another.
+///     Ok(12)
+/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// assert_eq!(restock(7).await?, 12);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// It goes on async functions and methods, trait methods with a body, and functions that end in an
+/// async block. They return `Result<T, E>` with `E: From<cluster_lock::Error>`, `impl IntoResponse`
+/// or `impl Responder`, or else name a `fallback`. A call that waits out its `timeout` gets
+/// `Error::Busy`, and its body does not run.
+///
+/// # Keys
+///
+/// A lock is named by its key alone: two functions with one key exclude each other.
+///
+/// | Template | Meaning |
+/// | --- | --- |
+/// | `"'shop:' + shop_id"` | text in single quotes, joined to an argument |
+/// | `"shop:{shop_id}"` | the same in format style |
+/// | `"self.tenant + ':' + order.lines[0].sku.to_lowercase()"` | fields, indexes and method calls |
+/// | `"'cart:' + (user?.id ?: 'guest')"` | a default for what is absent |
+/// | `"@SETTINGS.region + ':' + #p0"` | a static or constant, and an argument by position |
+///
+/// Several keys are taken all or none, in an order that cannot deadlock:
+///
+/// ```
+/// # use cluster_lock::{Error, cluster_lock};
+/// #[cluster_lock(["'account:' + from", "'account:' + to"])]
+/// async fn transfer(from: u64, to: u64, cents: u64) -> Result<(), Error> {
+///     Ok(())
+/// }
+///
+/// #[cluster_lock(keys = skus.iter().map(|sku| format!("sku:{sku}")))]
+/// async fn reserve(skus: &[u32]) -> Result<usize, Error> {
+///     Ok(skus.len())
+/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// tokio::try_join!(transfer(1, 2, 500), transfer(2, 1, 300))?;
+/// assert_eq!(reserve(&[4, 9]).await?, 2);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Options
+///
+/// | Option | Default | Meaning |
+/// | --- | --- | --- |
+/// | `timeout` | 120 s; 0 with `at_least` | The longest wait. `0` and `-1` mean one try. |
+/// | `duration` | 300 s | The longest hold, or `"forever"`. At its end the body is stopped. |
+/// | `lease` | 30 s | How long a crashed holder blocks others. It is renewed while the body runs. |
+/// | `at_least` | 0 | The key stays taken this long, even after the call returns. |
+/// | `shared` | off | A read lock: shared calls run together, and exclude plain ones. |
+/// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
+/// | `when` | `true` | When false, the body runs unguarded. |
+/// | `fallback` | | A function, closure or async closure from `Error` to the return type. |
+/// | `client` | the global client | An expression for a `Client`, such as `self.locks`. |
+/// | `name` | `module::Type::function` | The label in traces and metrics. |
+/// | `crate` | `::cluster_lock` | The path to the crate, for renames and facades. |
+///
+/// A time is a number of seconds, a string such as `"250ms"`, or a `Duration`. Options may read
+/// the arguments and `self`.
+///
+/// ```
+/// use cluster_lock::{Client, cluster_lock};
+///
+/// struct Reviews {
+///     locks: Client,
+/// }
+///
+/// impl Reviews {
+///     #[cluster_lock("review:{order}", at_least = "5s", client = self.locks, fallback = |_| false)]
+///     async fn submit(&self, order: u64) -> bool {
+///         true
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), cluster_lock::Error> {
+/// let reviews = Reviews { locks: Client::builder().url("memory://").build()? };
+/// assert!(reviews.submit(1).await);
+/// assert!(!reviews.submit(1).await, "a double click");
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Cancellation
+///
+/// Every exit frees the lock, after the body and its arguments are dropped. A body whose lease is
+/// lost or whose `duration` ends is dropped at its next await, so begin and commit a transaction
+/// inside the function.
+#[proc_macro_attribute]
+pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(Kind::Lock, options, item)
+}
+
+/// Runs at most `max` calls of an async function per key at a time, across every process.
+///
+/// ```
+/// use cluster_lock::{Error, concurrency_limit};
+///
+/// #[concurrency_limit("tenant", max = 2)]
+/// async fn export(tenant: &str) -> Result<(), Error> {
+///     tokio::task::yield_now().await;
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// let outcomes = tokio::join!(export("acme"), export("acme"), export("acme"));
+/// assert!(matches!(outcomes, (Ok(()), Ok(()), Err(Error::AtCapacity { .. }))));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Without a key, the limit covers the whole function. A limit belongs to its function; functions
+/// share one by sharing a `name`. Each permit is a lease of its own, so a crashed holder gives
+/// back just its permit.
+///
+/// | Option | Default | Meaning |
+/// | --- | --- | --- |
+/// | `max` | required | The most calls at once. |
+/// | `timeout` | 0 | The longest wait for a permit. |
+/// | `on_unavailable` | `"refuse"` | `"run"` admits calls while the backend is down. |
+/// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
+///
+/// Keys, return types and the options `duration`, `lease`, `on_lost`, `when`, `fallback`, `client`
+/// and `crate` are those of [`macro@cluster_lock`].
+#[proc_macro_attribute]
+pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(Kind::Concurrency, options, item)
+}
+
+/// Admits at most `limit` calls of an async function per key in any span of `per`, across every process.
+///
+/// Stacked attributes apply from the top:
+///
+/// ```
+/// use cluster_lock::{Error, rate_limit};
+///
+/// #[rate_limit("phone", limit = 1, per = "1m")]
+/// #[rate_limit(limit = 10_000, per = "1d")]
+/// async fn send_code(phone: &str) -> Result<(), Error> {
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// send_code("555-0100").await?;
+/// assert!(matches!(send_code("555-0100").await, Err(Error::RateLimited { .. })));
+/// send_code("555-0199").await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Without a key, the limit covers the whole function. A limit belongs to its function; functions
+/// share one by sharing a `name`. A refused call spends nothing.
+///
+/// | Option | Default | Meaning |
+/// | --- | --- | --- |
+/// | `limit`, `per` | required | The most units in any span of this time. |
+/// | `cost` | 1 | The units that one call spends. |
+/// | `algorithm` | `"sliding"` | Also `"fixed"`, a window that opens at the first call, and `"bucket"`. |
+/// | `burst` | `limit` | With `"bucket"`, the most units spent at once. |
+/// | `timeout` | 0 | The longest wait for the quota. |
+/// | `on_unavailable` | `"refuse"` | `"run"` admits calls while the backend is down. |
+/// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
+///
+/// Keys, return types and the options `when`, `fallback`, `client` and `crate` are those of
+/// [`macro@cluster_lock`].
+#[proc_macro_attribute]
+pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(Kind::Rate, options, item)
+}
+
+/// On a mistake the item is kept beside the error, so that its callers and editors still see it.
+fn attribute(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream {
+    match expand::expand(kind, options.into(), item.clone().into()) {
+        Ok(expanded) => expanded.into(),
+        Err(error) => TokenStream::from_iter([error.into_compile_error().into(), item]),
+    }
+}

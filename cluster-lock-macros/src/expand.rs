@@ -1,0 +1,223 @@
+//! Wraps the marked body in one guard.
+//!
+//! ```text
+//! let guard = Lock::from_key(Client::global(), KEY).timeout(TIMEOUT).name(NAME);
+//! let error = match run(guard, async move {
+//!     if let Some(output) = never::<R>() { let _ = (b, a); return output; }
+//!     { MARKER BODY }
+//! }).await {
+//!     Ok(output) => return output,
+//!     Err(error) => error,
+//! };
+//! refuse::<R>(error)
+//! ```
+//!
+//! The branch that is never taken does two jobs. It fixes the block's type before the body is
+//! checked, so `?` and coercions work as in the plain function. And it moves the arguments into the
+//! block, which drops its captures in the order of their first mention.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote_spanned};
+
+use crate::diagnostics::Mistakes;
+use crate::function::{Function, Output};
+use crate::kind::Kind;
+use crate::options::{Fallback, FallbackForm, Keys, Options};
+use crate::scope::{Scope, wrap_marked};
+use crate::template;
+use crate::tokens::{Mentions, generated, rename_self};
+
+pub fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let mut function = Function::parse(item, kind)?;
+    let options = Options::parse(kind, options)?;
+    let krate = &options.krate;
+    let guard = Guard {
+        kind,
+        options: &options,
+        output: Output::of(&function.sig),
+        private: quote_spanned!(generated()=> #krate::__private),
+    };
+    let mut on_entry = TokenStream::new();
+    let mut wrap = |scope, body| guard.wrap(scope, body, &mut on_entry);
+    let mut wrapped = wrap_marked(function.body.clone(), &mut wrap)?;
+    if wrapped.is_none() {
+        function.mark_body(kind, options.expressions())?;
+        wrapped = wrap_marked(function.body.clone(), &mut wrap)?;
+    }
+    on_entry.extend([wrapped.expect("the body has just been marked")]);
+    function.body = on_entry;
+    Ok(function.into_token_stream())
+}
+
+struct Guard<'a> {
+    kind: Kind,
+    options: &'a Options,
+    output: Output,
+    private: TokenStream,
+}
+
+impl Guard<'_> {
+    /// What must run at the top of the function is added to `on_entry`.
+    fn wrap(
+        &self,
+        mut scope: Scope,
+        body: TokenStream,
+        on_entry: &mut TokenStream,
+    ) -> syn::Result<TokenStream> {
+        let Self {
+            private,
+            output: Output { ty, framework },
+            ..
+        } = self;
+        let span = generated();
+
+        let builder = self.builder(&scope)?;
+        let mut build = quote_spanned!(span=> let guard = #builder;);
+        if scope.eager {
+            on_entry.extend([std::mem::take(&mut build)]);
+        }
+
+        let mut output = quote_spanned!(span=> output);
+        let mut refusal = match &self.options.fallback {
+            Some(fallback) => self.fallback(fallback, &mut scope),
+            None if framework.is_some() => {
+                quote_spanned!(span=> #private::#framework::response(error))
+            }
+            None => quote_spanned!(span=> #private::refuse::<#ty>(error)),
+        };
+        if let Some(framework) = framework {
+            output = quote_spanned!(span=> #private::#framework::Admitted(#output));
+            refusal = quote_spanned!(span=> #private::#framework::Refused(#refusal));
+        }
+
+        scope.outer.push(Ident::new(self.kind.name(), span));
+        let capture = (!scope.borrows).then(|| syn::Token![move](span));
+        let owned = scope.owned.iter().rev();
+        Ok(quote_spanned! {span=>
+            #build
+            let error = match #private::Admission::run(guard, async #capture {
+                if let ::core::option::Option::Some(output) = #private::never::<#ty>() {
+                    let _ = (#(#owned,)*);
+                    return output;
+                }
+                { #scope #body }
+            }).await {
+                ::core::result::Result::Ok(output) => return #output,
+                ::core::result::Result::Err(error) => error,
+            };
+            #refusal
+        })
+    }
+
+    /// The runtime's builder with every option set, or an `Option` of it under `when`.
+    fn builder(&self, scope: &Scope) -> syn::Result<TokenStream> {
+        let Options {
+            krate,
+            client,
+            required,
+            settings,
+            name,
+            when,
+            ..
+        } = self.options;
+        let (private, span) = (&self.private, generated());
+        let builder = Ident::new(self.kind.builder(), span);
+        let client = match client {
+            Some(client) => quote_spanned!(span=> #private::client(&(#client))),
+            None => quote_spanned!(span=> #krate::Client::global()),
+        };
+        let (constructor, key) = self.key(scope)?;
+        let constructor = Ident::new(constructor, span);
+        let name = name.clone().unwrap_or_else(|| self.default_name(scope));
+        let mut builder = quote_spanned! {span=>
+            #krate::#builder::#constructor(#client, #key #(, #required)*) #settings .name(#name)
+        };
+        if let Some(when) = when {
+            builder = quote_spanned! {span=>
+                if (#when) { ::core::option::Option::Some(#builder) } else { ::core::option::Option::None }
+            };
+        }
+        Ok(in_scope(builder, scope))
+    }
+
+    fn key(&self, scope: &Scope) -> syn::Result<(&'static str, TokenStream)> {
+        let (private, span) = (&self.private, generated());
+        Ok(match &self.options.keys {
+            Keys::None => (
+                "from_key",
+                quote_spanned!(span=> ::core::result::Result::Ok(#private::Key::whole())),
+            ),
+            Keys::One(key) => ("from_key", template::lower(key, scope, private)?),
+            Keys::List(list) => {
+                let mut mistakes = Mistakes::default();
+                let keys: Vec<_> = list
+                    .iter()
+                    .map(|key| mistakes.note(template::lower(key, scope, private)))
+                    .collect();
+                mistakes.finish()?;
+                (
+                    "from_keys",
+                    quote_spanned!(span=> #private::Key::list([#(#keys),*])),
+                )
+            }
+            Keys::Computed(keys) => ("from_keys", quote_spanned!(span=> #private::keys(#keys))),
+        })
+    }
+
+    /// A nested function has no generics, and its type's name holds the path to this one.
+    fn default_name(&self, scope: &Scope) -> TokenStream {
+        let private = &self.private;
+        // Limits of one kind on one function must not share their state.
+        let earlier = scope
+            .outer
+            .iter()
+            .filter(|outer| self.kind != Kind::Lock && *outer == self.kind.name());
+        let nth = earlier.count() + 1;
+        quote_spanned! {generated()=> {
+            fn here() {}
+            static NAME: #private::DefaultName = #private::DefaultName::new(#nth);
+            NAME.get(::core::any::type_name_of_val(&here))
+        }}
+    }
+
+    /// Calls the fallback, and keeps what it uses out of the body's hands.
+    fn fallback(&self, fallback: &Fallback, scope: &mut Scope) -> TokenStream {
+        let Self {
+            private,
+            output: Output { ty, .. },
+            ..
+        } = self;
+        let span = generated();
+        let function = in_scope(fallback.function.clone(), scope);
+
+        let uses = Mentions::of(function.clone());
+        scope.owned.retain(|variable| !uses.include(&variable.name));
+        scope.borrows |= scope
+            .arguments
+            .iter()
+            .flatten()
+            .chain(&scope.receiver)
+            .any(|name| uses.include(name));
+
+        match fallback.form {
+            FallbackForm::Closure => {
+                quote_spanned!(span=> #private::fall_back::<#ty>(error, #function))
+            }
+            FallbackForm::AsyncClosure => {
+                quote_spanned!(span=> #private::fall_back_async::<#ty>(error, #function).await)
+            }
+            FallbackForm::Function => quote_spanned! {span=> {
+                use #private::Immediate as _;
+                #private::Returned(#private::fall_back(error, #function)).future().await
+            }},
+        }
+    }
+}
+
+/// The user's code as it must read here: `#[async_trait]` has another name for `self`.
+fn in_scope(code: TokenStream, scope: &Scope) -> TokenStream {
+    match &scope.receiver {
+        Some(receiver) if receiver != "self" => rename_self(code, receiver),
+        _ => code,
+    }
+}
