@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! let guard = Lock::from_key(Client::global(), KEY).timeout(TIMEOUT).name(NAME);
-//! let error = match run(guard, async move {
+//! let body = async move {
 //!     if let Some(output) = never::<R>() { let _ = (b, a); return output; }
 //!     { MARKER BODY }
-//! }).await {
+//! };
+//! let error = match guard.run(body).await {
 //!     Ok(output) => return output,
 //!     Err(error) => error,
 //! };
@@ -90,18 +91,30 @@ impl Guard<'_> {
             refusal = quote_spanned!(span=> #private::#framework::Refused(#refusal));
         }
 
+        let krate = &self.options.krate;
+        let mut run = quote_spanned!(span=> guard.run(body));
+        if self.options.when.is_some() {
+            run = quote_spanned! {span=>
+                match guard {
+                    ::core::option::Option::Some(guard) => #run,
+                    ::core::option::Option::None => #krate::Run::unguarded(body),
+                }
+            };
+        }
+
         scope.outer.push(Ident::new(self.kind.name(), span));
         let capture = (!scope.borrows).then(|| syn::Token![move](span));
         let owned = scope.owned.iter().rev();
         Ok(quote_spanned! {span=>
             #build
-            let error = match #private::Admission::run(guard, async #capture {
+            let body = async #capture {
                 if let ::core::option::Option::Some(output) = #private::never::<#ty>() {
                     let _ = (#(#owned,)*);
                     return output;
                 }
                 { #scope #body }
-            }).await {
+            };
+            let error = match #run.await {
                 ::core::result::Result::Ok(output) => return #output,
                 ::core::result::Result::Err(error) => error,
             };

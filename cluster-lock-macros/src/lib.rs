@@ -210,6 +210,13 @@ pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
 fn attribute(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream {
     match expand::expand(kind, options.into(), item.clone().into()) {
         Ok(expanded) => expanded.into(),
-        Err(error) => TokenStream::from_iter([error.into_compile_error().into(), item]),
+        Err(error) => {
+            let error = error.into_compile_error();
+            // An argument that only the key uses is no second mistake.
+            TokenStream::from_iter([
+                quote::quote!(#error #[allow(unused_variables)]).into(),
+                item,
+            ])
+        }
     }
 }

@@ -1,12 +1,16 @@
 //! Keys: the names that locks and limits go by.
 
-use std::fmt::{self, Display, Write};
+mod indexed;
+mod operand;
+mod writer;
+
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arrayvec::ArrayString;
-
 use crate::Error;
+pub use indexed::Indexed;
+pub use operand::operand;
+pub use writer::{KeyPart, KeyWriter};
 
 const MAX_BYTES: usize = 1024;
 const MAX_KEYS: usize = 1024;
@@ -16,16 +20,11 @@ const MAX_KEYS: usize = 1024;
 pub struct Key(Arc<str>);
 
 impl Key {
-    /// Writes `text` on the stack, then allocates once.
-    pub fn new(text: impl Display) -> Result<Self, Error> {
-        let mut buffer = ArrayString::<MAX_BYTES>::new();
-        match write!(buffer, "{text}") {
-            Err(fmt::Error) => Err(Error::key(format_args!(
-                "it is over {MAX_BYTES} bytes long"
-            ))),
-            Ok(()) if buffer.is_empty() => Err(Error::key("it is empty")),
-            Ok(()) => Ok(Self(buffer.as_str().into())),
-        }
+    /// The key that reads as `text`.
+    pub fn new(text: impl KeyPart) -> Result<Self, Error> {
+        let mut key = KeyWriter::new();
+        key.value(&text);
+        key.finish()
     }
 
     /// The key of a limit that covers a whole function. No other key is empty.

@@ -1,3 +1,0 @@
-//! What the attributes expand to. None of it is public API.
-
-pub use crate::key::Key;

@@ -1,0 +1,26 @@
+//! What the attributes expand to. None of it is public API.
+
+mod default_name;
+mod refusal;
+
+pub use default_name::DefaultName;
+pub use refusal::*;
+
+pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};
+use crate::{Client, Error};
+
+/// `None`, for a `return` that is never taken. A literal `None` would bring warnings for some types.
+pub fn never<T>() -> Option<T> {
+    None
+}
+
+/// The `client` option. As a parameter, it also takes an `Arc<Client>` or a `LazyLock<Client>`.
+#[inline]
+pub fn client(client: &Client) -> Result<&Client, Error> {
+    Ok(client)
+}
+
+/// The `keys` option.
+pub fn keys(keys: impl IntoIterator<Item: KeyPart>) -> Result<Vec<Key>, Error> {
+    Key::list(keys.into_iter().map(Key::new))
+}

@@ -1,0 +1,92 @@
+//! How an [`Error`] becomes the function's return value.
+
+use std::future::{Ready, ready};
+
+use crate::Error;
+
+/// A return type that can hold an [`Error`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold a `cluster_lock::Error`, so this function cannot report a refusal",
+    label = "return `Result<T, E>` where `E: From<cluster_lock::Error>`",
+    note = "or say what to return instead, with `fallback = |error| ..`"
+)]
+pub trait HoldsError {
+    /// The value to return.
+    fn from_error(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> HoldsError for Result<T, E> {
+    fn from_error(error: Error) -> Self {
+        Err(error.into())
+    }
+}
+
+/// What a function without a `fallback` returns.
+pub fn refuse<R: HoldsError>(error: Error) -> R {
+    R::from_error(error)
+}
+
+/// Calls a `fallback`.
+pub fn fall_back<R>(error: Error, fallback: impl FnOnce(Error) -> R) -> R {
+    log_failure(&error);
+    fallback(error)
+}
+
+/// Calls a `fallback` that is an async closure.
+pub async fn fall_back_async<R>(error: Error, fallback: impl AsyncFnOnce(Error) -> R) -> R {
+    log_failure(&error);
+    fallback(error).await
+}
+
+/// A fallback that ignores its argument must not hide an outage or a wrong setting.
+fn log_failure(error: &Error) {
+    if !error.is_refusal() {
+        tracing::warn!(target: "cluster_lock", %error, "the call failed, and its fallback answers");
+    }
+}
+
+/// What a fallback function returned. Its own `future` applies to a future, and [`Immediate`] to all else.
+#[derive(Debug)]
+pub struct Returned<T>(pub T);
+
+impl<F: Future> Returned<F> {
+    /// The future itself.
+    pub fn future(self) -> F {
+        self.0
+    }
+}
+
+/// See [`Returned`].
+pub trait Immediate<T> {
+    /// The value, as a future.
+    fn future(self) -> Ready<T>;
+}
+
+impl<T> Immediate<T> for Returned<T> {
+    fn future(self) -> Ready<T> {
+        ready(self.0)
+    }
+}
+
+/// For `impl IntoResponse`, where the body and a refusal have different types.
+pub mod axum {
+    pub use Result::{Err as Refused, Ok as Admitted};
+
+    /// The error as a response.
+    #[cfg(feature = "axum")]
+    pub fn response(error: crate::Error) -> crate::Error {
+        error
+    }
+}
+
+/// For `impl Responder`, where the body and a refusal have different types.
+#[cfg(feature = "actix")]
+pub mod actix {
+    pub use actix_web::Either::{Left as Admitted, Right as Refused};
+
+    /// The error as a response.
+    pub fn response(error: crate::Error) -> Result<actix_web::HttpResponse, crate::Error> {
+        Err(error)
+    }
+}
