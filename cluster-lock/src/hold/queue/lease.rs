@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::line::CallId;
 use super::step::{Action, Origin, Request, Step};
-use crate::backend::{Answer, Ask, Exit, Fault, FaultKind, Name, Ticket};
+use crate::backend::{Answer, Ask, Exit, Fault, FaultKind, Name, Terms, Ticket};
 use crate::runtime::Moment;
 use crate::telemetry;
 
@@ -146,6 +146,11 @@ impl Held {
         }
     }
 
+    /// A renewal may go this much early, so that many holders of one key share a wake-up.
+    fn slack(&self) -> Duration {
+        RENEW_EVERY.min(self.valid_for / 4) / 8
+    }
+
     fn lose(&mut self, loss: Loss, step: &mut Step) {
         self.loss.get_or_insert(loss);
         step.wakers.extend(self.user.watcher.clone());
@@ -232,8 +237,8 @@ impl Lease {
         matches!(&self.stage, Stage::Leaving(leaving) if now >= leaving.give_up)
     }
 
-    /// Sends what is due, or will be by `horizon`, and returns when to come back.
-    pub fn drive(&mut self, index: usize, horizon: Moment, step: &mut Step) -> Moment {
+    /// Sends what is due, and returns when to come back.
+    pub fn drive(&mut self, index: usize, step: &mut Step) -> Moment {
         let now = step.now;
         let mut send = |action| {
             let origin = Origin {
@@ -269,13 +274,22 @@ impl Lease {
                 self.send_at = now + SILENCE;
             }
             Stage::Held(held) => {
+                let slack = if self.failures == 0 {
+                    held.slack()
+                } else {
+                    Duration::ZERO
+                };
                 if held.loss.is_none() && now >= held.valid_until {
                     held.lose(Loss::Lapsed, step);
-                } else if held.loss.is_none() && horizon >= self.send_at {
+                } else if held.loss.is_none() && now + slack >= self.send_at {
                     send(Action::Renew {
                         successor: held.user.successor.clone(),
                     });
-                    self.send_at = now + self.ticket.terms.retry_every();
+                    let terms = Terms {
+                        lease: held.valid_for,
+                        ..self.ticket.terms
+                    };
+                    self.send_at = now + terms.retry_every();
                 }
                 return match held.loss {
                     Some(_) => held.evict_at(),

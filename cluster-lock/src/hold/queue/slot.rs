@@ -70,7 +70,7 @@ impl Slot {
         now: Moment,
     ) -> Turn {
         self.apply(self.state.lock(), now, |state, step| {
-            let turn = state.entry.poll(call, waker, reserve_until, gives_up, now);
+            let turn = state.entry.poll(call, waker, reserve_until, gives_up, step);
             match turn {
                 Turn::Waiting => state.alarm.attend(self.engine.clock),
                 Turn::Stopped(_) => step.in_background = true,

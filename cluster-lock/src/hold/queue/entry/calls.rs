@@ -1,0 +1,229 @@
+//! What calls do: join the line, take a seat, and give it up.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::oneshot;
+
+use super::{Entry, Waiting};
+use crate::Holder;
+use crate::backend::{Fault, Rule, Ticket};
+use crate::hold::queue::lease::{Held, Lease, Loss, Stage};
+use crate::hold::queue::line::{CallId, Wish};
+use crate::hold::queue::step::Step;
+use crate::runtime::Moment;
+
+/// How long a lease may pass from call to call in this process before others get their turn.
+const TURN: Duration = Duration::from_millis(2);
+
+/// A call's use of a lease.
+#[derive(Clone, Copy)]
+pub(in crate::hold) struct Seat {
+    pub(super) lease: usize,
+    pub(super) call: CallId,
+}
+
+/// What a waiter finds when it is polled.
+pub(in crate::hold) enum Turn {
+    Seated(Seat),
+    Waiting,
+    /// It was not polled for a while, and has lost its place or the lease that was kept for it.
+    Absent,
+    /// It has given up, and left the line.
+    Stopped(Obstacle),
+}
+
+pub(in crate::hold) enum Obstacle {
+    Taken(Option<Box<Holder>>),
+    Fault(Fault),
+}
+
+/// How a call gives up its seat.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::hold) enum Parting {
+    /// The body never started.
+    Unused,
+    /// The body ran to its end.
+    Returned,
+    /// The body was cut short, so what it sent elsewhere may still be under way.
+    Stopped,
+}
+
+impl Entry {
+    pub fn join(&mut self, wish: Wish, now: Moment) -> CallId {
+        self.last_call = self.last_call.next();
+        let waiting = self
+            .waiting
+            .get_or_insert_with(|| Box::new(Waiting::new(now)));
+        waiting.line.join(self.last_call, wish);
+        self.last_call
+    }
+
+    /// `gives_up` says whether the call has had enough of a failing backend. A seat is the call's
+    /// until `reserve_until`.
+    pub fn poll(
+        &mut self,
+        call: CallId,
+        waker: &Waker,
+        reserve_until: Moment,
+        gives_up: impl FnOnce(Option<&Fault>) -> bool,
+        step: &mut Step,
+    ) -> Turn {
+        let now = step.now;
+        let Some(waiting) = self.waiting.as_deref_mut() else {
+            return Turn::Absent;
+        };
+        let Some(waiter) = waiting.line.answer(call) else {
+            return Turn::Absent;
+        };
+        if let Some(lease) = waiter.offer {
+            waiting.line.remove(call);
+            let seat = Seat { lease, call };
+            if self.reserve(seat, reserve_until, None, now).is_ok() {
+                return Turn::Seated(seat);
+            }
+            self.vacate(seat, Parting::Unused, false, step);
+            return Turn::Absent;
+        }
+
+        let overdue = now >= waiter.wish.timeout_at;
+        let obstacle = if self.is_taken_for(call) {
+            overdue.then(|| Obstacle::Taken(self.holder(now)))
+        } else {
+            let fault = self
+                .waiting
+                .as_ref()
+                .and_then(|waiting| waiting.fault.as_ref());
+            gives_up(fault).then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
+        };
+        if let Some(waiting) = &mut self.waiting {
+            match obstacle {
+                Some(_) => drop(waiting.line.remove(call)),
+                None => waiting.line.keep_waiting(call, waker, now),
+            }
+        }
+        obstacle.map_or(Turn::Waiting, Turn::Stopped)
+    }
+
+    /// Takes a dropped call out of the line.
+    pub fn withdraw(&mut self, call: CallId, step: &mut Step) {
+        if let Some(lease) = self
+            .waiting
+            .as_mut()
+            .and_then(|waiting| waiting.line.remove(call)?.offer)
+        {
+            self.vacate(Seat { lease, call }, Parting::Unused, false, step);
+        }
+    }
+
+    /// Keeps the seat for its call until `until`, and returns how long its lease is valid for now.
+    /// A `watcher` means that the body starts.
+    pub fn reserve(
+        &mut self,
+        seat: Seat,
+        until: Moment,
+        watcher: Option<Waker>,
+        now: Moment,
+    ) -> Result<Moment, Loss> {
+        let held = self.held_by(seat).ok_or(Loss::Lapsed)?;
+        held.user.until = until;
+        held.user.watcher = watcher;
+        let (valid_until, evict_at) = (held.valid_until(now), held.evict_at());
+        self.due = self.due.min(evict_at);
+        valid_until
+    }
+
+    pub fn valid_until(&mut self, seat: Seat, now: Moment) -> Result<Moment, Loss> {
+        self.held_by(seat).ok_or(Loss::Lapsed)?.valid_until(now)
+    }
+
+    pub fn ticket(&mut self, seat: Seat) -> Option<Arc<Ticket>> {
+        self.held_by(seat)?;
+        Some(self.leases[seat.lease].ticket.clone())
+    }
+
+    /// Hands the lease to the next call, or releases it. A caller that `waits` can hear how that went.
+    pub fn vacate(
+        &mut self,
+        seat: Seat,
+        parting: Parting,
+        waits: bool,
+        step: &mut Step,
+    ) -> Option<oneshot::Receiver<bool>> {
+        let held = self.held_by(seat)?;
+        let (since, valid) = (held.since, held.valid_until(step.now).is_ok());
+        let terms = self.leases[seat.lease].ticket.terms;
+
+        let may_pass = match parting {
+            Parting::Unused => true,
+            Parting::Returned => terms.rule == Rule::Plain,
+            Parting::Stopped => false,
+        };
+        if may_pass
+            && valid
+            && terms.at_least.is_zero()
+            && step.now < since + TURN
+            && let Some(user) = self.next_user(seat.lease)
+        {
+            self.held_by(seat)?.user = user;
+            self.offer(seat.lease, step);
+            return None;
+        }
+
+        self.held -= 1;
+        self.held_plain = false;
+        let keep_until = if parting == Parting::Unused {
+            Moment::LONG_AGO
+        } else {
+            since + terms.at_least
+        };
+        let (watcher, outcome) = waits.then(oneshot::channel).unzip();
+        self.release(seat.lease, keep_until, watcher, step);
+        outcome
+    }
+
+    /// Sends an unanswered release again, because its caller and perhaps its runtime are going.
+    pub fn hurry(&mut self, seat: Seat, step: &mut Step) {
+        if let Some(Lease {
+            stage: Stage::Leaving(leaving),
+            send_at,
+            ..
+        }) = self.leases.get_mut(seat.lease)
+        {
+            self.strays += u32::from(!std::mem::replace(&mut leaving.stray, true));
+            *send_at = step.now;
+            self.drive(seat.lease, step);
+        }
+    }
+
+    pub fn releases(&mut self) -> Vec<oneshot::Receiver<bool>> {
+        let watch = |(_, lease): (_, &mut Lease)| {
+            let Stage::Leaving(leaving) = &mut lease.stage else {
+                return None;
+            };
+            let (sender, receiver) = oneshot::channel();
+            leaving.watchers.push(sender);
+            Some(receiver)
+        };
+        self.leases.iter_mut().filter_map(watch).collect()
+    }
+
+    fn holder(&self, now: Moment) -> Option<Box<Holder>> {
+        let here = self.leases.iter().find_map(|(_, lease)| {
+            let Stage::Held(held) = &lease.stage else {
+                return None;
+            };
+            let name = held.user.successor.as_ref().unwrap_or(&lease.ticket.name);
+            Some(Holder::here(name, SystemTime::now().checked_sub(now.since(held.since))?).into())
+        });
+        here.or_else(|| self.waiting.as_ref()?.holder.clone())
+    }
+
+    fn held_by(&mut self, seat: Seat) -> Option<&mut Held> {
+        match &mut self.leases.get_mut(seat.lease)?.stage {
+            Stage::Held(held) if held.user.call == seat.call => Some(held),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Matches the calls that wait for one key with leases from the backend.
+//!
+//! Leases are asked for on behalf of the line, not of a call, and go to whoever is first when they
+//! arrive. So the process keeps its place at the backend while calls come and go. Only one ticket
+//! ever queues there, however many calls wait.
+
+mod calls;
+mod replies;
+mod upkeep;
+
+use slab::Slab;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn};
+
+use super::lease::{Lease, Stage, User, Wanted};
+use super::line::{CallId, Line};
+use super::step::Step;
+use crate::backend::{Fault, Rule};
+use crate::runtime::Moment;
+use crate::{Holder, telemetry};
+
+/// The most tickets that ask at once for one key.
+const WIDEST_WINDOW: u16 = 256;
+
+pub(super) struct Entry {
+    leases: Slab<Lease>,
+    /// Present while any call waits.
+    waiting: Option<Box<Waiting>>,
+    last_call: CallId,
+    /// How many leases are held, and whether that is one plain lease.
+    held: u32,
+    held_plain: bool,
+    /// How many releases are under way that no caller waits for.
+    strays: u32,
+    /// Nothing needs attention before this.
+    pub due: Moment,
+}
+
+struct Waiting {
+    line: Line,
+    /// The leases that are being asked for. They all have the same terms.
+    wanted: SmallVec<[usize; 2]>,
+    /// How many may be asked for at once. It grows with each grant and closes at a refusal.
+    window: u16,
+    /// The key was found taken after every call up to this one had arrived.
+    refused_through: CallId,
+    /// The last call to have arrived when the oldest ticket in `wanted` was made.
+    asked_through: CallId,
+    holder: Option<Box<Holder>>,
+    fault: Option<Fault>,
+}
+
+impl Waiting {
+    fn new(now: Moment) -> Self {
+        Self {
+            line: Line::new(now),
+            wanted: SmallVec::new(),
+            window: WIDEST_WINDOW,
+            refused_through: CallId::default(),
+            asked_through: CallId::default(),
+            holder: None,
+            fault: None,
+        }
+    }
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self {
+            leases: Slab::with_capacity(1),
+            waiting: None,
+            last_call: CallId::default(),
+            held: 0,
+            held_plain: false,
+            strays: 0,
+            due: Moment::NEVER,
+        }
+    }
+}
+
+impl Entry {
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_none() && self.leases.is_empty()
+    }
+
+    /// How many more calls with this rule could enter, if no other process held the key.
+    fn room_for(&self, rule: Rule) -> u32 {
+        match rule {
+            Rule::Plain => u32::from(self.held == 0),
+            Rule::Shared if self.held_plain => 0,
+            Rule::Shared => u32::MAX,
+            Rule::Permit { max } => max.saturating_sub(self.held),
+        }
+    }
+
+    fn is_taken_for(&self, call: CallId) -> bool {
+        let queued = |&index: &usize| {
+            matches!(
+                self.leases[index].stage,
+                Stage::Wanted(Wanted {
+                    queue: true,
+                    refused: true,
+                    ..
+                })
+            )
+        };
+        self.waiting.as_ref().is_some_and(|waiting| {
+            waiting.fault.is_none()
+                && (call <= waiting.refused_through || waiting.wanted.iter().any(queued))
+        })
+    }
+
+    /// The first waiter without an offer, if it can use this lease.
+    fn next_user(&self, index: usize) -> Option<User> {
+        let ticket = &self.leases[index].ticket;
+        let (call, wish) = self.waiting.as_ref()?.line.unserved().next()?;
+        (wish.terms == ticket.terms).then(|| User {
+            call,
+            successor: (wish.name != ticket.name).then(|| wish.name.clone()),
+            until: Moment::NEVER,
+            watcher: None,
+        })
+    }
+
+    fn offer(&mut self, index: usize, step: &mut Step) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.line.offer(index, step);
+        }
+    }
+
+    /// Stops asking with this ticket.
+    fn discard(&mut self, index: usize, step: &mut Step) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.wanted.retain(|wanted| *wanted != index);
+        }
+        if self.leases[index].needs_release() {
+            self.release(index, Moment::LONG_AGO, None, step);
+        } else {
+            self.leases.remove(index);
+        }
+    }
+
+    fn release(
+        &mut self,
+        index: usize,
+        keep_until: Moment,
+        watcher: Option<oneshot::Sender<bool>>,
+        step: &mut Step,
+    ) {
+        self.strays += u32::from(watcher.is_none());
+        self.leases[index].leave(keep_until, watcher, step.now);
+        self.drive(index, step);
+    }
+
+    fn abandon(&mut self, index: usize, fault: &Fault) {
+        telemetry::release_failed(&self.leases[index].ticket, fault);
+        self.forget(index, true);
+    }
+
+    fn forget(&mut self, index: usize, intact: bool) {
+        if let Stage::Leaving(leaving) = self.leases.remove(index).stage {
+            self.strays -= u32::from(leaving.stray);
+            leaving
+                .watchers
+                .into_iter()
+                .for_each(|watcher| _ = watcher.send(intact));
+        }
+    }
+
+    fn drive(&mut self, index: usize, step: &mut Step) {
+        if let Some(lease) = self.leases.get_mut(index) {
+            self.due = self.due.min(lease.drive(index, step));
+        }
+    }
+}

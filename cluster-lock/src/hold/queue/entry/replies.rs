@@ -1,0 +1,182 @@
+//! What the backend says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Entry, WIDEST_WINDOW};
+use crate::Holder;
+use crate::backend::{Answer, Fault, FaultKind, Notice, Rule, Token};
+use crate::hold::queue::lease::{Held, Lease, Stage, Wanted};
+use crate::hold::queue::step::{Origin, Step};
+use crate::runtime::Moment;
+
+/// How long a call with one try waits for the release of a dropped call that was in its way.
+const STRAY_RELEASE: Duration = Duration::from_millis(100);
+
+impl Entry {
+    pub fn asked(&mut self, origin: Origin, outcome: Result<Answer, Fault>, step: &mut Step) {
+        let Origin { index, sent, .. } = origin;
+        let Some(lease) = self.lease_of(&origin) else {
+            if outcome.is_ok() {
+                let index = self.leases.insert(Lease::revenant(origin.ticket));
+                self.release(index, Moment::LONG_AGO, None, step);
+            }
+            return;
+        };
+        lease.asked(sent, &outcome, step.now);
+        if let (Stage::Wanted(_), Some(waiting)) = (&self.leases[index].stage, &mut self.waiting) {
+            waiting.line.call_overdue(step);
+            match outcome {
+                Ok(Answer::Granted { valid_for }) => self.granted(index, sent, valid_for, step),
+                Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
+                Err(fault) => {
+                    let news = waiting
+                        .fault
+                        .as_ref()
+                        .is_none_or(|known| known.kind != fault.kind);
+                    if fault.is_final() && (news || fault.kind != FaultKind::Down) {
+                        waiting.line.call_all(step);
+                    }
+                    waiting.fault = Some(fault);
+                }
+            }
+        }
+        self.drive(index, step);
+    }
+
+    pub fn renewed(
+        &mut self,
+        origin: Origin,
+        outcome: Result<Option<Duration>, Fault>,
+        step: &mut Step,
+    ) {
+        if let Some(lease) = self.lease_of(&origin) {
+            lease.renewed(origin.sent, outcome, step);
+            self.drive(origin.index, step);
+        }
+    }
+
+    pub fn released(
+        &mut self,
+        origin: Origin,
+        last: bool,
+        outcome: Result<bool, Fault>,
+        step: &mut Step,
+    ) {
+        let Some(lease) = self.lease_of(&origin) else {
+            return;
+        };
+        let finished = lease.released(last, &outcome, step.now);
+        if let Stage::Leaving(leaving) = &mut lease.stage
+            && std::mem::take(&mut leaving.stray)
+        {
+            self.strays -= 1;
+            self.retry_after_strays(step);
+        }
+        match (finished, outcome) {
+            (Some(intact), Ok(_)) => self.forget(origin.index, intact),
+            (Some(_), Err(fault)) => self.abandon(origin.index, &fault),
+            (None, _) => self.drive(origin.index, step),
+        }
+    }
+
+    pub fn notify(&mut self, token: Token, notice: Notice, step: &mut Step) {
+        let wanted = self
+            .waiting
+            .iter()
+            .flat_map(|waiting| waiting.wanted.iter().copied());
+        let mut candidates = wanted.chain(self.leases.iter().map(|(index, _)| index));
+        let Some(index) = candidates.find(|&index| self.leases[index].ticket.token == token) else {
+            return;
+        };
+        drop(candidates);
+
+        let lease = &mut self.leases[index];
+        match (&lease.stage, notice, lease.sole_ask()) {
+            (Stage::Wanted(_), Notice::Granted, Some(sent)) => {
+                let valid_for = lease.ticket.terms.lease;
+                lease.send_at = step.now;
+                self.granted(index, sent, valid_for, step);
+            }
+            (Stage::Wanted(_), ..) | (Stage::Held(_), Notice::Changed, _) => {
+                lease.send_at = step.now
+            }
+            _ => {}
+        }
+        self.drive(index, step);
+    }
+
+    fn granted(&mut self, index: usize, sent: Moment, valid_for: Duration, step: &mut Step) {
+        let rule = self.leases[index].ticket.terms.rule;
+        // The backend may have lost a key that a call in this process still uses.
+        let user = self.next_user(index).filter(|_| self.room_for(rule) > 0);
+        let Some(waiting) = &mut self.waiting else {
+            return;
+        };
+        let Some(user) = user else {
+            return self.discard(index, step);
+        };
+        let Some(held) = Held::new(sent, valid_for, step.now, user) else {
+            waiting.fault = Some(Fault::unknown(
+                "its replies take most of the lease; set a longer `lease`",
+            ));
+            return;
+        };
+        waiting.wanted.retain(|wanted| *wanted != index);
+        waiting.window = WIDEST_WINDOW.min(waiting.window + 1);
+        waiting.fault = None;
+        self.leases[index].hold(held, sent);
+        self.held += 1;
+        self.held_plain = rule == Rule::Plain;
+        self.offer(index, step);
+    }
+
+    fn refused(&mut self, index: usize, holder: Option<Box<Holder>>, step: &mut Step) {
+        let lease = &mut self.leases[index];
+        let (Stage::Wanted(wanted), Some(waiting)) = (&mut lease.stage, &mut self.waiting) else {
+            return;
+        };
+        waiting.fault = None;
+        waiting.holder = holder;
+        waiting.window = 1;
+        if wanted.queue {
+            waiting.refused_through = self.last_call;
+        } else if std::mem::take(&mut wanted.races_stray) {
+            lease.send_at = step.now
+                + if self.strays > 0 {
+                    STRAY_RELEASE
+                } else {
+                    Duration::ZERO
+                };
+        } else {
+            waiting.refused_through = waiting.refused_through.max(waiting.asked_through);
+            self.discard(index, step);
+        }
+    }
+
+    fn retry_after_strays(&mut self, step: &mut Step) {
+        let wanted = self
+            .waiting
+            .as_ref()
+            .filter(|_| self.strays == 0)
+            .map(|waiting| waiting.wanted.clone());
+        for index in wanted.into_iter().flatten() {
+            let lease = &mut self.leases[index];
+            if let Stage::Wanted(Wanted {
+                queue: false,
+                refused: true,
+                ..
+            }) = lease.stage
+            {
+                lease.send_at = step.now;
+                self.drive(index, step);
+            }
+        }
+    }
+
+    fn lease_of(&mut self, origin: &Origin) -> Option<&mut Lease> {
+        self.leases
+            .get_mut(origin.index)
+            .filter(|lease| Arc::ptr_eq(&lease.ticket, &origin.ticket))
+    }
+}

@@ -1,0 +1,148 @@
+//! What follows from every change, and from the passing of time.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Entry, Parting, Seat, Waiting};
+use crate::backend::{Fault, Resource, Ticket, Token};
+use crate::hold::queue::lease::{Lease, Stage, Wanted};
+use crate::hold::queue::step::Step;
+use crate::runtime::Moment;
+
+impl Entry {
+    /// Does what is due for each lease.
+    pub fn catch_up(&mut self, step: &mut Step) {
+        if step.now < self.due {
+            return;
+        }
+        self.due = Moment::NEVER;
+        let indexes: SmallVec<[usize; 4]> = self.leases.iter().map(|(index, _)| index).collect();
+        for index in indexes {
+            let lease = &mut self.leases[index];
+            let (unanswered, given_up) =
+                (lease.is_unanswered(step.now), lease.has_given_up(step.now));
+            match &mut lease.stage {
+                Stage::Held(held) if step.now >= held.evict_at() => {
+                    let parting = if held.user.watcher.is_some() {
+                        Parting::Stopped
+                    } else {
+                        Parting::Unused
+                    };
+                    step.wakers.extend(held.user.watcher.clone());
+                    let seat = Seat {
+                        lease: index,
+                        call: held.user.call,
+                    };
+                    self.vacate(seat, parting, false, step);
+                }
+                Stage::Wanted(wanted) if unanswered => {
+                    wanted.refused = false;
+                    if let Some(waiting) = &mut self.waiting {
+                        waiting.fault.get_or_insert_with(Fault::silence);
+                    }
+                }
+                Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence()),
+                _ => {}
+            }
+            self.drive(index, step);
+        }
+    }
+
+    /// Brings the tickets that are asked for in line with the calls that wait.
+    pub fn settle(&mut self, resource: &Resource, step: &mut Step) {
+        while let Some((call, absent)) = self
+            .waiting
+            .as_mut()
+            .and_then(|waiting| waiting.line.pop_absent(step))
+        {
+            if let Some(lease) = absent.offer {
+                self.vacate(Seat { lease, call }, Parting::Unused, false, step);
+            }
+        }
+        let Some(waiting) = &self.waiting else { return };
+
+        let first = waiting.line.unserved().next();
+        let terms = first.map(|(_, wish)| wish.terms);
+        let room = terms.map_or(0, |terms| self.room_for(terms.rule));
+        let asked = waiting
+            .wanted
+            .first()
+            .map(|&index| self.leases[index].ticket.terms);
+        // A call past its timeout that has had its refusal is about to leave.
+        let leaving = first
+            .is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.is_taken_for(call));
+
+        if asked.is_some() && (room == 0 || asked != terms) {
+            for index in waiting.wanted.clone() {
+                self.discard(index, step);
+            }
+        }
+        if room > 0 && !leaving {
+            self.ask(resource, room, step);
+        }
+
+        let Some(waiting) = &mut self.waiting else {
+            return;
+        };
+        if room == 0 && terms.is_some() {
+            waiting.refused_through = self.last_call;
+            waiting.fault = None;
+            waiting.line.call_overdue(step);
+        }
+        self.due = self.due.min(waiting.line.due());
+        if waiting.line.is_empty() {
+            self.waiting = None;
+        }
+    }
+
+    /// Makes a ticket for each of the first waiters that could enter together.
+    fn ask(&mut self, resource: &Resource, room: u32, step: &mut Step) {
+        let Some(Waiting {
+            line,
+            wanted,
+            window,
+            asked_through,
+            ..
+        }) = self.waiting.as_deref_mut()
+        else {
+            return;
+        };
+        let width = room.min(u32::from(*window)) as usize;
+        let Some((_, first)) = line.unserved().next().filter(|_| wanted.len() < width) else {
+            return;
+        };
+        if wanted.is_empty() {
+            *asked_through = self.last_call;
+        }
+
+        let is_contender = |&index: &usize| {
+            matches!(
+                self.leases[index].stage,
+                Stage::Wanted(Wanted { queue: true, .. })
+            )
+        };
+        let mut queue = step.now < first.timeout_at && !wanted.iter().any(is_contender);
+        let alike = line
+            .unserved()
+            .take(width)
+            .take_while(|(_, wish)| wish.terms == first.terms);
+        for (_, wish) in alike.skip(wanted.len()) {
+            let ticket = Ticket {
+                resource: resource.clone(),
+                token: Token::new(),
+                terms: wish.terms,
+                name: wish.name.clone(),
+            };
+            let races_stray = self.strays > 0 && step.now >= wish.timeout_at;
+            let stage = Wanted {
+                queue: std::mem::take(&mut queue),
+                races_stray,
+                refused: false,
+            };
+            let index = self.leases.insert(Lease::wanted(Arc::new(ticket), stage));
+            wanted.push(index);
+            self.due = self.due.min(self.leases[index].drive(index, step));
+        }
+    }
+}
