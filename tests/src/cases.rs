@@ -74,3 +74,16 @@ pub fn runtime() -> Runtime {
         .build()
         .expect("a runtime")
 }
+
+/// Starts `work` on another thread and a new runtime, which is dropped when it ends.
+pub fn elsewhere<F>(work: F) -> impl Future<Output = F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let thread = tokio::task::spawn_blocking(move || runtime().block_on(work));
+    async {
+        thread
+            .await
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+}

@@ -3,18 +3,24 @@
 //! Everything listens on loopback, and ends when it is dropped or when this process dies.
 //! A fixture that cannot do what it is asked panics, which fails the test.
 
+mod actor;
 mod cases;
+mod checks;
 mod child;
 mod port;
 mod process;
 mod proxy;
 mod redis_server;
+mod rule;
 mod wait;
 
-pub use cases::{Cases, runtime};
+pub use actor::Actor;
+pub use cases::{Cases, elsewhere, runtime};
+pub use checks::{Room, SLACK, assert_took, forbidden, stays_pending};
 pub use child::{Child, Parent};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use redis_server::RedisServer;
+pub use rule::{Hold, Rule};
 pub use wait::{PATIENCE, eventually, eventually_blocking, ms, secs, soon, within};

@@ -181,7 +181,23 @@ impl RedisServer {
 
     /// Every key, with its [`pttl`](Self::pttl). Bytes beyond ASCII are escaped, as in `\xff`.
     pub fn keys(&self) -> BTreeMap<String, i64> {
-        let keys: Vec<Vec<u8>> = self.query(&["KEYS", "*"]);
+        self.keys_like("*")
+    }
+
+    /// The keys under `prefix` but for two that all names share: the fence counter and the
+    /// tombstones. Those too are listed if they never expire.
+    pub fn leftovers(&self, prefix: &str) -> Vec<String> {
+        let is_common = |key: &str| {
+            key.contains(r"\xff") && (key.ends_with("fence") || key.ends_with("buried"))
+        };
+        let keys = self.keys_like(&format!("{prefix}:*")).into_iter();
+        keys.filter(|(key, ttl)| *ttl < 0 || !is_common(key))
+            .map(|(key, _)| key)
+            .collect()
+    }
+
+    fn keys_like(&self, pattern: &str) -> BTreeMap<String, i64> {
+        let keys: Vec<Vec<u8>> = self.query(&["KEYS", pattern]);
         keys.iter()
             .map(|key| {
                 (

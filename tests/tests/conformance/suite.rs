@@ -1,0 +1,58 @@
+//! Runs every case that applies to a backend.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use testbed::{Cases, Rule};
+
+use crate::backends::Backend;
+use crate::cases;
+use crate::site::Site;
+
+/// A concurrency limit of one must behave as a plain lock does.
+pub const EXCLUSIVE: &[Rule] = &[Rule::Plain, Rule::Permit(1)];
+
+/// For cases that choose their own rules.
+pub const ONCE: &[Rule] = &[Rule::Plain];
+
+pub fn run(backend: impl Backend + 'static) {
+    let mut suite = Suite {
+        backend: Arc::new(backend),
+        cases: Cases::default(),
+    };
+    cases::add_all(&mut suite);
+    suite.cases.run();
+}
+
+pub struct Suite {
+    pub backend: Arc<dyn Backend>,
+    cases: Cases<'static>,
+}
+
+impl Suite {
+    /// Adds `case` once for each rule. It also fails if it leaves anything in the backend.
+    pub fn add(
+        &mut self,
+        name: &str,
+        rules: &[Rule],
+        case: impl AsyncFn(&Site) + Copy + Send + 'static,
+    ) {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        for &rule in rules {
+            let prefix = format!("case{}", NEXT.fetch_add(1, Ordering::Relaxed));
+            let site = Site::new(self.backend.clone(), prefix, rule);
+            self.cases.add(format!("{name} ({rule:?})"), async move || {
+                case(&site).await;
+                site.assert_clean().await;
+            });
+        }
+    }
+}
+
+/// `add!(suite, rules: case, case, …)`
+macro_rules! add {
+    ($suite:ident, $rules:ident: $($case:ident),+ $(,)?) => {
+        $($suite.add(concat!(module_path!(), "::", stringify!($case)), $rules, $case);)+
+    };
+}
+pub(crate) use add;
