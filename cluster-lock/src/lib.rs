@@ -1,4 +1,62 @@
-//! Distributed locks, concurrency limits and rate limits for async Rust.
+//! Distributed locks, concurrency limits and rate limits for async Rust, each as one attribute.
+//!
+//! ```
+//! use cluster_lock::cluster_lock;
+//!
+//! #[cluster_lock("'shop:' + shop_id", timeout = 120, duration = 300)]
+//! async fn restock(shop_id: u64) -> Result<u32, cluster_lock::Error> {
+//!     // One caller per shop, across every process.
+//!     Ok(100)
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+//! # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+//! assert_eq!(restock(7).await?, 100);
+//! # Ok(()) }
+//! ```
+//!
+//! The call waits up to 120 s for the key `shop:7`, runs the body for at most 300 s under a lease
+//! that is renewed meanwhile, and frees the key however the call ends: by return, `?`, a panic or
+//! a dropped future. If the lease is lost, the body is stopped and the call returns an [`Error`].
+//!
+//! | attribute | admits | without the attribute |
+//! | --- | --- | --- |
+//! | [`#[cluster_lock]`](macro@cluster_lock) | one call per key at a time | [`Client::lock`], [`Client::lock_all`] |
+//! | [`#[concurrency_limit]`](macro@concurrency_limit) | `max` calls per key at a time | [`Client::concurrency_limit`] |
+//! | [`#[rate_limit]`](macro@rate_limit) | `limit` calls per key in any span of `per` | [`Client::rate_limit`] |
+//!
+//! # Choosing a backend
+//!
+//! There is no set-up call. The first guarded call builds a [`Client`] from the environment:
+//!
+//! | variable | default | |
+//! | --- | --- | --- |
+//! | `CLUSTER_LOCK_URL` | `REDIS_URL`, else `redis://127.0.0.1:6379` | also `redis+sentinel://`, `redis+cluster://`, `zookeeper://` and `memory://` |
+//! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
+//! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
+//! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
+//!
+//! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
+//! attribute with `client = self.locks`.
+//!
+//! # What a lease cannot do
+//!
+//! It cannot stop a process that is paused in the middle of a write, or recall a request that was
+//! already sent. Where that matters, have the store check a [`fencing_token`]. A body is stopped at
+//! any await, so begin and commit a transaction inside the lock.
+//!
+//! # Cargo features
+//!
+//! Redis and `memory://` need none.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `tls` | `rediss://` |
+//! | `sentinel`, `cluster` | Redis Sentinel and Redis Cluster |
+//! | `zookeeper` | ZooKeeper |
+//! | `tower` | layers that guard HTTP routes |
+//! | `axum`, `actix` | the `ClientIp` extractor, and [`Error`] as a response |
+//! | `metrics` | wait times, hold times and outcomes, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
