@@ -65,6 +65,12 @@ impl Clock {
         }
     }
 
+    /// Where a task that waits on this clock runs.
+    pub fn runtime(self) -> Handle {
+        let current = Handle::try_current().ok().filter(|_| self == Self::Tokio);
+        current.unwrap_or_else(|| keeper().clone())
+    }
+
     pub fn sleep(self, span: Duration) -> Sleep {
         let on_keeper = self == Self::Real || Handle::try_current().is_err();
         let _entered = on_keeper.then(|| keeper().enter());

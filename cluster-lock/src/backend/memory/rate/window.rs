@@ -1,0 +1,84 @@
+//! The `sliding` and `fixed` algorithms: slices of units, each counted until its own end.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::backend::{Algorithm, Rate, Verdict};
+use crate::runtime::Moment;
+
+/// The slices that `per` is cut into. A unit counts from the last call of its slice, so
+/// for at most one slice too long.
+const SLICES: u32 = 100;
+
+pub(super) struct Window {
+    newest: Slice,
+    /// What `newest.ends` was at the slice's first call.
+    first_ends: Moment,
+    /// From the oldest on. A key that is used once allocates nothing here.
+    older: VecDeque<Slice>,
+    used: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Slice {
+    ends: Moment,
+    units: u32,
+}
+
+impl Window {
+    pub(super) fn new(rate: &Rate, now: Moment) -> Self {
+        let ends = now + rate.per;
+        Self {
+            newest: Slice { ends, units: 0 },
+            first_ends: ends,
+            older: VecDeque::new(),
+            used: 0,
+        }
+    }
+
+    pub(super) fn ends(&self) -> Moment {
+        self.newest.ends
+    }
+
+    pub(super) fn spend(&mut self, rate: &Rate, now: Moment) -> Verdict {
+        while let Some(slice) = self.older.pop_front_if(|slice| slice.ends <= now) {
+            self.used -= slice.units;
+        }
+        let most_in_use = rate.limit - rate.cost;
+        if self.used > most_in_use {
+            let retry_after = self.wait_for(self.used - most_in_use, now);
+            return Verdict::Refused { retry_after };
+        }
+
+        // A fixed window is one slice, whose end never moves.
+        if rate.algorithm == Algorithm::Sliding {
+            self.slide(now + rate.per, rate.per / SLICES);
+        }
+        self.newest.units += rate.cost;
+        self.used += rate.cost;
+        Verdict::Admitted {
+            remaining: rate.limit - self.used,
+            reset_after: self.ends().since(now),
+        }
+    }
+
+    fn slide(&mut self, ends: Moment, width: Duration) {
+        if ends < self.first_ends + width {
+            self.newest.ends = self.newest.ends.max(ends);
+        } else {
+            self.older.push_back(self.newest);
+            self.newest = Slice { ends, units: 0 };
+            self.first_ends = ends;
+        }
+    }
+
+    /// How long until `units` have come back.
+    fn wait_for(&self, units: u32, now: Moment) -> Duration {
+        let mut back = 0;
+        let enough = self.older.iter().find(|slice| {
+            back += slice.units;
+            back >= units
+        });
+        enough.unwrap_or(&self.newest).ends.since(now)
+    }
+}

@@ -1,0 +1,191 @@
+//! One call against a rate limit: asking, waiting and giving up.
+
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::coop;
+
+use super::line::{EVERYBODY, Place};
+use super::options::Options;
+use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
+use crate::hold::Engine;
+use crate::key::Key;
+use crate::runtime::Moment;
+use crate::{Client, Error, OnUnavailable, telemetry};
+
+/// How often a caller with time to wait tries a backend that is down.
+const RETRY_EVERY: Duration = Duration::from_millis(100);
+/// The least time that a try is given, even at the end of a wait.
+const LAST_TRY: Duration = Duration::from_millis(100);
+/// A try that was given less says nothing about the backend by going unanswered.
+const FAIR_TRY: Duration = Duration::from_secs(1);
+
+/// What is left of a rate limit after an admitted call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quota {
+    /// The units in a full quota: `limit`, or a bucket's `burst`.
+    pub limit: u32,
+    /// The units that can still be spent now.
+    pub remaining: u32,
+    /// How long until the quota is full again, if no more is spent.
+    pub reset_after: Duration,
+    /// False if the call was let through by [`OnUnavailable::Run`]. What is left is then
+    /// unknown, and the quota is shown as full.
+    pub counted: bool,
+}
+
+pub(crate) struct Check {
+    engine: Arc<Engine>,
+    resource: Resource,
+    rate: Rate,
+    timeout: Duration,
+    on_unavailable: OnUnavailable,
+}
+
+impl Check {
+    pub fn new(client: &Client, key: Key, options: &Options) -> Result<Self, Error> {
+        let scope = options.name.clone();
+        Ok(Self {
+            rate: options.rate()?,
+            engine: client.engine(),
+            resource: Resource {
+                kind: Kind::Rate,
+                scope,
+                key,
+            },
+            timeout: options.timeout,
+            on_unavailable: options.on_unavailable,
+        })
+    }
+
+    /// The units in a full quota.
+    pub fn limit(&self) -> u32 {
+        self.rate.burst
+    }
+
+    /// The outcome, if it takes neither a request nor a wait. Otherwise nothing is spent.
+    pub fn at_once(&self) -> Option<Result<Quota, Error>> {
+        if !self.timeout.is_zero() {
+            return None;
+        }
+        let verdict = self.engine.backend.spend_now(&self.resource, &self.rate)?;
+        Some(self.conclude(Ok(verdict), Duration::ZERO))
+    }
+
+    pub async fn complete(self) -> Result<Quota, Error> {
+        // Calls that never have to wait must still let other tasks run.
+        coop::consume_budget().await;
+        if let Some(outcome) = self.at_once() {
+            return outcome;
+        }
+        let start = self.engine.clock.now();
+        let outcome = if self.timeout.is_zero() {
+            self.ask(self.engine.gives_up(start, self.timeout)).await
+        } else {
+            // Boxed, so that one-try calls do not carry its state.
+            Box::pin(self.wait(start)).await
+        };
+        self.conclude(outcome, self.engine.clock.now().since(start))
+    }
+
+    async fn ask(&self, deadline: Moment) -> Result<Verdict, Fault> {
+        let (resource, rate) = (&self.resource, &self.rate);
+        self.engine
+            .request(deadline, |backend, reply| {
+                backend.spend(resource, rate, reply)
+            })
+            .await
+    }
+
+    /// Asks whenever the line calls, until it is admitted or its time is up.
+    async fn wait(&self, start: Moment) -> Result<Verdict, Fault> {
+        let clock = self.engine.clock;
+        let timeout_at = start + self.timeout;
+        let mut place = Place::new(&self.engine, self.resource.clone(), self.rate);
+        // When there may be room. Behind other waiters, it does not ask before its turn.
+        let mut due = place.has_line().then_some(start);
+        loop {
+            if let Some(due) = due {
+                let called = clock
+                    .within(timeout_at.since(clock.now()), place.wait(due))
+                    .await;
+                let retry_after = due.since(clock.now());
+                if called.is_none() && !retry_after.is_zero() {
+                    return Ok(Verdict::Refused { retry_after });
+                }
+            }
+
+            let asked = clock.now();
+            let gives_up = self.engine.gives_up(start, self.timeout);
+            let outcome = self.ask(gives_up.max(asked + LAST_TRY)).await;
+            let now = clock.now();
+            match outcome {
+                Ok(Verdict::Refused { retry_after }) if now < timeout_at => {
+                    due = Some(now + retry_after)
+                }
+                Ok(Verdict::Refused { .. }) => return outcome,
+                Ok(Verdict::Admitted { remaining, .. }) => {
+                    place.report(remaining);
+                    return outcome;
+                }
+                Err(fault) if due.is_some() && !fault.is_final() && gives_up < asked + FAIR_TRY => {
+                    return Ok(Verdict::Refused {
+                        retry_after: Duration::ZERO,
+                    });
+                }
+                Err(fault) => {
+                    // Those behind must each learn of it, and apply their own policy.
+                    place.report(EVERYBODY);
+                    let outlasts = fault.kind == FaultKind::Down
+                        && self.on_unavailable == OnUnavailable::Refuse;
+                    let left = timeout_at.min(gives_up).since(now);
+                    if !outlasts || left.is_zero() {
+                        return Err(fault);
+                    }
+                    clock.sleep(left.min(RETRY_EVERY)).await;
+                    due = None;
+                }
+            }
+        }
+    }
+
+    fn conclude(&self, outcome: Result<Verdict, Fault>, waited: Duration) -> Result<Quota, Error> {
+        let Resource {
+            scope: name, key, ..
+        } = &self.resource;
+        let label: &str = if key.is_empty() { name } else { key };
+        let limit = self.limit();
+        let error = match outcome {
+            Ok(Verdict::Admitted {
+                remaining,
+                reset_after,
+            }) => {
+                telemetry::admitted(name, iter::once(key), waited);
+                return Ok(Quota {
+                    limit,
+                    remaining,
+                    reset_after,
+                    counted: true,
+                });
+            }
+            Ok(Verdict::Refused { retry_after }) => Error::RateLimited {
+                key: label.to_owned(),
+                retry_after,
+            },
+            Err(fault) => fault.to_error(label),
+        };
+        if self.on_unavailable == OnUnavailable::Run && matches!(error, Error::Unavailable { .. }) {
+            telemetry::unguarded(name, &error);
+            return Ok(Quota {
+                limit,
+                remaining: limit,
+                reset_after: Duration::ZERO,
+                counted: false,
+            });
+        }
+        telemetry::refused(name, &error, waited);
+        Err(error)
+    }
+}

@@ -1,0 +1,85 @@
+//! The builder.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use super::check::{Check, Quota};
+use super::options::{Options, option_methods};
+use crate::key::Key;
+use crate::{Client, Count, Error, Run, Time};
+
+/// A call against a rate limit that is yet to be made, from [`Client::rate_limit`].
+///
+/// Unless it is given a `timeout`, it is refused at once with [`Error::RateLimited`] when the
+/// quota is spent. A refused call spends nothing.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+/// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+/// let qr_code = client.rate_limit("ann", 2, "30s").name("qr-code");
+///
+/// assert_eq!(qr_code.clone().check().await?.remaining, 1);
+/// qr_code.clone().run(async { /* draw it */ }).await?;
+/// assert!(qr_code.check().await.is_err());
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a rate limit is applied by `run` or `check`"]
+pub struct RateLimit {
+    subject: Result<(Client, Key), Error>,
+    options: Result<Options, Error>,
+}
+
+impl Client {
+    /// A limit of `limit` calls on `key` in any span of `per`, across all processes.
+    ///
+    /// `per` is from a millisecond to ten years.
+    pub fn rate_limit(&self, key: impl Display, limit: impl Count, per: impl Time) -> RateLimit {
+        RateLimit::from_key(Ok(self), Key::new(key), limit, per)
+    }
+}
+
+impl RateLimit {
+    #[doc(hidden)]
+    pub fn from_key(
+        client: Result<&Client, Error>,
+        key: Result<Key, Error>,
+        limit: impl Count,
+        per: impl Time,
+    ) -> Self {
+        Self {
+            subject: client.and_then(|client| Ok((client.clone(), key?))),
+            options: Options::new(limit, per),
+        }
+    }
+
+    /// The identity of the limit: calls share a quota if they have the same name, key,
+    /// algorithm and `per`. It is also the label in traces and metrics.
+    pub fn name(self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.set(Ok(name.into()), |options, name| options.name = name)
+    }
+
+    option_methods!();
+
+    /// Runs `body` once the call is admitted. What it spent is not given back if the body fails.
+    pub fn run<F: Future>(self, body: F) -> Run<F> {
+        Run::after(async { self.check().await.map(drop) }, body)
+    }
+
+    /// Spends from the quota, and tells what is left.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::RateLimited`] at `timeout`, [`Error::Unavailable`], or what is wrong with the key
+    /// or an option.
+    ///
+    /// # Cancel safety
+    ///
+    /// A check that is dropped while it waits spends nothing. One that is dropped on its way to
+    /// the backend may be charged.
+    pub async fn check(self) -> Result<Quota, Error> {
+        let options = self.options?;
+        let (client, key) = self.subject?;
+        Check::new(&client, key, &options)?.complete().await
+    }
+}

@@ -1,0 +1,211 @@
+//! The callers of this process that wait on one rate limit.
+//!
+//! They stand in order of arrival, and a pacer task calls them forward: the first when the
+//! backend said there would be room, then as many at once as the units left allow. So the
+//! checks that reach the backend grow with the admissions, not with the waiters.
+//!
+//! Each caller makes its own check, so no unit is spent for one that has gone.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::backend::{Rate, Resource};
+use crate::hold::Engine;
+use crate::runtime::{Clock, Moment};
+
+/// How long the pacer waits for those it called. They may no longer be polled, and so
+/// may any number behind them, so after this long it calls everybody.
+const SILENCE: Duration = Duration::from_secs(1);
+
+/// Room enough to call everybody.
+pub(super) const EVERYBODY: u32 = u32::MAX;
+
+/// A line belongs to its pacer, so it ends when it is empty or its runtime stops.
+static LINES: LazyLock<Mutex<HashMap<LineId, Weak<Line>>>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct LineId {
+    /// Its address, which no other has while a waiter keeps it alive.
+    engine: usize,
+    /// Where the pacer runs. Each runtime has a line only if each has its own clock.
+    runtime: runtime::Id,
+    resource: Resource,
+    /// With no cost: dear and cheap calls stand in one line.
+    rate: Rate,
+}
+
+struct Line {
+    id: LineId,
+    waiters: Mutex<BTreeMap<u64, Waiter>>,
+    first_changed: Notify,
+}
+
+struct Waiter {
+    cost: u32,
+    /// Before this there is no room for it.
+    due: Moment,
+    call: oneshot::Sender<Report>,
+}
+
+/// Tells the pacer how many units a called waiter found left.
+type Report = mpsc::UnboundedSender<u32>;
+
+/// A caller's place in line. It keeps its number when it is refused again.
+pub(super) struct Place {
+    id: LineId,
+    clock: Clock,
+    cost: u32,
+    number: u64,
+    line: Weak<Line>,
+    report: Option<Report>,
+}
+
+impl Place {
+    pub(super) fn new(engine: &Arc<Engine>, resource: Resource, rate: Rate) -> Self {
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: LineId {
+                engine: Arc::as_ptr(engine).addr(),
+                runtime: engine.clock.runtime().id(),
+                resource,
+                rate: Rate { cost: 0, ..rate },
+            },
+            clock: engine.clock,
+            cost: rate.cost,
+            number: NUMBERS.fetch_add(1, Relaxed),
+            line: Weak::new(),
+            report: None,
+        }
+    }
+
+    /// Whether others are waiting already.
+    pub(super) fn has_line(&self) -> bool {
+        LINES.lock().contains_key(&self.id)
+    }
+
+    /// Waits to be called forward, having learnt that there is no room before `due`.
+    pub(super) async fn wait(&mut self, due: Moment) {
+        let (call, called) = oneshot::channel();
+        let cost = self.cost;
+        self.line = Line::join(
+            &self.id,
+            self.clock,
+            self.number,
+            Waiter { cost, due, call },
+        );
+        // Only now, or the pacer would move on to those behind.
+        self.report(0);
+        // A line that ended as we joined it calls us by dropping `call`.
+        self.report = called.await.ok();
+    }
+
+    /// Ends this caller's turn, and lets as many follow at once as `room` units admit.
+    pub(super) fn report(&mut self, room: u32) {
+        if let Some(report) = self.report.take() {
+            _ = report.send(room);
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if let Some(line) = self.line.upgrade() {
+            line.set(self.number, None);
+        }
+    }
+}
+
+impl Line {
+    fn join(id: &LineId, clock: Clock, number: u64, waiter: Waiter) -> Weak<Self> {
+        let mut lines = LINES.lock();
+        let found = lines.get(id).and_then(Weak::upgrade);
+        let is_new = found.is_none();
+        let line = found.unwrap_or_else(|| {
+            Arc::new(Self {
+                id: id.clone(),
+                waiters: Mutex::default(),
+                first_changed: Notify::new(),
+            })
+        });
+        if is_new {
+            lines.insert(id.clone(), Arc::downgrade(&line));
+        }
+        // Dropping a line takes this lock.
+        drop(lines);
+
+        line.set(number, Some(waiter));
+        if is_new {
+            clock.runtime().spawn(line.clone().pace(clock));
+        }
+        Arc::downgrade(&line)
+    }
+
+    /// Fills or empties the place with this number.
+    fn set(&self, number: u64, waiter: Option<Waiter>) {
+        let mut waiters = self.waiters.lock();
+        match waiter {
+            Some(waiter) => waiters.insert(number, waiter),
+            None => waiters.remove(&number),
+        };
+        if waiters.range(..number).next().is_none() {
+            self.first_changed.notify_one();
+        }
+    }
+
+    async fn pace(self: Arc<Self>, clock: Clock) {
+        let mut room = 0;
+        while let Some(due) = self.first_due() {
+            let early = due.since(clock.now());
+            if room == 0 && !early.is_zero() {
+                clock.within(early, self.first_changed.notified()).await;
+                continue;
+            }
+            let mut reports = self.call(room);
+            let least = async {
+                let mut least = None;
+                while let Some(room) = reports.recv().await {
+                    least = Some(room.min(least.unwrap_or(room)));
+                }
+                least.unwrap_or(0)
+            };
+            room = clock.within(SILENCE, least).await.unwrap_or(EVERYBODY);
+        }
+    }
+
+    fn first_due(&self) -> Option<Moment> {
+        Some(self.waiters.lock().first_key_value()?.1.due)
+    }
+
+    /// Calls the first waiter, and those behind it that fit in `room` too.
+    fn call(&self, mut room: u32) -> mpsc::UnboundedReceiver<u32> {
+        let (report, reports) = mpsc::unbounded_channel();
+        let mut waiters = self.waiters.lock();
+        while let Some((_, waiter)) = waiters.pop_first() {
+            room = room.saturating_sub(waiter.cost);
+            _ = waiter.call.send(report.clone());
+            if waiters.values().next().is_some_and(|next| next.cost > room) {
+                break;
+            }
+        }
+        reports
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let mut lines = LINES.lock();
+        // A new line may have taken this one's entry already.
+        if lines
+            .get(&self.id)
+            .is_some_and(|line| line.strong_count() == 0)
+        {
+            lines.remove(&self.id);
+        }
+    }
+}

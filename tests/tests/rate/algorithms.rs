@@ -1,0 +1,180 @@
+//! What each algorithm admits, and whose quota a call spends.
+
+use std::time::Duration;
+
+use cluster_lock::{Algorithm, Client, Error, RateLimit};
+use testbed::{RedisServer, ms, secs};
+use tokio::time::{advance, sleep};
+
+use crate::{ALGORITHMS, admitted, memory, on, retry_after};
+
+/// Long enough that nothing comes back during a test.
+const DAY: Duration = secs(86_400);
+
+async fn on_both_backends(test: impl AsyncFn(&Client, Algorithm)) {
+    let server = RedisServer::start();
+    for client in [memory(), on(server.url())] {
+        for algorithm in ALGORITHMS {
+            test(&client, algorithm).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn simultaneous_calls_are_each_counted() {
+    on_both_backends(async |client, algorithm| {
+        let limit = || client.rate_limit("ann", 10, DAY).algorithm(algorithm);
+        assert_eq!(admitted(200, limit).await, 10);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_refused_call_spends_nothing() {
+    on_both_backends(async |client, algorithm| {
+        let spend = |cost| {
+            client
+                .rate_limit("ann", 10, DAY)
+                .algorithm(algorithm)
+                .cost(cost)
+        };
+        let quota = spend(7).check().await.unwrap();
+        assert_eq!((quota.limit, quota.remaining), (10, 3));
+        assert_eq!(admitted(5, || spend(4)).await, 0);
+        assert_eq!(spend(3).check().await.unwrap().remaining, 0);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_changed_limit_applies_to_what_is_spent() {
+    on_both_backends(async |client, algorithm| {
+        let at_most = |limit| client.rate_limit("ann", limit, DAY).algorithm(algorithm);
+        assert_eq!(admitted(9, || at_most(5)).await, 5);
+        assert_eq!(admitted(9, || at_most(8)).await, 3);
+        assert!(retry_after(at_most(2).check().await) <= DAY);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_largest_settings_are_counted_exactly() {
+    on_both_backends(async |client, algorithm| {
+        let limit = client
+            .rate_limit("ann", u32::MAX, DAY * 3650)
+            .algorithm(algorithm);
+        let quota = limit.clone().cost(u32::MAX).check().await.unwrap();
+        assert_eq!((quota.remaining, quota.reset_after), (0, DAY * 3650));
+        assert!(retry_after(limit.cost(u32::MAX).check().await) > DAY * 3649);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn keys_names_periods_and_locks_do_not_interfere() {
+    on_both_backends(async |client, algorithm| {
+        let _lock = client.lock("ann").timeout(0).acquire().await.unwrap();
+        let _permit = client
+            .concurrency_limit("ann", 1)
+            .timeout(5)
+            .acquire()
+            .await
+            .unwrap();
+        let limits = [
+            ("", "ann", DAY),
+            ("", "bob", DAY),
+            ("", "ann", DAY * 2),
+            ("sms", "ann", DAY),
+            ("sms", "ann:x", DAY),
+            ("sms:ann", "x", DAY),
+            ("{sms}", "}\r\n\0 {}", DAY),
+        ];
+        for (name, key, per) in limits {
+            let limit = || {
+                client
+                    .rate_limit(key, 1, per)
+                    .name(name)
+                    .algorithm(algorithm)
+            };
+            assert_eq!(admitted(2, limit).await, 1, "{name:?} {key:?} {per:?}");
+        }
+        client.flush().await;
+        _lock.release().await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_fixed_window_starts_afresh_at_its_edge() {
+    let client = memory();
+    for (algorithm, after_the_edge) in ALGORITHMS.into_iter().zip([1, 10, 2]) {
+        let limit = || client.rate_limit("ann", 10, 10).algorithm(algorithm);
+        assert_eq!(admitted(1, limit).await, 1);
+        advance(secs(9)).await;
+        assert_eq!(admitted(9, limit).await, 9);
+        advance(secs(1)).await;
+        assert_eq!(admitted(20, limit).await, after_the_edge, "{algorithm:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drained_bucket_admits_its_plain_rate() {
+    let client = memory();
+    let limit = || {
+        client
+            .rate_limit("ann", 30, 1)
+            .algorithm(Algorithm::Bucket)
+            .burst(5)
+    };
+    assert_eq!(admitted(9, limit).await, 5);
+    let mut sustained = 0;
+    for _ in 0..1000 {
+        sleep(ms(10)).await;
+        sustained += admitted(2, limit).await;
+    }
+    assert_eq!(sustained, 300);
+}
+
+#[tokio::test]
+async fn the_body_runs_only_when_admitted() {
+    let limit = memory().rate_limit("ann", 1, DAY);
+    assert_eq!(limit.clone().run(async { 7 }).await.unwrap(), 7);
+    let refusal = limit
+        .run(async { panic!("the body ran") })
+        .await
+        .unwrap_err();
+    assert!(matches!(refusal, Error::RateLimited { .. }) && !refusal.body_started());
+    assert!(refusal.to_string().contains("ann"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_bad_setting_is_named() {
+    let client = memory();
+    let ten = || client.rate_limit("ann", 10, 1);
+    let bucket = || ten().algorithm(Algorithm::Bucket);
+    let cases: [(RateLimit, &str); 13] = [
+        (client.rate_limit("ann", 0, 1), "limit"),
+        (client.rate_limit("ann", -1, 1), "limit"),
+        (client.rate_limit("ann", 1, 0), "per"),
+        (client.rate_limit("ann", 1, "10us"), "per"),
+        (client.rate_limit("ann", 1, "forever"), "per"),
+        (client.rate_limit("ann", 1, Duration::MAX), "per"),
+        (ten().cost(0), "cost"),
+        (ten().cost(11), "cost"),
+        (ten().burst(5), "burst"),
+        (ten().timeout("soon"), "timeout"),
+        (bucket().burst(0), "burst"),
+        (bucket().burst(u32::MAX), "burst"),
+        (bucket().burst(2).cost(3), "cost"),
+    ];
+    for (limit, name) in cases {
+        let error = limit.check().await.unwrap_err();
+        assert!(
+            matches!(error, Error::Config { setting, .. } if setting == name),
+            "{name}: {error}"
+        );
+    }
+    assert!(bucket().burst(20).cost(20).check().await.is_ok());
+    let empty = client.rate_limit("", 1, 1).check().await;
+    assert!(matches!(empty, Err(Error::Key { .. })));
+}

@@ -1,0 +1,100 @@
+//! A backend that is down, slow or unable to write.
+
+use cluster_lock::{Error, OnUnavailable};
+use futures_util::future::join_all;
+use testbed::{Port, Proxy, RedisServer, eventually, secs, soon, within};
+
+use crate::{admitted, on, retry_after};
+
+#[tokio::test]
+async fn the_policy_decides_while_the_server_is_down() {
+    let mut server = RedisServer::start();
+    let limit = on(server.url()).rate_limit("ann", 1, 600);
+    let open = limit.clone().on_unavailable(OnUnavailable::Run);
+    assert_eq!(admitted(3, || open.clone()).await, 1);
+
+    server.stop();
+    let outcomes = async { tokio::join!(limit.clone().check(), open.clone().run(async { 7 })) };
+    let (closed, ran) = within(secs(8), "both policies apply", outcomes).await;
+    assert!(
+        matches!(closed, Err(Error::Unavailable { .. })),
+        "{closed:?}"
+    );
+    assert_eq!(ran.unwrap(), 7);
+
+    // A caller with time to wait outlasts the outage.
+    let patient = tokio::spawn(limit.clone().timeout(60).check());
+    tokio::task::yield_now().await;
+    server.restart();
+    soon("the waiter enters", patient).await.unwrap().unwrap();
+    retry_after(open.check().await);
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_is_given_five_seconds() {
+    let (server, nowhere) = (RedisServer::start(), Port::reserve());
+    server.freeze();
+    let urls = [server.url(), format!("redis://{}", nowhere.addr())];
+    let checks = urls.map(|url| on(url).rate_limit("ann", 1, 1).timeout(600).check());
+    for outcome in within(secs(8), "both give up", join_all(checks)).await {
+        assert!(
+            matches!(outcome, Err(Error::Unavailable { .. })),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn rejected_credentials_are_no_outage() {
+    let server = RedisServer::start_with(&["--requirepass", "secret"]);
+    let limit = on(server.url()).rate_limit("ann", 1, 1);
+    let outcome = limit.on_unavailable(OnUnavailable::Run).check().await;
+    assert!(matches!(outcome, Err(Error::Config { .. })), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_lost_reply_never_admits_a_call_uncharged() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.addr());
+    let limit = on(proxy.url()).rate_limit("ann", 10, 600).timeout(20);
+    assert_eq!(limit.clone().check().await.unwrap().remaining, 9);
+    proxy.lose_next_reply();
+    assert_eq!(limit.check().await.unwrap().remaining, 7);
+}
+
+#[tokio::test]
+async fn a_call_that_cannot_be_charged_is_not_admitted() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    let limit = |key| client.rate_limit(key, 1, 600);
+    limit("spent").check().await.unwrap();
+
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    let [first, second] = [(); 2].map(|()| limit("fresh").check());
+    let (first, second) = tokio::join!(first, second);
+    for outcome in [first, second] {
+        let error = outcome.unwrap_err();
+        assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+        assert!(error.to_string().contains("OOM"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_key_does_not_spoil_its_batch() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    let limit = |key| client.rate_limit(key, 1, 600);
+    limit("damaged").check().await.unwrap();
+    let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);
+    server
+        .send::<()>(::redis::cmd("SET").arg(&keys[0]).arg("junk"))
+        .unwrap();
+
+    let (damaged, sound) = tokio::join!(limit("damaged").check(), limit("sound").check());
+    assert!(damaged.is_ok(), "{damaged:?}");
+    assert_eq!(sound.unwrap().remaining, 0);
+    eventually("it is replaced", || {
+        server.keys().values().all(|&ttl| ttl > 0)
+    })
+    .await;
+}

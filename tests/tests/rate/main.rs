@@ -1,0 +1,37 @@
+//! Rate limits, on `memory://` and on a real Redis server.
+
+mod algorithms;
+mod faults;
+mod model;
+mod redis;
+mod waiting;
+
+use std::time::Duration;
+
+use cluster_lock::{Algorithm, Client, Error, Quota, RateLimit};
+use futures_util::future::join_all;
+
+const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket];
+
+fn on(url: impl Into<String>) -> Client {
+    Client::builder().url(url).build().unwrap()
+}
+
+fn memory() -> Client {
+    on("memory://?isolate=runtime")
+}
+
+/// Makes `calls` at once and counts the admitted. The others must be refusals.
+async fn admitted(calls: usize, limit: impl Fn() -> RateLimit) -> usize {
+    let outcomes = join_all((0..calls).map(|_| limit().check())).await;
+    let refused = outcomes.into_iter().filter(Result::is_err).map(retry_after);
+    calls - refused.collect::<Vec<_>>().len()
+}
+
+#[track_caller]
+fn retry_after(outcome: Result<Quota, Error>) -> Duration {
+    match outcome {
+        Err(Error::RateLimited { retry_after, .. }) => retry_after,
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}

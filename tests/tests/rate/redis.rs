@@ -1,0 +1,127 @@
+//! What rate limits keep in Redis, and how processes share it.
+
+use cluster_lock::{Algorithm, Error, rate_limit};
+use futures_util::future::join_all;
+use testbed::{Child, Parent, RedisServer, eventually, ms};
+use tokio::time::{Instant, sleep};
+
+use crate::{ALGORITHMS, admitted, on};
+
+#[rate_limit("user", limit = 2, per = 30)]
+async fn qr_code(user: &str) -> Result<(), Error> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn ten_calls_from_two_processes_admit_two_for_each_user() {
+    if let Some(parent) = Parent::of_rerun() {
+        for _ in 0..2 {
+            let user = parent.hear();
+            for outcome in join_all((0..5).map(|_| qr_code(&user))).await {
+                parent.say(outcome.map_or_else(|error| error.to_string(), |()| user.clone()));
+            }
+        }
+        return;
+    }
+    let server = RedisServer::start();
+    let children = [(); 2].map(|()| Child::rerun(&[("CLUSTER_LOCK_URL", &server.url())]));
+    for user in ["ann", "bob"] {
+        children.iter().for_each(|child| child.say(user));
+    }
+    let lines = join_all(children.map(Child::finish)).await.concat();
+    let count = |start| lines.iter().filter(|line| line.starts_with(start)).count();
+    assert_eq!(
+        ["ann", "bob", "the rate limit"].map(count),
+        [2, 2, 16],
+        "{lines:?}"
+    );
+}
+
+#[tokio::test]
+async fn calls_made_together_share_round_trips_and_writes() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    for algorithm in ALGORITHMS {
+        let limit = || client.rate_limit("ann", 1000, 600).algorithm(algorithm);
+        limit().check().await.unwrap();
+        server.reset_counts();
+        limit().check().await.unwrap();
+        assert_eq!(server.script_calls(), 1);
+
+        assert_eq!(admitted(100, limit).await, 100);
+        let writes = server.calls("set") + server.calls("setrange");
+        assert!(
+            server.script_calls() < 20,
+            "{} scripts",
+            server.script_calls()
+        );
+        assert_eq!(writes, server.script_calls());
+    }
+}
+
+#[tokio::test]
+async fn a_sliding_key_stays_small_at_a_limit_of_a_million() {
+    let server = RedisServer::start();
+    let limit = on(server.url()).rate_limit("ann", 1_000_000, 1);
+    let mut largest = 0;
+    let start = Instant::now();
+    while start.elapsed() < ms(2500) {
+        limit.clone().cost(100).check().await.unwrap();
+        for key in server.query::<Vec<Vec<u8>>>(&["KEYS", "*"]) {
+            let usage = server.send(::redis::cmd("MEMORY").arg("USAGE").arg(key));
+            largest = largest.max(usage.unwrap_or(0));
+        }
+        sleep(ms(1)).await;
+    }
+    assert!((200..2000).contains(&largest), "{largest} bytes");
+}
+
+#[tokio::test]
+async fn every_key_has_the_prefix_and_expires() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    // Over several windows, so that keys are rewritten at their edges.
+    for round in 0..150 {
+        for algorithm in ALGORITHMS {
+            admitted(2, || {
+                client.rate_limit(round % 3, 4, "50ms").algorithm(algorithm)
+            })
+            .await;
+        }
+        for (key, ttl) in server.keys() {
+            assert!(key.starts_with("cluster-lock:\\xff"), "{key}");
+            assert!((0..=52).contains(&ttl), "{key} has {ttl} ms left");
+        }
+        sleep(ms(1)).await;
+    }
+    eventually("all keys expire", || server.keys().is_empty()).await;
+}
+
+#[tokio::test]
+async fn the_stored_format_is_the_documented_one() {
+    let server = RedisServer::start();
+    let limit = on(server.url())
+        .rate_limit("ann", 10, 30)
+        .name("qr")
+        .cost(3);
+    limit.algorithm(Algorithm::Fixed).check().await.unwrap();
+
+    let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);
+    assert_eq!(
+        keys[0].escape_ascii().to_string(),
+        r"cluster-lock:\xffrate:fixed:30000000:qr\xffann"
+    );
+    let value: Vec<u8> = server.send(::redis::cmd("GET").arg(&keys[0])).unwrap();
+    let head: Vec<_> = value
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f64::from_be_bytes(bytes))
+        .collect();
+    let (now, _): (f64, f64) = server.query(&["TIME"]);
+    assert!(
+        (10.0..31.0).contains(&(head[0] / 1e6 - now)),
+        "{head:?} at {now}"
+    );
+    assert_eq!(head[1..], [3.0, 3.0]);
+}
