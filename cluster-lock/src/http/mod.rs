@@ -1,1 +1,26 @@
 //! Guards for HTTP routes.
+//!
+//! | feature | gives |
+//! | --- | --- |
+//! | `tower` | `LockLayer`, `ConcurrencyLimitLayer` and `RateLimitLayer`, each keyed by a `KeyBy` |
+//! | `axum` | the layers, [`ClientIp`] as an extractor, and [`Error`](crate::Error) as a response |
+//! | `actix` | the same extractor and response in actix-web |
+//!
+//! A refusal is a 423 from a lock and a 429 from a limit. No response names a key or a backend.
+
+#[cfg(feature = "actix")]
+mod actix;
+#[cfg(feature = "axum")]
+mod axum;
+mod client_ip;
+#[cfg(feature = "tower")]
+mod layer;
+mod proxies;
+mod refusal;
+
+pub use client_ip::ClientIp;
+#[cfg(feature = "tower")]
+pub use layer::{
+    ConcurrencyLimitLayer, HoldService, KeyBy, LockLayer, RateLimitFuture, RateLimitLayer,
+    RateLimitService, ResponseBody,
+};

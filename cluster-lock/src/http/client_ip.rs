@@ -1,0 +1,87 @@
+//! The address that a request is counted against.
+
+use std::fmt::{self, Display};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use super::proxies::TrustedProxies;
+use crate::Error;
+
+/// The `setting` of the error for a server that supplies no peer address.
+pub(super) const PEER_ADDRESS: &str = "peer address";
+
+pub(super) const FORWARDED_FOR: &str = "x-forwarded-for";
+
+/// The client's address, as an axum or actix extractor for use in keys.
+///
+/// It is the socket's peer, unless that peer is listed in `CLUSTER_LOCK_TRUSTED_PROXIES`:
+/// then it is the rightmost `X-Forwarded-For` entry that is not listed. An IPv4-mapped
+/// address is IPv4. An IPv6 client is its /64, since one subscriber owns all of that.
+///
+/// With axum, serve the router through `into_make_service_with_connect_info::<SocketAddr>()`.
+/// Without a peer address the extractor fails with [`Error::Config`].
+///
+/// ```
+/// use cluster_lock::http::ClientIp;
+/// use std::net::IpAddr;
+///
+/// let client = |text: &str| ClientIp::from(text.parse::<IpAddr>().unwrap());
+///
+/// assert_eq!(client("::ffff:192.0.2.7").to_string(), "192.0.2.7");
+/// assert_eq!(client("2001:db8:0:1:a:b:c:d").to_string(), "2001:db8:0:1::/64");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClientIp(IpAddr);
+
+impl ClientIp {
+    /// The IPv4 address, or the first address of the IPv6 /64.
+    pub fn addr(self) -> IpAddr {
+        self.0
+    }
+
+    /// The client behind `peer`. `fix` says how this server is made to supply a peer.
+    pub(super) fn resolve<'a>(
+        peer: Option<SocketAddr>,
+        forwarded_for: impl DoubleEndedIterator<Item = &'a [u8]>,
+        fix: &str,
+    ) -> Result<Self, Error> {
+        let missing = || Error::config(PEER_ADDRESS, format!("the server supplies none; {fix}"));
+        let peer = peer.ok_or_else(missing)?.ip();
+        Ok(TrustedProxies::global()?.client(peer, forwarded_for).into())
+    }
+
+    /// The client of a tower request, for keys that join the address with something else.
+    ///
+    /// The peer is axum's `ConnectInfo<SocketAddr>`, or a `SocketAddr` in the extensions.
+    #[cfg(feature = "tower")]
+    pub fn of(request: &http::request::Parts) -> Result<Self, Error> {
+        let extensions = &request.extensions;
+        #[cfg(feature = "axum")]
+        let peer = super::axum::peer(extensions).or_else(|| extensions.get().copied());
+        #[cfg(not(feature = "axum"))]
+        let peer = extensions.get().copied();
+
+        let lines = request.headers.get_all(FORWARDED_FOR).into_iter();
+        let fix = "with axum, turn on the `axum` feature and serve \
+            `app.into_make_service_with_connect_info::<SocketAddr>()`; \
+            elsewhere, put the peer's `SocketAddr` in the request's extensions";
+        Self::resolve(peer, lines.map(http::HeaderValue::as_bytes), fix)
+    }
+}
+
+impl From<IpAddr> for ClientIp {
+    fn from(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & (u128::MAX << 64)).into(),
+            v4 => v4,
+        })
+    }
+}
+
+impl Display for ClientIp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            IpAddr::V4(v4) => write!(f, "{v4}"),
+            IpAddr::V6(v6) => write!(f, "{v6}/64"),
+        }
+    }
+}

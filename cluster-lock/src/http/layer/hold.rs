@@ -1,0 +1,231 @@
+//! The layers that hold something while a request is served.
+
+use std::borrow::Cow;
+use std::future::ready;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body::Body;
+use smallvec::smallvec;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::body::{BoxError, ResponseBody};
+use super::{KeyBy, Subject, check_name, exchange, take_ready};
+use crate::backend::{Name, Rule};
+use crate::http::refusal::Refusal;
+use crate::{Client, Count, Error, OnLost, OnUnavailable, Run, Time, config, lock};
+
+/// Serves one request at a time for each key, across all processes. Others get a 423.
+///
+/// The lock's key is `NAME:KEY`, or `NAME` with [`KeyBy::nothing`]. It is held until the response
+/// body ends or the client goes away. The handler is in its call chain, so it can ask for a
+/// [`fencing_token`](crate::fencing_token) or take the same lock again.
+///
+/// ```
+/// use axum::{Router, routing::post};
+/// use cluster_lock::http::{KeyBy, LockLayer};
+///
+/// let each_user = LockLayer::new("checkout", KeyBy::header("x-user")).timeout("2s");
+/// let app: Router = Router::new().route("/checkout", post("paid")).route_layer(each_user);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LockLayer(Settings);
+
+/// Serves at most `max` requests at a time for each key, across all processes. Others get a 429.
+///
+/// A permit is held until the response body ends or the client goes away.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use cluster_lock::http::{ConcurrencyLimitLayer, KeyBy};
+///
+/// let ten_at_once = ConcurrencyLimitLayer::new("reports", KeyBy::nothing(), 10);
+/// let app: Router = Router::new().route("/report", get("done")).route_layer(ten_at_once);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConcurrencyLimitLayer(Settings);
+
+#[derive(Clone, Debug)]
+struct Settings {
+    subject: Subject,
+    options: Result<Options, Error>,
+}
+
+#[derive(Clone, Debug)]
+struct Options {
+    name: Name,
+    rule: Rule,
+    timeout: Duration,
+    duration: Option<Duration>,
+    lease: Option<Duration>,
+    on_lost: OnLost,
+    on_unavailable: OnUnavailable,
+}
+
+impl Settings {
+    fn new(name: Name, subject: Subject, rule: Result<Rule, Error>) -> Self {
+        let options = rule.and_then(|rule| {
+            Ok(Options {
+                name: check_name(name)?,
+                rule,
+                timeout: Duration::ZERO,
+                duration: None,
+                lease: None,
+                on_lost: OnLost::default(),
+                on_unavailable: OnUnavailable::default(),
+            })
+        });
+        Self { subject, options }
+    }
+
+    /// The call that guards `request`.
+    fn guard<B>(&self, request: Request<B>) -> Result<(lock::Request, Request<B>), Refusal> {
+        let options = self.options.clone()?;
+        let (client, key, request) = self.subject.of(request)?;
+        let default = lock::Request::new(client, smallvec![key], options.rule);
+        let guard = lock::Request {
+            name: options.name,
+            timeout: Some(options.timeout),
+            duration: options.duration.unwrap_or(default.duration),
+            lease: options.lease.unwrap_or(default.lease),
+            on_lost: options.on_lost,
+            on_unavailable: options.on_unavailable,
+            ..default
+        };
+        Ok((guard, request))
+    }
+}
+
+impl LockLayer {
+    /// A lock for each key. Layers with one name share their locks.
+    pub fn new(name: impl Into<Cow<'static, str>>, key_by: KeyBy) -> Self {
+        let name = name.into();
+        let subject = Subject::new(key_by, format!("{name}:"));
+        Self(Settings::new(name, subject, Ok(Rule::Plain)))
+    }
+
+    /// Makes it a read lock: its requests run together, and exclude those of a plain layer
+    /// with the same name.
+    pub fn shared(self) -> Self {
+        self.set(Ok(Rule::Shared), |options, rule| options.rule = rule)
+    }
+}
+
+impl ConcurrencyLimitLayer {
+    /// A limit of `max` for each key. Layers with one name share their permits.
+    pub fn new(name: impl Into<Cow<'static, str>>, key_by: KeyBy, max: impl Count) -> Self {
+        let rule = config::count("max", max).map(|max| Rule::Permit { max });
+        Self(Settings::new(
+            name.into(),
+            Subject::new(key_by, String::new()),
+            rule,
+        ))
+    }
+
+    /// Whether to answer 503 or to serve requests while the backend is down.
+    pub fn on_unavailable(self, policy: OnUnavailable) -> Self {
+        self.set(Ok(policy), |options, policy| {
+            options.on_unavailable = policy
+        })
+    }
+}
+
+macro_rules! hold_layer {
+    ($layer:ty) => {
+        impl $layer {
+            /// The client to use in place of the global one.
+            pub fn client(mut self, client: &Client) -> Self {
+                self.0.subject.client = Some(client.clone());
+                self
+            }
+
+            /// The longest wait for admission. The default is `0`: one try.
+            pub fn timeout(self, timeout: impl Time) -> Self {
+                self.set(config::timeout(timeout), |options, timeout| {
+                    options.timeout = timeout
+                })
+            }
+
+            /// The longest hold, for the handler and the response body together. The default is
+            /// 300 s; `"forever"` lifts it.
+            pub fn duration(self, duration: impl Time) -> Self {
+                let duration = config::positive("duration", duration).map(Some);
+                self.set(duration, |options, duration| options.duration = duration)
+            }
+
+            /// How long a crashed server blocks others. The default is the client's.
+            pub fn lease(self, lease: impl Time) -> Self {
+                let lease = config::lease("lease", lease).map(Some);
+                self.set(lease, |options, lease| options.lease = lease)
+            }
+
+            /// Whether a request is stopped if the lease or `duration` ends before its response.
+            pub fn on_lost(self, on_lost: OnLost) -> Self {
+                self.set(Ok(on_lost), |options, on_lost| options.on_lost = on_lost)
+            }
+
+            /// Keeps the first error for when a request comes.
+            fn set<T>(
+                mut self,
+                value: Result<T, Error>,
+                apply: impl FnOnce(&mut Options, T),
+            ) -> Self {
+                config::set(&mut self.0.options, value, apply);
+                self
+            }
+        }
+
+        impl<S> Layer<S> for $layer {
+            type Service = HoldService<S>;
+
+            fn layer(&self, inner: S) -> HoldService<S> {
+                let settings = Arc::new(self.0.clone());
+                HoldService { inner, settings }
+            }
+        }
+    };
+}
+hold_layer!(LockLayer);
+hold_layer!(ConcurrencyLimitLayer);
+
+/// A service behind a [`LockLayer`] or a [`ConcurrencyLimitLayer`].
+#[derive(Clone, Debug)]
+pub struct HoldService<S> {
+    inner: S,
+    settings: Arc<Settings>,
+}
+
+impl<S, In, Out> Service<Request<In>> for HoldService<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
+    In: Send + 'static,
+    Out: Body<Data: From<String> + Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let mut inner = take_ready(&mut self.inner);
+        match self.settings.guard(request) {
+            Ok((guard, request)) => Box::pin(exchange::respond(
+                |exchange| Run::holding(Ok(guard), exchange),
+                async move { inner.call(request).await },
+            )),
+            Err(refusal) => Box::pin(ready(Ok(refusal.into()))),
+        }
+    }
+}

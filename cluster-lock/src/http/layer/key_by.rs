@@ -1,0 +1,113 @@
+//! How a layer tells callers apart.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use crate::Error;
+use crate::http::ClientIp;
+use crate::http::refusal::Refusal;
+use crate::key::Key;
+
+/// The part of a request that a layer's key is made from.
+///
+/// A request that lacks it, or whose key would pass 1,024 bytes, gets a 400.
+#[derive(Clone)]
+pub struct KeyBy(Arc<Extract>);
+
+/// Makes the key from the request and the text that begins it.
+type Extract = dyn Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync;
+
+impl KeyBy {
+    /// One key for all requests.
+    pub fn nothing() -> Self {
+        Self::new(|_, stem| match stem.strip_suffix(':') {
+            Some(name) => key(name, ""),
+            None => Ok(Key::whole()),
+        })
+    }
+
+    /// The client's address, as [`ClientIp`] finds it.
+    pub fn client_ip() -> Self {
+        Self::new(|request, stem| key(stem, ClientIp::of(request)?))
+    }
+
+    /// The value of a header, which a request must have exactly once.
+    ///
+    /// A client can send any value, so use one that your gateway sets or that a layer
+    /// before this one has checked. The value is stored and logged as part of the key.
+    pub fn header(name: &str) -> Self {
+        let name = HeaderName::try_from(name.trim())
+            .map_err(|_| Error::config("header", format!("{name:?} is not a header name")));
+        Self::new(move |request, stem| {
+            let name = name.as_ref().map_err(Refusal::new)?;
+            let bad = |fault| Refusal::bad_request(format!("the {name} header {fault}"));
+            let mut values = request.headers.get_all(name).iter();
+            let value = match (values.next(), values.next()) {
+                (Some(value), None) if !value.is_empty() => value.as_bytes(),
+                // The handler might believe another of the values than this layer did.
+                (_, Some(_)) => return Err(bad("is repeated")),
+                _ => return Err(bad("is missing")),
+            };
+            let text = str::from_utf8(value).map_err(|_| bad("is not UTF-8"))?;
+            key(stem, text).map_err(|_| bad("is too long"))
+        })
+    }
+
+    /// The route that axum matched, such as `/users/{id}`.
+    ///
+    /// Add the layer with `Router::layer` or `Router::route_layer`, which run after routing.
+    /// Requests that match no route share one key.
+    #[cfg(feature = "axum")]
+    pub fn route() -> Self {
+        use axum::extract::MatchedPath;
+
+        Self::new(|request, stem| {
+            let route = request.extensions.get().map(MatchedPath::as_str);
+            key(stem, route.unwrap_or("unmatched"))
+        })
+    }
+
+    /// Whatever `part` finds in the request, such as the signed-in user.
+    ///
+    /// ```
+    /// use cluster_lock::http::KeyBy;
+    ///
+    /// #[derive(Clone)]
+    /// struct User {
+    ///     id: u64,
+    /// }
+    ///
+    /// let by_user = KeyBy::request(|request| Some(request.extensions.get::<User>()?.id));
+    /// ```
+    pub fn request<K: Display>(part: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
+        Self::new(move |request, stem| {
+            let absent = || Error::key("the request has no value for it");
+            let key = key(stem, part(request).ok_or_else(absent)?)?;
+            if key.len() == stem.len() {
+                return Err(absent().into());
+            }
+            Ok(key)
+        })
+    }
+
+    fn new(extract: impl Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(extract))
+    }
+
+    pub(super) fn key(&self, request: &Parts, stem: &str) -> Result<Key, Refusal> {
+        self.0(request, stem)
+    }
+}
+
+fn key(stem: &str, part: impl Display) -> Result<Key, Refusal> {
+    Ok(Key::new(format_args!("{stem}{part}"))?)
+}
+
+impl fmt::Debug for KeyBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyBy").finish_non_exhaustive()
+    }
+}

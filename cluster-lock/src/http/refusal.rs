@@ -1,0 +1,86 @@
+//! What an HTTP client is told of an [`Error`], whatever the framework.
+
+use std::time::Duration;
+
+use super::client_ip::PEER_ADDRESS;
+use crate::Error;
+
+pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
+/// The parts of an error's response. The text holds no key and no backend address.
+pub(super) struct Refusal {
+    pub status: u16,
+    pub text: String,
+    /// In whole seconds.
+    pub retry_after: Option<u64>,
+}
+
+impl Refusal {
+    /// Also logs a fault of the server, since the response leaves its cause out.
+    pub(super) fn new(error: &Error) -> Self {
+        let (status, text) = describe(error);
+        if status >= 500 {
+            tracing::error!(%error, status, "a guarded request failed");
+        }
+        Self {
+            status,
+            text: match error {
+                // Only the developer ever meets this one, and its message is fixed.
+                Error::Config { setting, .. } if *setting == PEER_ADDRESS => error.to_string(),
+                _ => text.to_owned(),
+            },
+            retry_after: match error {
+                Error::RateLimited { retry_after, .. } => Some(seconds(*retry_after)),
+                _ => None,
+            },
+        }
+    }
+
+    #[cfg(feature = "tower")]
+    pub(super) fn bad_request(text: String) -> Self {
+        Self {
+            status: 400,
+            text,
+            retry_after: None,
+        }
+    }
+
+    #[cfg(feature = "tower")]
+    pub(super) fn into_response(self) -> http::Response<String> {
+        use http::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+
+        let mut response = http::Response::new(self.text);
+        *response.status_mut() = self.status.try_into().expect("a status of ours");
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(PLAIN_TEXT));
+        if let Some(seconds) = self.retry_after {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        response
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(&error)
+    }
+}
+
+/// The status and the text for an error.
+pub(super) fn describe(error: &Error) -> (u16, &'static str) {
+    match error {
+        Error::Key { .. } => (400, "a required value is missing or too long"),
+        Error::Busy { .. } => (423, "another request is in progress"),
+        Error::AtCapacity { .. } => (429, "too many requests are in progress"),
+        Error::RateLimited { .. } => (429, "too many requests"),
+        Error::Lost { .. } => (500, "the request was interrupted"),
+        Error::Deadlock { .. } | Error::Config { .. } => (500, "internal server error"),
+        Error::Unavailable { .. } => (503, "the service is unavailable"),
+        Error::Expired { .. } => (504, "the request took too long"),
+    }
+}
+
+/// Rounds up, so that a client that waits this long is not early.
+pub(super) fn seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}
