@@ -96,6 +96,11 @@ impl Client {
         self.0.id
     }
 
+    /// The backend, without credentials, and the prefix.
+    pub(crate) fn address(&self) -> (&str, &str) {
+        (&self.0.backend, &self.0.prefix)
+    }
+
     pub(crate) fn default_lease(&self) -> Duration {
         self.0.lease
     }

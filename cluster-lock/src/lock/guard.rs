@@ -1,6 +1,7 @@
 //! Holding a lock or a permit without a body.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::Error;
 use crate::hold::Tenure;
@@ -45,6 +46,13 @@ impl Guard {
     /// It is cancel safe.
     pub async fn lost(&self) -> Error {
         self.0.ended().await
+    }
+
+    /// How long the hold lasts if its lease is never renewed again, or zero once it has ended.
+    ///
+    /// It never reaches past `duration`. Work that takes time to stop can use it to stop early.
+    pub fn expires_in(&self) -> Duration {
+        self.0.expires_in()
     }
 
     /// Frees the key, and waits up to a second for the backend. A release that takes longer goes

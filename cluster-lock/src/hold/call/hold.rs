@@ -111,6 +111,17 @@ impl Hold {
         self.end_by(now).map_or(Ok(()), |end| Err(self.error(end)))
     }
 
+    /// How long the hold lasts if no lease is renewed again.
+    pub fn expires_in(&self) -> Duration {
+        let now = self.clock.now();
+        if self.end_by(now).is_some() {
+            return Duration::ZERO;
+        }
+        let valid_until = |place: &Place| place.slot.valid_until(place.seat, now).unwrap_or(now);
+        let ends = self.places.iter().map(valid_until);
+        ends.fold(self.deadline(), Moment::min).since(now)
+    }
+
     pub fn wake_on_end(&self, waker: &Waker) {
         let known = &mut self.state.lock().waker;
         if !known.as_ref().is_some_and(|known| known.will_wake(waker)) {

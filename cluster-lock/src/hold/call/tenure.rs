@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use super::hold::Hold;
 use super::{Release, chain};
@@ -62,6 +63,10 @@ impl Tenure {
             }
             hold.clock.within(hold.deadline().since(now), changed).await;
         }
+    }
+
+    pub fn expires_in(&self) -> Duration {
+        self.hold.expires_in()
     }
 
     pub async fn fencing_token(&self) -> Result<u64, Error> {
