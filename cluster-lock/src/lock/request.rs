@@ -122,13 +122,8 @@ macro_rules! common_methods {
             self.0?.acquire().await
         }
 
-        /// Keeps the first error for when the call is run.
         fn set<T>(mut self, value: Result<T, Error>, apply: impl FnOnce(&mut Request, T)) -> Self {
-            match (&mut self.0, value) {
-                (Ok(request), Ok(value)) => apply(request, value),
-                (Ok(_), Err(error)) => self.0 = Err(error),
-                (Err(_), _) => {}
-            }
+            crate::config::set(&mut self.0, value, apply);
             self
         }
     };

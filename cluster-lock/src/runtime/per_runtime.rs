@@ -3,9 +3,9 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
-use tokio::runtime::{Handle, Id};
+use tokio::runtime::Id;
 
-use super::keeper;
+use super::Clock;
 
 type Values<T> = RwLock<foldhash::HashMap<Id, T>>;
 
@@ -26,7 +26,7 @@ impl<T: Clone + Send + Sync + 'static> PerRuntime<T> {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let runtime = Handle::try_current().unwrap_or_else(|_| keeper().clone());
+        let runtime = Clock::Tokio.runtime();
         let id = runtime.id();
         if let Some(value) = self.0.read().get(&id) {
             return value.clone();

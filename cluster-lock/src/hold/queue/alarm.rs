@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinSet, coop};
 use tokio::time::Sleep;
 
-use crate::runtime::{Clock, Moment, keeper};
+use crate::runtime::{Clock, Moment};
 
 pub(super) struct Alarm {
     set_for: Moment,
@@ -42,7 +42,7 @@ impl Alarm {
         if let Bell::Silent = self.bell {
             self.bell = Bell::Waiters(Box::default());
         }
-        let runtime = Handle::try_current().unwrap_or_else(|_| keeper().clone());
+        let runtime = clock.runtime();
         if let Bell::Waiters(waiters) = &mut self.bell
             && waiters.0.iter().all(|known| known.id() != runtime.id())
         {
