@@ -8,10 +8,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use crate::{Port, Process, soon};
+use crate::{PATIENCE, Port, Process, eventually, soon, within};
 
 const RERUN: &str = "TESTBED_RERUN";
 
@@ -112,12 +113,17 @@ impl Child {
     }
 
     /// Waits for the child to end, and returns the lines not yet heard. Panics if it failed.
-    pub async fn finish(mut self) -> Vec<String> {
+    pub async fn finish(self) -> Vec<String> {
+        self.finish_within(PATIENCE).await
+    }
+
+    /// Like [`finish`](Self::finish), for a child that may be silent for as long as `limit`.
+    pub async fn finish_within(mut self, limit: Duration) -> Vec<String> {
         let mut rest = Vec::new();
-        while let Some(line) = soon("the child ends", self.lines.recv()).await {
+        while let Some(line) = within(limit, "the child ends", self.lines.recv()).await {
             rest.push(line);
         }
-        crate::eventually("the child exits", || self.exit_status().is_some()).await;
+        eventually("the child exits", || self.exit_status().is_some()).await;
         let status = self.exit_status().expect("an exit status");
         assert!(
             status.success(),

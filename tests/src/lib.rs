@@ -13,6 +13,7 @@ mod proxy;
 mod redis_server;
 mod rule;
 mod wait;
+mod zookeeper;
 
 pub use actor::Actor;
 pub use cases::{Cases, elsewhere, runtime};
@@ -24,3 +25,4 @@ pub use proxy::Proxy;
 pub use redis_server::RedisServer;
 pub use rule::{Hold, Rule};
 pub use wait::{PATIENCE, eventually, eventually_blocking, ms, secs, soon, within};
+pub use zookeeper::{ZooKeeperEnsemble, ZooKeeperServer};

@@ -4,6 +4,7 @@
 
 mod backends;
 mod cases;
+mod memory_clock;
 mod site;
 mod suite;
 

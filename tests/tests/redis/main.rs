@@ -1,3 +1,16 @@
 //! The library against a real Redis server, under faults.
+//!
+//! Most tests here run several cases side by side. `CASE=text` picks among them.
 
+mod bad_input;
+mod clean_up;
+mod crowds;
+mod deadpool;
+mod environment;
 mod fixtures;
+mod growth;
+mod lost_lease;
+mod outages;
+mod passwords;
+mod rig;
+mod traffic;

@@ -1,0 +1,72 @@
+//! The set-up that most cases start from.
+
+pub use std::future::pending;
+pub use std::pin::pin;
+pub use std::time::{Duration, Instant};
+
+pub use cluster_lock::{Client, Error, fencing_token};
+pub use futures_util::future::{join_all, try_join_all};
+pub use testbed::*;
+pub use tokio::time::sleep;
+pub use tokio::{join, select};
+
+/// Where the lock "key" lives.
+pub const STORED: &str = "cluster-lock:key";
+
+pub const RULES: [Rule; 3] = [Rule::Plain, Rule::Shared, Rule::Permit(1)];
+
+pub fn client(url: impl Into<String>) -> Client {
+    Client::builder().url(url).build().unwrap()
+}
+
+/// A server of its own and two clients that have used it. Only `a` goes through the proxy.
+pub struct Rig {
+    pub server: RedisServer,
+    pub proxy: Proxy,
+    pub a: Client,
+    pub b: Client,
+}
+
+impl Rig {
+    pub async fn start() -> Self {
+        let server = RedisServer::start();
+        let proxy = Proxy::start(server.addr());
+        let (a, b) = (client(proxy.url()), client(server.url()));
+        for client in [&a, &b] {
+            client.lock("warm-up").run(async {}).await.unwrap();
+        }
+        server.reset_counts();
+        Self {
+            server,
+            proxy,
+            a,
+            b,
+        }
+    }
+
+    /// Asserts that "key" is free, or becomes so long before a default lease ends.
+    pub async fn assert_freed(&self) {
+        self.b
+            .lock("key")
+            .timeout(ms(1500) + SLACK)
+            .run(async {})
+            .await
+            .unwrap();
+    }
+
+    pub async fn assert_clean(&self) {
+        eventually("nothing is left in Redis", || {
+            self.server.leftovers("cluster-lock").is_empty()
+        })
+        .await;
+    }
+}
+
+/// What competes with `rule` for the same key.
+pub fn rival_of(rule: Rule) -> Rule {
+    if rule == Rule::Shared {
+        Rule::Plain
+    } else {
+        rule
+    }
+}

@@ -1,0 +1,244 @@
+//! What is stored in Redis and sent to it, and how waiters learn that a key is free.
+
+use crate::rig::*;
+
+#[test]
+fn redis_sees_little_and_waiters_learn_quickly() {
+    concurrently![
+        a_lock_is_a_string_with_a_ttl,
+        all_bookkeeping_is_under_the_prefix_and_expires,
+        an_uncontended_call_costs_two_requests,
+        a_nested_call_costs_nothing,
+        a_thousand_waiters_cost_as_much_as_one,
+        waiters_are_woken_not_polled,
+        thousands_of_keys_are_awaited_on_a_few_connections,
+        a_foreign_lock_is_respected_until_it_ends,
+        waiters_without_channel_rights_still_enter,
+        a_key_of_the_wrong_type_spoils_no_other,
+    ];
+}
+
+async fn a_lock_is_a_string_with_a_ttl() {
+    let rig = Rig::start().await;
+    let lock = || rig.a.lock("key");
+    let leases = [
+        (lock(), 30),
+        (lock().lease(10), 10),
+        (lock().duration(10), 10),
+        (lock().duration("forever"), 30),
+    ];
+    for (lock, lease) in leases {
+        let ttl = lock.run(async {
+            (
+                rig.server.query::<String>(&["TYPE", STORED]),
+                rig.server.pttl(STORED),
+            )
+        });
+        let (kind, ttl) = ttl.await.unwrap();
+        assert!(
+            kind == "string" && (lease * 500..=lease * 1000).contains(&ttl),
+            "{kind}, {ttl} ms"
+        );
+        assert!(rig.server.keys().is_empty());
+    }
+    // Other libraries must see readers too.
+    let _readers = try_join_all([lock(), lock()].map(|lock| lock.shared().acquire()))
+        .await
+        .unwrap();
+    assert_eq!(
+        rig.server
+            .query::<Option<String>>(&["SET", STORED, "theirs", "NX"]),
+        None
+    );
+}
+
+async fn all_bookkeeping_is_under_the_prefix_and_expires() {
+    let rig = Rig::start().await;
+    let holds = [
+        ("x", Rule::Plain),
+        ("y", Rule::Shared),
+        ("y", Rule::Shared),
+        ("z", Rule::Permit(2)),
+        ("z", Rule::Permit(2)),
+    ];
+    let guards = try_join_all(holds.map(|(key, rule)| rule.on(&rig.a, key).acquire()))
+        .await
+        .unwrap();
+    let held = rig.server.keys().len();
+    let waiters = tokio::spawn(try_join_all(
+        holds.map(|(key, rule)| rival_of(rule).on(&rig.b, key).run(async {})),
+    ));
+    eventually("the waiters are in line", || {
+        rig.server.keys().len() >= held + 3
+    })
+    .await;
+    guards[0].fencing_token().await.unwrap();
+
+    for (key, ttl) in rig.server.keys() {
+        let is_lock = ["cluster-lock:x", "cluster-lock:y"].contains(&key.as_str());
+        assert!(
+            (is_lock || key.starts_with(r"cluster-lock:\xff")) && ttl >= 0,
+            "{key}: {ttl} ms"
+        );
+    }
+    let channels: Vec<Vec<u8>> = rig.server.query(&["PUBSUB", "CHANNELS"]);
+    assert!(
+        channels
+            .iter()
+            .all(|channel| channel.starts_with(b"cluster-lock:"))
+    );
+    drop(guards);
+    waiters.await.unwrap().unwrap();
+    rig.assert_clean().await;
+}
+
+async fn an_uncontended_call_costs_two_requests() {
+    let (rig, start) = (Rig::start().await, Instant::now());
+    for rule in [RULES; 30].concat() {
+        rule.on(&rig.b, "key").run(async {}).await.unwrap();
+    }
+    // A call that a busy machine stalls is renewed or repeated.
+    let requests = rig.server.script_calls();
+    assert!(
+        (180..=180 + start.elapsed().as_secs() * 2).contains(&requests),
+        "{requests} requests"
+    );
+    assert_eq!(rig.server.calls("PUBLISH"), 0);
+}
+
+async fn a_nested_call_costs_nothing() {
+    let rig = Rig::start().await;
+    let outer = rig.a.lock("key").run(async {
+        rig.proxy.blackhole_all();
+        for _ in 0..100 {
+            rig.a
+                .lock("key")
+                .timeout(0)
+                .lease(1)
+                .run(async {})
+                .await
+                .unwrap();
+        }
+        rig.proxy.heal();
+        sleep(ms(300)).await;
+        rig.server.pttl(STORED)
+    });
+    assert!(outer.await.unwrap() > 15_000);
+}
+
+async fn a_thousand_waiters_cost_as_much_as_one() {
+    join_all(RULES.map(async |rule| {
+        let rig = Rig::start().await;
+        let guard = rival_of(rule).on(&rig.b, "key").acquire().await.unwrap();
+        let waiters =
+            Vec::from_iter((0..1000).map(|_| tokio::spawn(rule.on(&rig.a, "key").run(async {}))));
+        // Readers and permits each make one try before they queue.
+        sleep(secs(1) + SLACK).await;
+        let (sent, start) = (rig.proxy.bytes_sent(), Instant::now());
+        sleep(secs(2)).await;
+        let rate = (rig.proxy.bytes_sent() - sent) / start.elapsed().as_secs();
+        assert!(rate < 5000, "{rule:?} waiters send {rate} bytes a second");
+        drop(guard);
+        assert!(
+            try_join_all(waiters)
+                .await
+                .unwrap()
+                .iter()
+                .all(Result::is_ok)
+        );
+    }))
+    .await;
+}
+
+async fn waiters_are_woken_not_polled() {
+    let rig = Rig::start().await;
+    let mut quickest = Duration::MAX;
+    for _ in 0..10 {
+        let guard = rig.b.lock("key").acquire().await.unwrap();
+        let waiter = tokio::spawn(rig.a.lock("key").run(async { Instant::now() }));
+        let asked = Instant::now();
+        eventually("the waiter is in line", || rig.server.keys().len() > 1).await;
+        sleep(ms(100)).await;
+        guard.release().await.unwrap();
+        quickest = quickest.min(waiter.await.unwrap().unwrap() - asked);
+    }
+    assert!(
+        quickest < ms(450),
+        "no waiter entered before its first check-in: {quickest:?}"
+    );
+}
+
+async fn thousands_of_keys_are_awaited_on_a_few_connections() {
+    const KEYS: usize = 5000;
+    let rig = Rig::start().await;
+    let guards = try_join_all((0..KEYS).map(|key| rig.b.lock(key).acquire()))
+        .await
+        .unwrap();
+    let waiters = Vec::from_iter((0..KEYS).map(|key| tokio::spawn(rig.a.lock(key).run(async {}))));
+    eventually("the waiters are in line", || {
+        rig.server.query::<usize>(&["DBSIZE"]) >= 2 * KEYS
+    })
+    .await;
+    drop(guards);
+    assert!(
+        try_join_all(waiters)
+            .await
+            .unwrap()
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert!(rig.server.info::<u32>("connected_clients").unwrap() <= 10);
+    assert!(rig.server.info::<u32>("pubsub_channels").unwrap() <= 2);
+    rig.assert_clean().await;
+}
+
+async fn a_foreign_lock_is_respected_until_it_ends() {
+    let (rig, start) = (Rig::start().await, Instant::now());
+    rig.server.run(&["SET", STORED, "theirs", "PX", "1000"]);
+    rig.a.lock("key").shared().run(async {}).await.unwrap();
+    assert_took(start, ms(998), ms(1750));
+
+    rig.server.run(&["SET", STORED, "theirs"]);
+    let mut waiter = pin!(rig.a.lock("key").timeout(PATIENCE).run(async {}));
+    stays_pending(secs(1), waiter.as_mut()).await;
+    assert_eq!(rig.server.query::<String>(&["GETDEL", STORED]), "theirs");
+    let start = Instant::now();
+    waiter.await.unwrap();
+    assert_took(start, ms(0), ms(750));
+}
+
+async fn waiters_without_channel_rights_still_enter() {
+    let server = RedisServer::start();
+    server.run(&[
+        "ACL",
+        "SETUSER",
+        "app",
+        "on",
+        ">secret",
+        "~*",
+        "resetchannels",
+        "+@all",
+    ]);
+    let [a, b] = [(); 2].map(|()| client(format!("redis://app:secret@{}", server.addr())));
+    let guard = a.lock("key").acquire().await.unwrap();
+    let mut waiter = pin!(b.lock("key").timeout(PATIENCE).run(async {}));
+    stays_pending(secs(1), waiter.as_mut()).await;
+    guard.release().await.unwrap();
+    let start = Instant::now();
+    waiter.await.unwrap();
+    assert_took(start, ms(0), ms(750));
+}
+
+async fn a_key_of_the_wrong_type_spoils_no_other() {
+    let rig = Rig::start().await;
+    rig.server.run(&["RPUSH", STORED, "data"]);
+    let calls = ["before", "key", "after"].map(|key| rig.a.lock(key).timeout(0.2).run(async {}));
+    let admitted = Vec::from_iter(join_all(calls).await.iter().map(Result::is_ok));
+    assert_eq!(admitted, [true, false, true]);
+    rig.a.flush().await;
+    assert_eq!(
+        rig.server
+            .query::<Vec<String>>(&["LRANGE", STORED, "0", "-1"]),
+        ["data"]
+    );
+}
