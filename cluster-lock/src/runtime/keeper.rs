@@ -20,14 +20,3 @@ fn start() -> std::io::Result<Handle> {
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
 }
-
-/// Runs `work` so that whatever it sends to a backend travels by the keeper's connection.
-pub(crate) fn on_keeper(work: impl FnOnce() + Send + 'static) {
-    // No runtime can be entered from the destructor of a thread-local.
-    if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
-        keeper().spawn(async { work() });
-    } else {
-        let _entered = keeper().enter();
-        work();
-    }
-}

@@ -5,5 +5,5 @@ mod keeper;
 mod per_runtime;
 
 pub(crate) use clock::{Clock, Moment, Timer};
-pub(crate) use keeper::{keeper, on_keeper};
+pub(crate) use keeper::keeper;
 pub(crate) use per_runtime::PerRuntime;

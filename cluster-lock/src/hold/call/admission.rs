@@ -20,6 +20,10 @@ use crate::{Error, OnUnavailable, telemetry};
 const RESERVE_FOR: Duration = Duration::from_millis(1250);
 const RESERVE_EVERY: Duration = Duration::from_millis(400);
 
+/// Time for an answer to a request that was sent just before the deadline. Without it a healthy
+/// backend would be reported as unavailable.
+const LAST_CHANCE: Duration = Duration::from_millis(250);
+
 /// Everything that a call asks for.
 pub(crate) struct Plan {
     /// The chain holds keys for the client with this identity only.
@@ -54,6 +58,7 @@ pub(crate) struct Admission {
     start: Moment,
     seated: SmallVec<[Place; 1]>,
     reserve_at: Moment,
+    last_chance: Moment,
     waiting: Option<Waiting>,
     timer: Timer,
 }
@@ -76,6 +81,7 @@ impl Admission {
             outer: chained.then(chain::innermost).flatten(),
             seated: SmallVec::new(),
             reserve_at: Moment::NEVER,
+            last_chance: Moment::NEVER,
             waiting: None,
             timer: Timer::default(),
         })
@@ -108,6 +114,9 @@ impl Admission {
                 self.keep_seats(now);
             }
             let gives_up_at = self.engine.gives_up(self.start, self.plan.timeout);
+            if now >= gives_up_at {
+                self.last_chance = self.last_chance.min(now + LAST_CHANCE);
+            }
             let Some(key) = self.plan.keys.get(self.seated.len()) else {
                 now = clock.now();
                 match self.begin(now) {
@@ -128,7 +137,8 @@ impl Admission {
             let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
                 Some(FaultKind::Rejected { .. }) => true,
                 Some(FaultKind::Down) if hasty => true,
-                _ => now >= gives_up_at,
+                Some(_) => now >= gives_up_at,
+                None => now >= self.last_chance,
             };
             match waiting
                 .slot
@@ -146,7 +156,7 @@ impl Admission {
                 Turn::Stopped(obstacle) => return Poll::Ready(Err(self.refusal(key, obstacle))),
                 Turn::Waiting => {
                     self.waiting = Some(waiting);
-                    let deadlines = [timeout_at, gives_up_at, self.reserve_at];
+                    let deadlines = [timeout_at, gives_up_at, self.last_chance, self.reserve_at];
                     let next = deadlines
                         .into_iter()
                         .filter(|&deadline| deadline > now)

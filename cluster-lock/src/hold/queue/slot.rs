@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::alarm::Alarm;
@@ -13,7 +14,7 @@ use super::line::{CallId, Wish};
 use super::step::{Action, Origin, Request, Step};
 use crate::backend::{Fault, Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
-use crate::runtime::{Clock, Moment, keeper, on_keeper};
+use crate::runtime::{Clock, Moment, keeper};
 
 pub(in crate::hold) struct Slot {
     pub engine: Arc<Engine>,
@@ -81,7 +82,7 @@ impl Slot {
     }
 
     pub fn withdraw(self: &Arc<Self>, call: CallId) {
-        self.in_background(|entry, step| entry.withdraw(call, step));
+        self.in_background(move |entry, step| entry.withdraw(call, step));
     }
 
     /// See [`Entry::reserve`].
@@ -120,12 +121,12 @@ impl Slot {
 
     /// Gives up a seat for a call that cannot wait.
     pub fn abandon(self: &Arc<Self>, seat: Seat, parting: Parting) {
-        self.in_background(|entry, step| drop(entry.vacate(seat, parting, false, step)));
+        self.in_background(move |entry, step| drop(entry.vacate(seat, parting, false, step)));
     }
 
     /// See [`Entry::hurry`].
     pub fn hurry(self: &Arc<Self>, seat: Seat) {
-        self.in_background(|entry, step| entry.hurry(seat, step));
+        self.in_background(move |entry, step| entry.hurry(seat, step));
     }
 
     pub fn releases(&self) -> Vec<oneshot::Receiver<bool>> {
@@ -137,11 +138,21 @@ impl Slot {
     }
 
     /// For changes after which the caller's runtime may never run again.
-    fn in_background(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
-        self.update(|state, step| {
+    fn in_background(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Entry, &mut Step) + Send + 'static,
+    ) {
+        let change = |state: &mut State, step: &mut Step| {
             step.in_background = true;
             change(&mut state.entry, step);
-        });
+        };
+        // The destructor of a thread-local can neither enter a runtime nor set a timer.
+        if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
+            let slot = self.clone();
+            keeper().spawn(async move { slot.update(change) });
+        } else {
+            self.update(change);
+        }
     }
 
     fn update(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Step)) {
@@ -188,8 +199,10 @@ impl Slot {
         }
         step.wakers.drain(..).for_each(Waker::wake);
         if by_keeper {
-            let (slot, requests) = (self.clone(), std::mem::take(&mut step.requests));
-            on_keeper(move || requests.into_iter().for_each(|request| slot.send(request)));
+            let _entered = keeper().enter();
+            step.requests
+                .drain(..)
+                .for_each(|request| self.send(request));
         } else if !step.requests.is_empty() {
             step.requests
                 .drain(..)

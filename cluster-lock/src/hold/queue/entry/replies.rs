@@ -68,6 +68,7 @@ impl Entry {
         };
         let finished = lease.released(last, &outcome, step.now);
         if let Stage::Leaving(leaving) = &mut lease.stage
+            && (last || outcome.is_err())
             && std::mem::take(&mut leaving.stray)
         {
             self.strays -= 1;
