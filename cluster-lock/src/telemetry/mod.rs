@@ -1,4 +1,9 @@
-//! Everything that this crate tells tracing.
+//! Everything that this crate tells tracing and metrics.
+//!
+//! Fields are built inside the macros, so an event that nobody listens to costs one load.
+
+#[cfg(feature = "metrics")]
+mod meters;
 
 use std::time::Duration;
 
@@ -7,6 +12,13 @@ use tracing::{debug, warn};
 use crate::Error;
 use crate::backend::{Fault, Ticket};
 use crate::key::Key;
+
+macro_rules! record {
+    ($name:expr, $($sample:tt)+) => {
+        #[cfg(feature = "metrics")]
+        meters::record($name, meters::Sample::$($sample)+);
+    };
+}
 
 fn list<'a>(keys: impl Iterator<Item = &'a Key>) -> Vec<&'a str> {
     keys.map(|key| &**key).collect()
@@ -22,19 +34,27 @@ pub(crate) fn admitted<'a>(
     waited: Duration,
 ) {
     debug!(name, keys = ?list(keys.clone()), ?waited, "acquired");
+    record!(name, Admitted { waited });
 }
 
 pub(crate) fn refused(name: &str, error: &Error, waited: Duration) {
     debug!(name, %error, ?waited, "not admitted");
+    record!(name, Refused { waited, error });
 }
 
+/// The backend is down, and the limit lets the call in. It is also [`admitted`].
 pub(crate) fn unguarded(name: &str, error: &Error) {
     warn!(name, %error, "running without the limit");
+    record!(name, Unguarded);
 }
 
 /// The lease was lost, or the body outran `duration`.
 pub(crate) fn stopped(name: &str, error: &Error) {
-    warn!(name, %error, "the hold ended before the body did");
+    match error {
+        Error::Expired { .. } => warn!(name, %error, "the body outran its duration"),
+        _ => warn!(name, %error, "the lease was lost"),
+    }
+    record!(name, Stopped(error));
 }
 
 pub(crate) fn released<'a>(
@@ -43,6 +63,7 @@ pub(crate) fn released<'a>(
     held: Duration,
 ) {
     debug!(name, keys = ?list(keys.clone()), ?held, "releasing");
+    record!(name, Released { held });
 }
 
 pub(crate) fn release_delayed(ticket: &Ticket, fault: &Fault) {
@@ -61,4 +82,5 @@ pub(crate) fn release_failed(ticket: &Ticket, fault: &Fault) {
         cause = &*fault.cause,
         "release failed; the key is left to expire"
     );
+    record!(&ticket.name, FailedRelease);
 }
