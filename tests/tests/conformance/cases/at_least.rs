@@ -20,6 +20,7 @@ async fn sessions_cannot_keep_time(site: &Site) {
     let a = site.node();
     let error = assert_error!(a.lock("key").at_least(1).run(forbidden()).await, Config);
     assert!(error.to_string().contains("at_least"), "{error}");
+    assert_error!(a.rate_limit("key", 1, 1).run(forbidden()).await, Config);
 }
 
 async fn the_key_stays_taken_however_the_call_ends(site: &Site) {

@@ -1,4 +1,4 @@
-//! `memory://` as applications' own tests use it: on a paused clock, and one runtime a test.
+//! `memory://`, also as applications' own tests use it: on a paused clock, and one runtime a test.
 
 use std::future::pending;
 
@@ -6,6 +6,31 @@ use cluster_lock::Client;
 use testbed::{Rule, assert_error, elsewhere, forbidden, ms, secs};
 use tokio::join;
 use tokio::time::{Instant, advance, sleep};
+
+use super::Backend;
+use crate::suite;
+
+#[test]
+fn conforms() {
+    suite::run(Memory);
+}
+
+struct Memory;
+
+impl Backend for Memory {
+    fn url(&self) -> String {
+        "memory://".to_owned()
+    }
+
+    /// Its state is private. The `growth` test measures the heap instead.
+    fn leftovers(&self, _prefix: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn variables(&self) -> Option<Vec<(&'static str, String)>> {
+        None
+    }
+}
 
 fn isolated() -> Client {
     Client::builder()

@@ -1,7 +1,11 @@
-//! What the suite needs to know about each backend.
+//! What the suite needs to know about a backend. Each has a file here, with a test that runs the suite.
+
+mod memory;
+mod redis;
+mod topologies;
+mod zookeeper;
 
 use cluster_lock::{Client, ClientBuilder};
-use testbed::RedisServer;
 
 /// A running backend. All cases share it, each under its own prefix.
 pub trait Backend: Send + Sync {
@@ -22,32 +26,5 @@ pub trait Backend: Send + Sync {
     /// Whether holds and places in line last as long as a session, as on ZooKeeper.
     fn has_sessions(&self) -> bool {
         false
-    }
-}
-
-pub struct Memory;
-
-impl Backend for Memory {
-    fn url(&self) -> String {
-        "memory://".to_owned()
-    }
-
-    /// Its state is private. The `growth` test measures the heap instead.
-    fn leftovers(&self, _prefix: &str) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn variables(&self) -> Option<Vec<(&'static str, String)>> {
-        None
-    }
-}
-
-impl Backend for RedisServer {
-    fn url(&self) -> String {
-        RedisServer::url(self)
-    }
-
-    fn leftovers(&self, prefix: &str) -> Vec<String> {
-        RedisServer::leftovers(self, prefix)
     }
 }

@@ -1,0 +1,21 @@
+//! One Redis server.
+
+use testbed::RedisServer;
+
+use super::Backend;
+use crate::suite;
+
+#[test]
+fn conforms() {
+    suite::run(RedisServer::start());
+}
+
+impl Backend for RedisServer {
+    fn url(&self) -> String {
+        RedisServer::url(self)
+    }
+
+    fn leftovers(&self, prefix: &str) -> Vec<String> {
+        RedisServer::leftovers(self, prefix)
+    }
+}

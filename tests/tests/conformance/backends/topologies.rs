@@ -1,0 +1,1 @@
+//! Redis behind Sentinel, as a Cluster and over TLS.

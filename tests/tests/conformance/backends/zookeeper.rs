@@ -1,0 +1,1 @@
+//! One ZooKeeper server.
