@@ -120,8 +120,13 @@ impl Client {
     ///
     /// [`Error::Unavailable`] or [`Error::Config`].
     pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        self.ask("*", |backend, reply| backend.diagnose(reply))
-            .await
+        let mut diagnosis = self
+            .ask("*", |backend, reply| backend.diagnose(reply))
+            .await?;
+        let (backend, prefix) = self.address();
+        let settings = [("backend", backend.into()), ("prefix", prefix.into())];
+        diagnosis.facts.splice(..0, settings);
+        Ok(diagnosis)
     }
 
     async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {

@@ -1,0 +1,110 @@
+//! The command line.
+
+use clap::error::ErrorKind;
+use clap::{Args, Parser};
+
+use crate::failure::{Failure, Status};
+
+const ENVIRONMENT: &str = "\
+Environment:
+  CLUSTER_LOCK_URL       The backend [default: $REDIS_URL, else redis://127.0.0.1:6379]
+  CLUSTER_LOCK_PREFIX    What stands before every key [default: cluster-lock]
+  CLUSTER_LOCK_LEASE     How long a crashed holder blocks others [default: 30s]
+  CLUSTER_LOCK_REPLICAS  Replicas that must have a lock before it counts [default: auto]";
+
+/// See and revoke distributed locks, and run commands under them
+#[derive(Parser)]
+#[command(name = "cluster-lock", version, after_help = ENVIRONMENT)]
+pub enum Action {
+    /// List the locks and permits that are held
+    List {
+        /// Only keys that match: * is any text, and ? any one character
+        #[arg(default_value = "*")]
+        pattern: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show who holds a lock, and who waits for it
+    Show {
+        /// The key, without the prefix
+        key: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop the holders of a lock, and wait up to 3 s for them to let go
+    Revoke {
+        /// The key, without the prefix
+        key: String,
+    },
+    /// Run a command while holding a lock
+    #[cfg(unix)]
+    Run(Job),
+    /// Take and free a lock, and report on the backend's set-up
+    Check,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON in place of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+// Times stay text here: the library reads them.
+#[cfg(unix)]
+#[derive(Args)]
+#[command(after_help = "\
+A TIME is seconds (30, 0.5), a number with a unit (250ms, 5m, 2h), or `forever`.
+The command finds its fencing token in $CLUSTER_LOCK_FENCING_TOKEN.
+
+The exit status is the command's, or:
+   69  the backend is unavailable; the command did not run
+   75  the lock is busy; the command did not run
+   76  the lock was lost or revoked, and the command was ended
+  124  the command outran --duration, and was ended")]
+pub struct Job {
+    /// The key, without the prefix
+    pub key: String,
+    /// The longest wait for the lock; 0 is one try [default: 120s, or 0 with --at-least]
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub timeout: Option<String>,
+    /// End the command if it takes this long
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    #[arg(default_value = "forever")]
+    pub duration: String,
+    /// Keep the key taken for this long, even if the command ends sooner
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub at_least: Option<String>,
+    /// Take a read lock: shared holders run together, and exclude plain ones
+    #[arg(long)]
+    pub shared: bool,
+    /// What others are told holds the lock [default: the command's program]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<std::ffi::OsString>,
+}
+
+pub fn parse() -> Result<Action, Failure> {
+    Action::try_parse().map_err(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+            error.print().ok();
+            return Failure::silent(Status::Usage);
+        }
+        Failure::new(Status::Usage, one_line(&error.to_string()))
+    })
+}
+
+/// Keeps clap's complaint, tip and usage, in a form that suits a log.
+fn one_line(message: &str) -> String {
+    let paragraphs = message.trim_start_matches("error: ").split("\n\n");
+    paragraphs
+        .filter(|paragraph| !paragraph.starts_with("For more information"))
+        .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect::<Vec<_>>()
+        .join("; ")
+}

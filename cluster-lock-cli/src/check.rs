@@ -1,0 +1,64 @@
+//! `cluster-lock check`
+
+use std::time::{Duration, Instant, SystemTime};
+
+use cluster_lock::{Client, Error};
+
+use crate::failure::{Failure, Status};
+use crate::print::{self, Table};
+
+const TRIALS: usize = 5;
+
+pub async fn check(client: &Client) -> Result<(), Failure> {
+    let diagnosis = client.diagnose().await?;
+    let trial = round_trip(client).await;
+
+    let mut facts = diagnosis.facts;
+    facts.push(match &trial {
+        Ok(_) => ("trial lock", "taken and freed".to_owned()),
+        Err(_) => ("trial lock", "failed".to_owned()),
+    });
+    facts.extend(
+        trial
+            .iter()
+            .map(|time| ("round trip", format!("{time:.2?}"))),
+    );
+    let rows = facts.into_iter();
+    let mut text = Table::default().render(rows.map(|(fact, value)| vec![fact.to_owned(), value]));
+    for problem in &diagnosis.problems {
+        let level = if problem.serious {
+            "problem"
+        } else {
+            "warning"
+        };
+        let [summary, fix] = [&problem.summary, &problem.fix].map(|text| print::sentence(text));
+        text += &format!("\n{level}: {summary}\n    fix: {fix}\n");
+    }
+    if diagnosis.problems.is_empty() && trial.is_ok() {
+        text += "\nno problems found\n";
+    }
+    print::out(&text)?;
+
+    trial?;
+    if diagnosis.problems.iter().any(|problem| problem.serious) {
+        return Err(Failure::new(
+            Status::Problems,
+            "locks on this backend can fail or be lost",
+        ));
+    }
+    Ok(())
+}
+
+/// The median time to take a lock that nobody else asks for.
+async fn round_trip(client: &Client) -> Result<Duration, Error> {
+    let now = print::timestamp(SystemTime::now());
+    let key = format!("cluster-lock-check:{now}:{}", std::process::id());
+    let mut times = [Duration::ZERO; TRIALS];
+    for time in &mut times {
+        let start = Instant::now();
+        let lock = client.lock(&key).name("cluster-lock check").timeout(5);
+        *time = lock.run(async { start.elapsed() }).await?;
+    }
+    times.sort();
+    Ok(times[TRIALS / 2])
+}

@@ -1,0 +1,81 @@
+//! The descendants of this process. Only Linux can tell; elsewhere there seem to be none.
+//!
+//! The command has no process group of its own to be signalled by. That would cut it off from the
+//! terminal, and a process can leave its group anyway.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::time::Duration;
+use std::{fs, io, iter, thread};
+
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
+
+pub struct Family {
+    /// Children from before, such as those of a shell that ended with `exec cluster-lock run`.
+    strangers: Vec<Pid>,
+}
+
+impl Family {
+    /// From now on an orphaned descendant becomes a child of this process, so none can slip away.
+    pub fn adopt() -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        // Without children there is no need to read all of /proc.
+        let childless = wait(WaitOptions::NOHANG).is_err();
+        let strangers = (!childless).then(|| children_by_parent().remove(&getpid()));
+        Ok(Self {
+            strangers: strangers.flatten().unwrap_or_default(),
+        })
+    }
+
+    /// Parents come before their children, so that a shell is ended before it can start its next
+    /// line. A child counts until it is reaped, so the list is empty only when all are gone.
+    pub fn members(&self) -> Vec<Pid> {
+        let mut children = children_by_parent();
+        let mut members = children.remove(&getpid()).unwrap_or_default();
+        members.retain(|child| !self.strangers.contains(child));
+        let mut visited = 0;
+        while let Some(member) = members.get(visited) {
+            members.extend(children.remove(member).unwrap_or_default());
+            visited += 1;
+        }
+        members
+    }
+
+    /// Blocks until every member is dead.
+    pub fn kill(&self) {
+        while let members @ [_, ..] = &self.members()[..] {
+            for &member in members {
+                kill_process(member, Signal::KILL).ok();
+            }
+            thread::sleep(Duration::from_millis(10));
+            reap().for_each(drop);
+        }
+    }
+}
+
+/// The children that have ended.
+pub fn reap() -> impl Iterator<Item = (Pid, WaitStatus)> {
+    iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?)
+}
+
+/// One field of `/proc/PROCESS/status`.
+pub fn status_field(process: impl Display, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(value.trim_start_matches(':').trim().to_owned())
+}
+
+fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
+    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if let Some(child) = entry.file_name().to_str().and_then(pid)
+            && let Some(parent) = status_field(child, "PPid").and_then(|parent| pid(&parent))
+        {
+            children.entry(parent).or_default().push(child);
+        }
+    }
+    children
+}

@@ -1,0 +1,157 @@
+//! The process that the user started. It holds the lock.
+
+use std::future::pending;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use cluster_lock::{Client, Guard, Lock};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::time::{sleep, timeout};
+
+use super::family::Family;
+use super::link::{Deadline, Ending, Order, ToWarden};
+use super::signals::{self, Caught};
+use crate::args::Job;
+use crate::failure::{Failure, Status};
+use crate::print;
+
+/// A lock that is gone may soon be another's: a holder notices within a second, and after a
+/// restart of the backend the others hold back for a second and a half.
+const GRACE_AFTER_LOSS: Duration = Duration::from_millis(300);
+const LONGEST_NOTICE: Duration = Duration::from_secs(5);
+/// How long the exit waits for a release that is being retried.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+/// A shorter wait is not worth a line.
+const QUIET: Duration = Duration::from_millis(250);
+
+pub async fn run(client: &Client, job: Job) -> Result<ExitCode, Failure> {
+    let (sender, mut caught) = unbounded_channel();
+    signals::listen(&signals::PASSED_ON, move |signal| {
+        sender.send(signal).ok();
+    })?;
+
+    let outcome = tokio::select! {
+        biased;
+        Some(signal) = caught.recv() => Err(signal),
+        admission = admit(client, &job) => Ok(admission),
+    };
+    let ending = match outcome {
+        Err(signal) => Ok(Ending::Signalled(signal.number)),
+        Ok(Err(failure)) => Err(failure),
+        Ok(Ok((guard, token))) => hold(guard, token, &job, &mut caught).await,
+    };
+    if timeout(LAST_WAIT, client.flush()).await.is_err() && ending.is_ok() {
+        print::note(format_args!(
+            "{:?} could not be freed, and stays taken until its lease ends",
+            job.key
+        ));
+    }
+    match ending? {
+        Ending::Exited(code) => Ok(code.into()),
+        Ending::Signalled(number) => Ok(signals::exit_as(number)),
+        Ending::CutShort => Err(Failure::new(
+            Status::Lost,
+            format!("the lease on {:?} was about to run out", job.key),
+        )),
+    }
+}
+
+fn lock(client: &Client, job: &Job) -> Lock {
+    // Only the program's name: its arguments may hold secrets.
+    let program = Path::new(&job.command[0]).file_name().unwrap_or_default();
+    let name = job.name.clone().unwrap_or(program.display().to_string());
+    let mut lock = client.lock(&job.key).name(name).duration(&job.duration);
+    if let Some(time) = &job.timeout {
+        lock = lock.timeout(time);
+    }
+    if let Some(time) = &job.at_least {
+        lock = lock.at_least(time);
+    }
+    if job.shared { lock.shared() } else { lock }
+}
+
+/// Waits for the lock and its fencing token.
+async fn admit(client: &Client, job: &Job) -> Result<(Guard, u64), Failure> {
+    let guard = tokio::select! {
+        guard = lock(client, job).acquire() => guard?,
+        never = explain_wait(client, &job.key), if io::stderr().is_terminal() => match never {},
+    };
+    let token = guard.fencing_token().await?;
+    Ok((guard, token))
+}
+
+async fn explain_wait(client: &Client, key: &str) -> std::convert::Infallible {
+    sleep(QUIET).await;
+    match timeout(QUIET * 4, client.inspect(key)).await {
+        Ok(Ok(lock)) => {
+            let holder = lock.and_then(|lock| lock.holders.first().map(print::who));
+            let by = holder.map_or(String::new(), |holder| format!(", held by {holder}"));
+            print::note(format_args!("waiting for {key:?}{by}"));
+        }
+        _ => print::note("waiting for the backend to answer"),
+    }
+    pending().await
+}
+
+/// Runs the command, and frees the lock once it is over.
+async fn hold(
+    guard: Guard,
+    token: u64,
+    job: &Job,
+    caught: &mut UnboundedReceiver<Caught>,
+) -> Result<Ending, Failure> {
+    // Small enough that an outage of half the lease still costs the command nothing.
+    let notice = LONGEST_NOTICE.min(guard.expires_in() / 16);
+    let family = Family::adopt()?;
+    let mut command = super::helper(super::WARDEN)?;
+    command
+        .args(&job.command)
+        .env("CLUSTER_LOCK_FENCING_TOKEN", token.to_string());
+    let mut warden = ToWarden::spawn(command, Deadline::of(&guard, notice))?;
+
+    let Some(ending) = supervise(&guard, notice, &mut warden, caught).await else {
+        let status = warden.wait()?;
+        family.kill();
+        return match status.signal() {
+            Some(number) => Ok(Ending::Signalled(number)),
+            // It has said what went wrong.
+            None => Err(Failure::silent(Status::System)),
+        };
+    };
+    if let Ending::CutShort = ending {
+        // The command was ended a little early. The guard is about to say why.
+        timeout(notice * 2, guard.lost()).await.ok();
+    }
+    guard.release().await?;
+    Ok(ending)
+}
+
+/// Keeps the warden informed until it reports, or `None` if it dies.
+async fn supervise(
+    guard: &Guard,
+    notice: Duration,
+    warden: &mut ToWarden,
+    caught: &mut UnboundedReceiver<Caught>,
+) -> Option<Ending> {
+    let mut lost = pin!(guard.lost());
+    let mut held = true;
+    loop {
+        let order = tokio::select! {
+            ending = warden.ending() => return ending,
+            Some(signal) = caught.recv() => Order::Signal(signal),
+            _ = &mut lost, if held => {
+                held = false;
+                Order::Deadline(Deadline::now(GRACE_AFTER_LOSS))
+            }
+            () = sleep(notice / 2), if held => match guard.expires_in() {
+                Duration::ZERO => continue,
+                _ => Order::Deadline(Deadline::of(guard, notice)),
+            },
+        };
+        warden.send(&order).await;
+    }
+}
