@@ -61,7 +61,7 @@ impl Check {
     }
 
     /// The units in a full quota.
-    pub fn limit(&self) -> u32 {
+    pub fn full_quota(&self) -> u32 {
         self.rate.burst
     }
 
@@ -156,7 +156,7 @@ impl Check {
             scope: name, key, ..
         } = &self.resource;
         let label: &str = if key.is_empty() { name } else { key };
-        let limit = self.limit();
+        let limit = self.full_quota();
         let error = match outcome {
             Ok(Verdict::Admitted {
                 remaining,

@@ -1,15 +1,16 @@
 //! The extractor, the attributes and the responses in actix-web.
 
+use std::future::pending;
 use std::net::SocketAddr;
 
 use actix_web::body::to_bytes;
 use actix_web::test::TestRequest;
 use actix_web::web::Path;
-use actix_web::{App, FromRequest, HttpResponse, HttpServer, ResponseError, get};
+use actix_web::{App, FromRequest, HttpResponse, HttpServer, Responder, ResponseError, get};
 use cluster_lock::http::ClientIp;
 use cluster_lock::{Error, cluster_lock, rate_limit};
 use futures_util::future::join_all;
-use testbed::{Child, Parent, RedisServer};
+use testbed::{Child, Parent, RedisServer, eventually};
 
 use crate::client_ip::{TRUSTED, assert_finds_the_client};
 use crate::handlers::errors;
@@ -32,11 +33,21 @@ async fn restock(id: Path<u64>) -> actix_web::Result<HttpResponse> {
     Ok(HttpResponse::Created().body(id.to_string()))
 }
 
+#[get("/forever")]
+#[cluster_lock("'forever'")]
+async fn forever() -> impl Responder {
+    pending::<String>().await
+}
+
 #[actix_web::test]
 async fn attributes_guard_handlers_on_every_worker() {
     if let Some(parent) = Parent::of_rerun() {
-        let app = || App::new().service((show, qr_code, restock));
-        let server = HttpServer::new(app).workers(2).bind("127.0.0.1:0").unwrap();
+        let app = || App::new().service((show, qr_code, restock, forever));
+        let server = HttpServer::new(app)
+            .workers(2)
+            .h1_allow_half_closed(false)
+            .bind("127.0.0.1:0")
+            .unwrap();
         parent.say(server.addrs()[0]);
         return server.run().await.unwrap();
     }
@@ -52,6 +63,14 @@ async fn attributes_guard_handlers_on_every_worker() {
     let _shop = on(redis.url()).lock("shop:7").acquire().await.unwrap();
     assert_eq!(wire::status(server, "/restock/7", &[]).await, 423);
     assert_eq!(wire::status(server, "/restock/8", &[]).await, 201);
+
+    let call = tokio::spawn(async move { wire::get(server, "/forever", &[]).await });
+    eventually("it is inside", || redis.exists("cluster-lock:forever")).await;
+    call.abort();
+    eventually("hanging up frees it", || {
+        !redis.exists("cluster-lock:forever")
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

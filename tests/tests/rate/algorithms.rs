@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster_lock::{Algorithm, Client, Error, RateLimit};
+use futures_util::future::join_all;
 use testbed::{RedisServer, ms, secs};
 use tokio::time::{advance, sleep};
 
@@ -53,6 +54,12 @@ async fn a_changed_limit_applies_to_what_is_spent() {
         assert_eq!(admitted(9, || at_most(5)).await, 5);
         assert_eq!(admitted(9, || at_most(8)).await, 3);
         assert!(retry_after(at_most(2).check().await) <= DAY);
+
+        let together = join_all([9, 9, 11].map(|limit| at_most(limit).check())).await;
+        let left = together
+            .iter()
+            .map(|outcome| Some(outcome.as_ref().ok()?.remaining));
+        assert_eq!(left.collect::<Vec<_>>(), [Some(0), None, Some(1)]);
     })
     .await;
 }
@@ -73,13 +80,8 @@ async fn the_largest_settings_are_counted_exactly() {
 #[tokio::test]
 async fn keys_names_periods_and_locks_do_not_interfere() {
     on_both_backends(async |client, algorithm| {
-        let _lock = client.lock("ann").timeout(0).acquire().await.unwrap();
-        let _permit = client
-            .concurrency_limit("ann", 1)
-            .timeout(5)
-            .acquire()
-            .await
-            .unwrap();
+        let lock = client.lock("ann").timeout(0).acquire().await.unwrap();
+        let permit = client.concurrency_limit("ann", 1).acquire().await.unwrap();
         let limits = [
             ("", "ann", DAY),
             ("", "bob", DAY),
@@ -98,8 +100,8 @@ async fn keys_names_periods_and_locks_do_not_interfere() {
             };
             assert_eq!(admitted(2, limit).await, 1, "{name:?} {key:?} {per:?}");
         }
-        client.flush().await;
-        _lock.release().await.unwrap();
+        permit.release().await.unwrap();
+        lock.release().await.unwrap();
     })
     .await;
 }

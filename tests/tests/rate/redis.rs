@@ -2,7 +2,7 @@
 
 use cluster_lock::{Algorithm, Error, rate_limit};
 use futures_util::future::join_all;
-use testbed::{Child, Parent, RedisServer, eventually, ms};
+use testbed::{Child, Parent, RedisServer, eventually, ms, secs};
 use tokio::time::{Instant, sleep};
 
 use crate::{ALGORITHMS, admitted, on};
@@ -35,6 +35,18 @@ async fn ten_calls_from_two_processes_admit_two_for_each_user() {
         [2, 2, 16],
         "{lines:?}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_whose_clock_runs_ahead_gains_nothing() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    for algorithm in ALGORITHMS {
+        let limit = || client.rate_limit("ann", 2, 600).algorithm(algorithm);
+        assert_eq!(admitted(3, limit).await, 2);
+        sleep(secs(3600)).await;
+        assert_eq!(admitted(3, limit).await, 0);
+    }
 }
 
 #[tokio::test]

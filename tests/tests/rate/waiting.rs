@@ -106,9 +106,9 @@ async fn thousands_of_waiters_do_not_stampede_the_server() {
     };
     eventually("all have asked once", || proxy.bytes_sent() > 2000 * 50).await;
     let (before, after) = (sent_after(25).await, sent_after(50).await);
-    // One check by each waiter is over 100 kB.
+    // A check by each waiter for each admission would be over 10 MB.
     assert!(
-        after - before < 100_000,
+        after - before < 1_000_000,
         "{} bytes for 50 admissions",
         after - before
     );

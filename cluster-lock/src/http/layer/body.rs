@@ -94,7 +94,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Inner { body } => body.size_hint(),
-            Source::Held { size, .. } | Source::Last { size, .. } => size.clone(),
+            Source::Held { size, .. } | Source::Last { size, .. } => *size,
         }
     }
 }

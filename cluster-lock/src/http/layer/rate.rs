@@ -113,7 +113,7 @@ where
             Ok(guarded) => guarded,
             Err(refusal) => return boxed(Box::pin(ready(Ok(refusal.into())))),
         };
-        let limit = check.limit();
+        let limit = check.full_quota();
         match check.at_once() {
             Some(Ok(quota)) => {
                 let future = self.inner.call(request);
