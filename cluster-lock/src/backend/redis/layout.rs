@@ -51,6 +51,29 @@ impl Layout {
         out.extend_from_slice(resource.key.as_bytes());
     }
 
+    /// Globs for the locks and for the permits whose keys begin with `start`.
+    pub fn globs(&self, start: &str) -> [Vec<u8>; 2] {
+        let literal = |parts: &[&[u8]]| {
+            let escaped = |&byte| {
+                b"*?[]\\"
+                    .contains(&byte)
+                    .then_some(b'\\')
+                    .into_iter()
+                    .chain([byte])
+            };
+            parts
+                .concat()
+                .iter()
+                .flat_map(escaped)
+                .chain([b'*'])
+                .collect()
+        };
+        [
+            literal(&[self.prefix(), start.as_bytes()]),
+            literal(&[self.root(), PERMITS]),
+        ]
+    }
+
     /// The lock or the permits that live at `key`.
     pub fn resource(&self, key: &[u8]) -> Option<Resource> {
         let text = |bytes| std::str::from_utf8(bytes).ok();

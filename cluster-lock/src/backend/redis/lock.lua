@@ -72,10 +72,10 @@ local function is_buried(id)
   return any_buried and tonumber(call('ZSCORE', buried, id) or 0) > now
 end
 
-local function bury(id)
+local function bury(id, millis)
   call('ZREMRANGEBYSCORE', buried, '-inf', now)
-  call('ZADD', buried, 'GT', now + BURIED_MS, id)
-  extend(buried, BURIED_MS)
+  call('ZADD', buried, 'GT', now + millis, id)
+  extend(buried, millis)
   any_buried = true
 end
 
@@ -104,6 +104,7 @@ local function open(key)
     lock.count = 0
   elseif value.err then
     if not match(value.err, 'WRONGTYPE') then error(value) end
+    lock.not_text = true
   elseif sub(value, 1, #GROUP) == GROUP then
     books(lock)
     -- A marker without its set counts as another library's lock, and is left to expire.
@@ -268,7 +269,7 @@ end
 -- What `keep` leaves behind no longer answers to its id, so a late renewal cannot prolong it.
 function verbs.release(lock, value, _, _, keep, flag)
   local id = sub(value, 1, ID)
-  if flag == 1 then bury(id) end
+  if flag == 1 then bury(id, BURIED_MS) end
   open_queue(lock)
   local held = holds(lock, id)
   if not held then
@@ -294,6 +295,42 @@ function verbs.fence(lock, value, _, _, floor)
   -- The counter expires only after the clock has passed it.
   call('SET', counter, string.format('%.0f', token), 'PXAT', string.format('%.0f', token / 1000 + FENCE_MS))
   return token
+end
+
+-- The first `most` holders, each as its id, its time left (-1 for none) and its label. The id of a
+-- call that has returned ends in "-", and that of another library's lock is empty.
+local function holders(lock, most)
+  local list = {}
+  if lock.grouped then
+    local ends = call('ZRANGEBYSCORE', lock.group, now + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, most)
+    for i = 1, #ends, 2 do
+      list[#list + 1] = { ends[i], ends[i + 1] - now, call('HGET', lock.labels, ends[i]) or '' }
+    end
+  elseif lock.count > 0 then
+    local lone = lock.lone or ''
+    list[1] = { sub(lone, 1, ID) .. (sub(lone, STATE, STATE) == '-' and '-' or ''), call('PTTL', lock.key), sub(lone, RULE + 1) }
+  end
+  return list
+end
+
+-- `flag` says which keys of others count: 0 none, 1 strings that expire, 2 all.
+function verbs.inspect(lock, _, _, _, most, flag)
+  local held, waiting = holders(lock, most), {}
+  if held[1] and held[1][1] == '' and flag < 2 and (flag == 0 or lock.not_text or held[1][2] < 0) then held = {} end
+  open_queue(lock)
+  for _, id in ipairs(lock.waiting > 0 and call('ZRANGE', lock.queue, 0, most - 1) or {}) do
+    local place = place_of(lock, id)
+    if place and place[1] > now then waiting[#waiting + 1] = { place[2], sub(place[7], RULE + 1) } end
+  end
+  return { lock.rule, held, waiting }
+end
+
+function verbs.revoke(lock, _, _, _, most)
+  local held = holders(lock, -1)
+  for _, holder in ipairs(held) do
+    if #holder[1] == ID then bury(holder[1], math.max(holder[2], 0) + 1) end
+  end
+  return { lock.rule, { unpack(held, 1, math.min(#held, most)) }, {} }
 end
 
 local locks, orders = {}, { free = { verbs.release, 'x', 0, 0, 0 } }

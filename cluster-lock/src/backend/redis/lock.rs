@@ -9,7 +9,7 @@ use super::layout::Layout;
 use crate::Holder;
 use crate::backend::{Answer, Ask, Exit, Reply, Rule, Ticket, Token};
 
-static SCRIPT: Script = Script::new(include_str!("lock.lua"));
+pub(super) static SCRIPT: Script = Script::new(include_str!("lock.lua"));
 
 /// Begins every id. The digit is the version of the layout.
 const FORMAT: &[u8] = b"cl1 ";

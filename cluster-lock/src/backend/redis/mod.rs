@@ -5,6 +5,7 @@
 //! [`link::Link`], and an [`inbox::Inbox`] where it hears of hand-overs.
 
 mod address;
+mod diagnosis;
 mod fault;
 mod inbox;
 mod job;
@@ -28,17 +29,22 @@ use self::server::Server;
 use super::{Answer, Ask, Backend, Exit, Rate, Reply, Resource, Setup, Ticket, Verdict};
 use crate::runtime::PerRuntime;
 
+#[derive(Clone)]
 pub(super) struct Redis {
     server: Arc<Server>,
-    lanes: PerRuntime<Lane>,
+    lanes: Arc<PerRuntime<Lane>>,
+    /// For an operator's commands, which run on the keeper.
+    console: Arc<link::Link>,
 }
 
 impl Redis {
     pub fn new(address: Address, setup: Setup) -> Self {
         let server = Server::new(address, Layout::new(&setup.prefix), setup.listener);
+        let server = Arc::new(server);
         Self {
-            server: Arc::new(server),
-            lanes: PerRuntime::default(),
+            console: Arc::new(link::Link::new(server.clone())),
+            server,
+            lanes: Arc::default(),
         }
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Server {
     pub layout: Layout,
     pub listener: Weak<dyn Listener>,
     history: Mutex<History>,
+    warned: std::sync::Once,
 }
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ impl Server {
             layout,
             listener,
             history: Mutex::default(),
+            warned: std::sync::Once::new(),
         }
     }
 
@@ -70,6 +72,10 @@ impl Server {
                 },
                 cause,
             ));
+        }
+
+        if let Some(problem) = info.as_ref().and_then(super::diagnosis::eviction) {
+            self.warned.call_once(|| tracing::warn!(target: "cluster_lock", server = %self.address, fix = problem.fix, "{}", problem.summary));
         }
 
         let identity = field("run_id");

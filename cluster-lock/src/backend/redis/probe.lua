@@ -1,0 +1,21 @@
+-- Tries each command that the other scripts use, on a key of its own, and returns those that the
+-- user may not run. What else a command answers does not matter.
+
+local key = ARGV[1] .. 'probe'
+local commands = {
+  { 'SET', key, '', 'PX', 1000 }, { 'PEXPIRE', key, 1000 }, { 'PTTL', key }, { 'GET', key }, { 'MGET', key },
+  { 'EXISTS', key }, { 'TIME' }, { 'HDEL', key, '' }, { 'HGET', key, '' }, { 'HSET', key, '', '' },
+  { 'ZADD', key, 0, '' }, { 'ZCARD', key }, { 'ZRANGE', key, 0, 0 }, { 'ZRANGEBYSCORE', key, 0, 0 },
+  { 'ZREM', key, '' }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZSCORE', key, '' }, { 'DEL', key },
+  { 'PUBLISH', key, '' }, { 'PUBSUB', 'NUMSUB', key },
+}
+
+local denied = {}
+for _, command in ipairs(commands) do
+  local reply = redis.pcall(unpack(command))
+  local problem = type(reply) == 'table' and reply.err or ''
+  if problem:find('NOPERM') or problem:find('ACL') or problem:find('The user') or problem:find('Unknown') then
+    denied[#denied + 1] = command[1]:lower()
+  end
+end
+return { denied }
