@@ -19,6 +19,7 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote_spanned};
+use syn::spanned::Spanned;
 
 use crate::diagnostics::Mistakes;
 use crate::function::{Function, Output};
@@ -26,7 +27,7 @@ use crate::kind::Kind;
 use crate::options::{Fallback, FallbackForm, Keys, Options};
 use crate::scope::{Scope, wrap_marked};
 use crate::template;
-use crate::tokens::{Mentions, generated, rename_self};
+use crate::tokens::{Mentions, generated, generated_at, rename_self};
 
 pub fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     let mut function = Function::parse(item, kind)?;
@@ -136,7 +137,9 @@ impl Guard<'_> {
         let (private, span) = (&self.private, generated());
         let builder = Ident::new(self.kind.builder(), span);
         let client = match client {
-            Some(client) => quote_spanned!(span=> #private::client(&(#client))),
+            Some(client) => {
+                quote_spanned!(generated_at(client.span())=> #private::client(&(#client)))
+            }
             None => quote_spanned!(span=> #krate::Client::global()),
         };
         let (constructor, key) = self.key(scope)?;
@@ -146,9 +149,10 @@ impl Guard<'_> {
             #krate::#builder::#constructor(#client, #key #(, #required)*) #settings .name(#name)
         };
         if let Some(when) = when {
-            builder = quote_spanned! {span=>
-                if (#when) { ::core::option::Option::Some(#builder) } else { ::core::option::Option::None }
-            };
+            builder = quote_spanned! {span=> {
+                let guarded: ::core::primitive::bool = #when;
+                if guarded { ::core::option::Option::Some(#builder) } else { ::core::option::Option::None }
+            }};
         }
         Ok(in_scope(builder, scope))
     }

@@ -36,7 +36,7 @@ pub struct Fallback {
 pub enum FallbackForm {
     Closure,
     AsyncClosure,
-    /// Only its type can tell whether it is async.
+    /// Anything else. What it returns is awaited if that turns out to be a future.
     Function,
 }
 
@@ -137,12 +137,8 @@ impl Options {
 impl Fallback {
     fn new(function: &Expr) -> syn::Result<Self> {
         let form = match ungrouped(function) {
-            Expr::Closure(closure)
-                if closure.asyncness.is_some() || is_async_block(&closure.body) =>
-            {
-                FallbackForm::AsyncClosure
-            }
-            Expr::Closure(_) => FallbackForm::Closure,
+            Expr::Closure(closure) if closure.asyncness.is_some() => FallbackForm::AsyncClosure,
+            Expr::Closure(closure) if !is_async_block(&closure.body) => FallbackForm::Closure,
             Expr::Lit(_) => {
                 return Err(Error::new_spanned(
                     function,

@@ -22,6 +22,22 @@ impl<T, E: From<Error>> HoldsError for Result<T, E> {
     }
 }
 
+#[cfg(feature = "axum")]
+#[diagnostic::do_not_recommend]
+impl HoldsError for ::axum::response::Response {
+    fn from_error(error: Error) -> Self {
+        ::axum::response::IntoResponse::into_response(error)
+    }
+}
+
+#[cfg(feature = "actix")]
+#[diagnostic::do_not_recommend]
+impl HoldsError for actix_web::HttpResponse {
+    fn from_error(error: Error) -> Self {
+        Self::from_error(error)
+    }
+}
+
 /// What a function without a `fallback` returns.
 pub fn refuse<R: HoldsError>(error: Error) -> R {
     R::from_error(error)

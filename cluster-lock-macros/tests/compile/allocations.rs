@@ -1,0 +1,41 @@
+//! An attribute allocates its key, and nothing else that the same call on the `Client` does not.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+
+use cluster_lock::__private::Key;
+use cluster_lock::{Client, Error, cluster_lock};
+
+#[cluster_lock("'shop:' + id + (note ?: 'none') + tags['eu'] + price", timeout = "5s", client = locks)]
+async fn annotated(
+    locks: &Client,
+    id: u64,
+    note: Option<&str>,
+    tags: &HashMap<String, u8>,
+    price: f64,
+) -> Result<(), Error> {
+    Ok(())
+}
+
+#[test]
+fn a_key_is_allocated_once() {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let locks = Client::builder().url("memory://").build().unwrap();
+    let tags = HashMap::from([("eu".to_owned(), 1)]);
+    let allocations = |call: &dyn Fn() -> Result<(), Error>| {
+        call().unwrap();
+        allocation_counter::measure(|| call().unwrap()).count_total
+    };
+
+    assert_eq!(
+        allocations(&|| black_box(Key::new("shop:7none10.5")).map(drop)),
+        1
+    );
+    assert_eq!(
+        allocations(&|| runtime.block_on(annotated(&locks, 7, None, &tags, 0.5))),
+        allocations(&|| runtime.block_on(locks.lock("shop:7none10.5").timeout(5).run(async {}))),
+    );
+}
