@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Once};
 
 use ipnet::IpNet;
 
-use crate::Error;
+use crate::{Error, telemetry};
 
 const SETTING: &str = "CLUSTER_LOCK_TRUSTED_PROXIES";
 
@@ -39,7 +39,8 @@ impl TrustedProxies {
             .rev()
             .flat_map(|line| line.rsplit(|&byte| byte == b','));
         if self.0.is_empty() && entries.next().is_some() {
-            warn_unconfigured(peer);
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| telemetry::forwarding_ignored(peer));
         }
 
         let mut client = peer;
@@ -92,17 +93,6 @@ fn address(entry: &[u8]) -> Option<IpAddr> {
     let bare = text.trim_start_matches('[').trim_end_matches(']');
     let with_port = |_| text.parse().map(|socket: SocketAddr| socket.ip());
     Some(bare.parse().or_else(with_port).ok()?.to_canonical())
-}
-
-fn warn_unconfigured(peer: IpAddr) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            %peer,
-            "X-Forwarded-For is ignored, so all clients of a proxy count as one; \
-             if this peer is your proxy, list it in {SETTING}"
-        );
-    });
 }
 
 #[cfg(test)]

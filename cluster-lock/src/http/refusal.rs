@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::client_ip::PEER_ADDRESS;
-use crate::Error;
+use crate::{Error, telemetry};
 
 pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -20,7 +20,7 @@ impl Refusal {
     pub(super) fn new(error: &Error) -> Self {
         let (status, text) = describe(error);
         if status >= 500 {
-            tracing::error!(%error, status, "a guarded request failed");
+            telemetry::request_failed(error);
         }
         Self {
             status,

@@ -108,10 +108,12 @@ impl Check {
         let mut due = place.has_line().then_some(start);
         loop {
             if let Some(due) = due {
+                telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
                 let called = clock
                     .within(timeout_at.since(clock.now()), place.wait(due))
                     .await;
                 let retry_after = due.since(clock.now());
+                // Out of time. It tries once more, unless its last refusal still stands.
                 if called.is_none() && !retry_after.is_zero() {
                     return Ok(Verdict::Refused { retry_after });
                 }
@@ -130,6 +132,7 @@ impl Check {
                     place.report(remaining);
                     return outcome;
                 }
+                // It was the quota that used up the time, and `Unavailable` could let it run.
                 Err(fault) if due.is_some() && !fault.is_final() && gives_up < asked + FAIR_TRY => {
                     return Ok(Verdict::Refused {
                         retry_after: Duration::ZERO,
@@ -152,40 +155,45 @@ impl Check {
     }
 
     fn conclude(&self, outcome: Result<Verdict, Fault>, waited: Duration) -> Result<Quota, Error> {
-        let Resource {
-            scope: name, key, ..
-        } = &self.resource;
-        let label: &str = if key.is_empty() { name } else { key };
-        let limit = self.full_quota();
-        let error = match outcome {
-            Ok(Verdict::Admitted {
+        let (name, key) = (&self.resource.scope, &self.resource.key);
+        let outcome = self
+            .quota(outcome)
+            .or_else(|error| match (self.on_unavailable, &error) {
+                (OnUnavailable::Run, Error::Unavailable { .. }) => {
+                    telemetry::unguarded(name, &error);
+                    Ok(Quota {
+                        limit: self.full_quota(),
+                        remaining: self.full_quota(),
+                        reset_after: Duration::ZERO,
+                        counted: false,
+                    })
+                }
+                _ => Err(error),
+            });
+        match &outcome {
+            Ok(_) => telemetry::admitted(name, iter::once(key), waited),
+            Err(error) => telemetry::refused(name, error, waited),
+        }
+        outcome
+    }
+
+    fn quota(&self, outcome: Result<Verdict, Fault>) -> Result<Quota, Error> {
+        let Resource { scope, key, .. } = &self.resource;
+        let label: &str = if key.is_empty() { scope } else { key };
+        match outcome.map_err(|fault| fault.to_error(label))? {
+            Verdict::Admitted {
                 remaining,
                 reset_after,
-            }) => {
-                telemetry::admitted(name, iter::once(key), waited);
-                return Ok(Quota {
-                    limit,
-                    remaining,
-                    reset_after,
-                    counted: true,
-                });
-            }
-            Ok(Verdict::Refused { retry_after }) => Error::RateLimited {
+            } => Ok(Quota {
+                limit: self.full_quota(),
+                remaining,
+                reset_after,
+                counted: true,
+            }),
+            Verdict::Refused { retry_after } => Err(Error::RateLimited {
                 key: label.to_owned(),
                 retry_after,
-            },
-            Err(fault) => fault.to_error(label),
-        };
-        if self.on_unavailable == OnUnavailable::Run && matches!(error, Error::Unavailable { .. }) {
-            telemetry::unguarded(name, &error);
-            return Ok(Quota {
-                limit,
-                remaining: limit,
-                reset_after: Duration::ZERO,
-                counted: false,
-            });
+            }),
         }
-        telemetry::refused(name, &error, waited);
-        Err(error)
     }
 }

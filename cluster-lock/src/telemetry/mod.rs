@@ -84,3 +84,18 @@ pub(crate) fn release_failed(ticket: &Ticket, fault: &Fault) {
     );
     record!(&ticket.name, FailedRelease);
 }
+
+/// A request failed through a fault of the server, whose cause the client is not told.
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub(crate) fn request_failed(error: &Error) {
+    tracing::error!(%error, "a guarded request failed");
+}
+
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub(crate) fn forwarding_ignored(peer: std::net::IpAddr) {
+    warn!(
+        %peer,
+        "X-Forwarded-For is ignored, so all clients of a proxy count as one; \
+         if this peer is your proxy, list it in CLUSTER_LOCK_TRUSTED_PROXIES"
+    );
+}

@@ -45,6 +45,22 @@ async fn a_server_that_never_answers_is_given_five_seconds() {
 }
 
 #[tokio::test]
+async fn a_slow_last_try_is_a_refusal_and_no_outage() {
+    let server = RedisServer::start();
+    let limit = on(server.url())
+        .rate_limit("ann", 1, 600)
+        .on_unavailable(OnUnavailable::Run);
+    limit.clone().check().await.unwrap();
+    tokio::spawn(limit.clone().timeout(60).check());
+    eventually("one waits in line", || server.calls("mget") == 2).await;
+    retry_after(limit.clone().check().await);
+    tokio::task::yield_now().await;
+
+    server.freeze();
+    retry_after(within(secs(8), "the timeout", limit.timeout(5).check()).await);
+}
+
+#[tokio::test]
 async fn rejected_credentials_are_no_outage() {
     let server = RedisServer::start_with(&["--requirepass", "secret"]);
     let limit = on(server.url()).rate_limit("ann", 1, 1);

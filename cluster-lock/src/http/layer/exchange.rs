@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 
 use super::body::{BoxError, Next, ResponseBody};
 use crate::http::refusal::Refusal;
-use crate::{Error, Run};
+use crate::{Error, Run, telemetry};
 
 /// An exchange whose head has been sent and whose body is still being made.
 pub(super) struct Exchange<D> {
@@ -120,7 +120,7 @@ impl<D> Exchange<D> {
         };
         self.run = None;
         Poll::Ready(outcome.unwrap_or_else(|error| {
-            tracing::error!(%error, "a guarded response was cut short");
+            telemetry::request_failed(&error);
             Some(Err(error.into()))
         }))
     }
