@@ -12,6 +12,7 @@ mod process;
 mod proxy;
 mod redis_server;
 mod rule;
+mod topology;
 mod wait;
 mod zookeeper;
 
@@ -24,5 +25,6 @@ pub use process::Process;
 pub use proxy::Proxy;
 pub use redis_server::RedisServer;
 pub use rule::{Hold, Rule};
+pub use topology::{Cluster, Migration, Nutcracker, Sentinel, TlsServer};
 pub use wait::{PATIENCE, eventually, eventually_blocking, ms, secs, soon, within};
 pub use zookeeper::{ZooKeeperEnsemble, ZooKeeperServer};

@@ -17,6 +17,11 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
+        Self::try_reserve(0).expect("a free port")
+    }
+
+    /// The port with this number, if nobody has it. Zero is any.
+    pub(crate) fn try_reserve(number: u16) -> Option<Self> {
         // The BSDs share a port only between different addresses.
         let ip = if cfg!(target_os = "linux") {
             Ipv4Addr::LOCALHOST
@@ -24,12 +29,13 @@ impl Port {
             Ipv4Addr::UNSPECIFIED
         };
         let socket = TcpSocket::new_v4().expect("a socket");
+        socket.bind((ip, number).into()).ok()?;
+        // Set any earlier, it would let two reservations share a port.
         socket.set_reuseaddr(true).expect("SO_REUSEADDR");
-        socket.bind((ip, 0).into()).expect("a free port");
-        Self {
+        Some(Self {
             number: socket.local_addr().expect("a bound socket").port(),
             _reservation: socket,
-        }
+        })
     }
 
     pub fn number(&self) -> u16 {

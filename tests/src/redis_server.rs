@@ -31,11 +31,15 @@ impl RedisServer {
 
     /// Starts a server with further arguments, such as `["--maxmemory", "2mb"]`.
     pub fn start_with(args: &[&str]) -> Self {
+        Self::start_on(Port::reserve(), args)
+    }
+
+    pub(crate) fn start_on(port: Port, args: &[&str]) -> Self {
         let mut server = Self {
             process: None,
             connection: Mutex::default(),
             args: args.iter().map(|&arg| arg.to_owned()).collect(),
-            port: Port::reserve(),
+            port,
             dir: TempDir::new().expect("a temporary folder"),
         };
         server.restart();
@@ -162,10 +166,14 @@ impl RedisServer {
     /// Runs any command, on a connection that is kept until it breaks.
     pub fn send<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         let kept = self.connection.lock().unwrap().take();
+        let was_kept = kept.is_some();
         let mut connection = kept.map_or_else(|| self.connect(), Ok)?;
         let reply = command.query(&mut connection);
-        if !reply.as_ref().is_err_and(redis::RedisError::is_io_error) {
-            *self.connection.lock().unwrap() = Some(connection);
+        match &reply {
+            // Sentinel closes every connection to a node whose role it changes.
+            Err(error) if was_kept && error.is_connection_dropped() => return self.send(command),
+            Err(error) if error.is_io_error() => {}
+            _ => *self.connection.lock().unwrap() = Some(connection),
         }
         reply
     }

@@ -1,0 +1,63 @@
+//! Redis as it is deployed: replicated, sharded, encrypted, or behind a proxy.
+
+mod cluster;
+mod nutcracker;
+mod sentinel;
+mod tls;
+
+pub use cluster::{Cluster, Migration};
+pub use nutcracker::Nutcracker;
+pub use sentinel::Sentinel;
+pub use tls::TlsServer;
+
+use crate::{RedisServer, eventually_blocking};
+
+/// Replication starts at once, and leaves no file that a restart would load.
+const REPLICATION: [&str; 4] = [
+    "--repl-diskless-sync",
+    "yes",
+    "--repl-diskless-sync-delay",
+    "0",
+];
+
+impl RedisServer {
+    /// A new server that replicates this one, and is up to date.
+    pub fn start_replica(&self) -> Self {
+        for setting in REPLICATION.chunks(2) {
+            self.run(&["CONFIG", "SET", &setting[0][2..], setting[1]]);
+        }
+        let replicas = self.replicas();
+        let replica = Self::start_with(&REPLICATION);
+        replica.run(&["REPLICAOF", "127.0.0.1", &self.port().to_string()]);
+        self.await_replicas(replicas + 1);
+        replica
+    }
+
+    /// How many replicas are attached and past their first copy.
+    pub fn replicas(&self) -> usize {
+        let info: String = self.query(&["INFO", "replication"]);
+        info.matches("state=online").count()
+    }
+
+    /// Waits until `count` replicas follow this server's writes.
+    pub fn await_replicas(&self, count: usize) {
+        eventually_blocking("the replicas are attached", || self.replicas() >= count);
+        // The stream of writes begins only with a replica's first acknowledgement.
+        eventually_blocking("the replicas follow", || {
+            self.query::<usize>(&["WAIT", &count.to_string(), "100"]) >= count
+        });
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.info::<String>("role").as_deref() == Some("master")
+    }
+}
+
+/// `host:port,host:port`
+fn addresses(servers: &[RedisServer]) -> String {
+    let addresses: Vec<_> = servers
+        .iter()
+        .map(|server| server.addr().to_string())
+        .collect();
+    addresses.join(",")
+}

@@ -1,0 +1,75 @@
+//! A server behind TLS, with a certificate authority of its own.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::{Port, RedisServer};
+
+pub struct TlsServer {
+    /// Its plain port, for the test's own commands.
+    pub server: RedisServer,
+    /// The authority's certificate, as PEM.
+    pub ca: String,
+    /// A certificate that the authority has signed, as PEM...
+    pub certificate: String,
+    /// ...and its key.
+    pub key: String,
+    port: Port,
+    dir: TempDir,
+}
+
+impl TlsServer {
+    pub fn start() -> Self {
+        Self::start_with(&["--tls-auth-clients", "no"])
+    }
+
+    /// Unless `args` say otherwise, the server demands a client certificate.
+    pub fn start_with(args: &[&str]) -> Self {
+        let (ca, certificate, key) = issue().expect("certificates");
+        let (port, dir) = (Port::reserve(), TempDir::new().expect("a temporary folder"));
+        let mut tls = vec!["--tls-port".to_owned(), port.to_string()];
+        for (name, pem) in [("ca-cert", &ca), ("cert", &certificate), ("key", &key)] {
+            let file = dir.path().join(name);
+            fs::write(&file, pem).expect("a temporary file");
+            tls.extend([format!("--tls-{name}-file"), file.display().to_string()]);
+        }
+        let args: Vec<_> = tls
+            .iter()
+            .map(String::as_str)
+            .chain(args.iter().copied())
+            .collect();
+        Self {
+            server: RedisServer::start_with(&args),
+            ca,
+            certificate,
+            key,
+            port,
+            dir,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("rediss://{}", self.port.addr())
+    }
+
+    /// For `SSL_CERT_FILE`.
+    pub fn ca_file(&self) -> PathBuf {
+        self.dir.path().join("ca-cert")
+    }
+}
+
+fn issue() -> Result<(String, String, String), rcgen::Error> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let key = KeyPair::generate()?;
+    let certificate =
+        CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+    Ok((authority.pem(), certificate.pem(), key.serialize_pem()))
+}
