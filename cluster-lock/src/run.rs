@@ -26,12 +26,12 @@ pin_project! {
         #[pin]
         body: Option<F>,
         output: Option<F::Output>,
-        gate: Gate,
+        pub(crate) gate: Gate,
     }
 }
 
 /// All that does not depend on the type of the body, so that it is compiled once.
-struct Gate {
+pub(crate) struct Gate {
     stage: Stage,
     on_lost: OnLost,
 }
@@ -97,19 +97,13 @@ impl<F: Future> Future for Run<F> {
             }));
             this.body.set(None);
         }
-        let outcome = ready!(this.gate.poll_exit(cx));
-        Poll::Ready(match (this.output.take(), outcome) {
-            (Some(output), Ok(())) => Ok(output),
-            (Some(output), Err(_)) if this.gate.on_lost == OnLost::Finish => Ok(output),
-            (_, Err(error)) => Err(error),
-            (None, Ok(())) => panic!("`Run` was polled after it had finished"),
-        })
+        this.gate.poll_outcome(cx, this.output)
     }
 }
 
 impl Gate {
     /// Ready when the body has finished, or must not be polled again.
-    fn poll_body(
+    pub(crate) fn poll_body(
         &mut self,
         cx: &mut Context<'_>,
         body: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
@@ -131,6 +125,21 @@ impl Gate {
                 Stage::Refused(_) | Stage::Releasing(_) | Stage::Done => return Poll::Ready(()),
             };
         }
+    }
+
+    /// The call's result, once what it held is free. `output` is the body's, if it finished.
+    pub(crate) fn poll_outcome<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut Option<T>,
+    ) -> Poll<Result<T, Error>> {
+        let outcome = ready!(self.poll_exit(cx));
+        Poll::Ready(match (output.take(), outcome) {
+            (Some(output), Ok(())) => Ok(output),
+            (Some(output), Err(_)) if self.on_lost == OnLost::Finish => Ok(output),
+            (_, Err(error)) => Err(error),
+            (None, Ok(())) => panic!("`Run` was polled after it had finished"),
+        })
     }
 
     /// Frees what is held. The body must have been dropped.
