@@ -1,0 +1,84 @@
+//! Runs the trials of a suite, and takes medians.
+
+mod calls;
+mod requests;
+mod servers;
+
+use std::env;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use testbed::Child;
+
+use crate::plan::{Backend, Row, Suite, Trial};
+use crate::protocol::{Figures, Probe};
+use crate::worker::Job;
+use servers::Servers;
+
+/// A row's figures, in the order of its trials.
+pub type Cells = Vec<Result<Figures>>;
+
+pub fn measure(suite: &Suite) -> Vec<Cells> {
+    let servers = Servers::start();
+    let measure = |row| measure_row(suite, row, &servers);
+    suite.rows.iter().map(measure).collect()
+}
+
+/// Each round runs every trial, starting from another one, so that drift falls on all alike.
+fn measure_row(suite: &Suite, row: &Row, servers: &Servers) -> Cells {
+    eprintln!("{}: {}", suite.name, row.name);
+    let mut runs: Vec<Vec<_>> = row.trials.iter().map(|_| Vec::new()).collect();
+    for round in 0..suite.rounds {
+        for turn in 0..runs.len() {
+            let index = (round + turn) % runs.len();
+            let (column, trial) = row.trials[index];
+            let figures = run(trial, suite.span, servers);
+            runs[index]
+                .push(figures.inspect_err(|error| eprintln!("  {column} failed: {error:#}")));
+        }
+    }
+    runs.into_iter().map(medians).collect()
+}
+
+fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
+    servers.clear();
+    let calls = |contender, load| calls::run(contender, load, span, servers);
+    match trial {
+        Trial::Calls(contender, load) => calls(contender, load),
+        Trial::LoggedCalls(contender, load) => servers.log_scripts(|| calls(contender, load)),
+        Trial::Requests(limiter, backend) => requests::run(limiter, backend, span, servers),
+        Trial::Footprint(probe) => servers.log_scripts(|| footprint(probe, servers)),
+    }
+}
+
+fn medians(runs: Vec<Result<Figures>>) -> Result<Figures> {
+    let runs: Vec<Figures> = runs.into_iter().collect::<Result<_>>()?;
+    let median = |&metric| {
+        let mut values: Vec<f64> = runs.iter().map(|run| run[&metric]).collect();
+        values.sort_by(f64::total_cmp);
+        let (low, high) = ((values.len() - 1) / 2, values.len() / 2);
+        (metric, values[low].midpoint(values[high]))
+    };
+    Ok(runs[0].keys().map(median).collect())
+}
+
+fn footprint(probe: Probe, servers: &Servers) -> Result<Figures> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_footprint"));
+    command.arg(serde_json::to_string(&probe)?);
+    hear(&mut servers.spawn(command, Backend::Redis))
+}
+
+/// Starts a worker, which says a line when it is ready.
+fn hire(job: &Job, backend: Backend, servers: &Servers) -> Result<Child> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg("--worker").arg(serde_json::to_string(job)?);
+    Ok(servers.spawn(command, backend))
+}
+
+/// Each line from a child is a `Result`, in JSON.
+fn hear<T: DeserializeOwned>(child: &mut Child) -> Result<T> {
+    let answer: Result<T, String> = serde_json::from_str(&child.hear_blocking())?;
+    answer.map_err(|error| anyhow!(error))
+}

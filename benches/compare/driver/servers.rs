@@ -1,0 +1,73 @@
+//! The servers of one suite. Each starts when a trial first needs it.
+
+use std::cell::OnceCell;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use redis::Value;
+use testbed::{Child, Proxy, RedisServer};
+
+use crate::plan::Backend;
+use crate::protocol::{Figures, Metric};
+
+const LINK_DELAY_EACH_WAY: Duration = Duration::from_micros(500);
+
+/// Logging faster commands would slow Redis.
+const SHORTEST_LOGGED_MICROS: u64 = 100;
+
+pub struct Servers {
+    /// Also keeps the counters that bodies update.
+    pub redis: RedisServer,
+    slow_link: OnceCell<Proxy>,
+}
+
+impl Servers {
+    pub fn start() -> Self {
+        Self {
+            redis: RedisServer::start_with(&["--slowlog-max-len", "1000000"]),
+            slow_link: OnceCell::new(),
+        }
+    }
+
+    /// Runs `command` with `backend` as its global client's.
+    pub fn spawn(&self, mut command: Command, backend: Backend) -> Child {
+        Child::spawn(command.env("CLUSTER_LOCK_URL", self.url(backend)))
+    }
+
+    fn url(&self, backend: Backend) -> String {
+        let slow_link = || {
+            let proxy = Proxy::start(self.redis.addr());
+            proxy.delay(LINK_DELAY_EACH_WAY);
+            proxy
+        };
+        match backend {
+            Backend::Memory => "memory://".to_owned(),
+            Backend::Redis => self.redis.url(),
+            Backend::SlowLink => self.slow_link.get_or_init(slow_link).url(),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.redis.run(&["FLUSHALL"]);
+    }
+
+    /// Adds the longest script that Redis ran to the figures of `trial`.
+    pub fn log_scripts(&self, trial: impl FnOnce() -> Result<Figures>) -> Result<Figures> {
+        let threshold = SHORTEST_LOGGED_MICROS.to_string();
+        self.redis
+            .run(&["CONFIG", "SET", "slowlog-log-slower-than", &threshold]);
+        self.redis.run(&["SLOWLOG", "RESET"]);
+        let mut figures = trial()?;
+
+        type Entry = (Value, Value, u64, Vec<Vec<u8>>, Value, Value);
+        let log: Vec<Entry> = self.redis.query(&["SLOWLOG", "GET", "-1"]);
+        let longest = log
+            .iter()
+            .filter(|(_, _, _, command, ..)| command[0].starts_with(b"EVAL"))
+            .map(|&(_, _, micros, ..)| micros)
+            .fold(SHORTEST_LOGGED_MICROS, u64::max);
+        figures.insert(Metric::LongestScript, longest as f64 / 1e6);
+        Ok(figures)
+    }
+}

@@ -1,0 +1,315 @@
+//! Every suite, row and target.
+
+use testbed::ms;
+
+use super::Contender::*;
+use super::Feature::*;
+use super::Trial::*;
+use super::{
+    Backend, Body, Column, Contender, Feature, Interface, Keys, Limiter, Load, Row, Suite,
+};
+use crate::protocol::Metric::*;
+use crate::protocol::Probe;
+
+pub const PEERS: &str = "peers";
+
+pub fn suites() -> Vec<Suite> {
+    vec![
+        peers(),
+        wide(),
+        memory(),
+        limits(),
+        features(),
+        http(),
+        scale(),
+        footprint(),
+    ]
+}
+
+const ONE_CALLER: Load = Load {
+    backend: Backend::Redis,
+    processes: 1,
+    tasks: 1,
+    keys: Keys::PerTask,
+    key_bytes: 0,
+    body: Body::Empty,
+    current_thread: false,
+};
+const DISTINCT: Load = Load {
+    tasks: 256,
+    ..ONE_CALLER
+};
+const HOT: Load = Load {
+    processes: 4,
+    tasks: 16,
+    keys: Keys::One,
+    ..ONE_CALLER
+};
+const HOT_UPDATE: Load = Load {
+    body: Body::Update,
+    ..HOT
+};
+const RELAY: Load = Load {
+    processes: 8,
+    tasks: 1,
+    ..HOT_UPDATE
+};
+
+const US: Column = "cluster-lock";
+const BEST_PEER: &[Column] = &["rslock", "async-redis-lock", "distkit"];
+const BARE: &[Column] = &["bare commands"];
+
+const FAIR: f64 = 0.98;
+
+const fn ours(feature: Feature) -> Contender {
+    Ours(feature, Interface::Attribute)
+}
+
+/// Sets contenders side by side on one load.
+fn race(name: &str, load: Load, field: impl IntoIterator<Item = (Column, Contender)>) -> Row {
+    let trial = |(column, contender)| (column, Calls(contender, load));
+    Row::new(name, field.into_iter().map(trial))
+}
+
+fn beside_peers(name: &str, load: Load) -> Row {
+    let field = [
+        (US, ours(Plain)),
+        (BEST_PEER[0], Rslock),
+        (BEST_PEER[1], AsyncRedisLock),
+        (BEST_PEER[2], Distkit),
+        (BARE[0], BareCommands),
+    ];
+    // distkit refuses longer keys.
+    let able = |(_, contender): &_| !matches!(contender, Distkit) || load.key_bytes <= 255;
+    race(name, load, field.into_iter().filter(able))
+}
+
+#[rustfmt::skip]
+fn peers() -> Suite {
+    Suite {
+        name: PEERS,
+        about: "`#[cluster_lock]` beside other Redis locks, all at their default settings. A peer \
+            that gives up is called again. Bare commands are `SET NX PX` and a release script on \
+            one connection, retried every millisecond. The wait is that of the worst-off process, \
+            and Jain's index is over the calls of all tasks. A lost update fails the run.",
+        rounds: 3,
+        span: ms(1250),
+        rows: vec![
+            beside_peers("one caller", ONE_CALLER)
+                .compare(Rate, BARE).target(0.95),
+            beside_peers("256 tasks, distinct keys", DISTINCT)
+                .compare(Rate, BEST_PEER).target(2.0),
+            beside_peers("one key, 4 processes × 16 tasks, empty body", HOT)
+                .compare(Rate, BEST_PEER).target(100.0)
+                .compare(Wait, BEST_PEER)
+                .show(Fairness).target(FAIR),
+            beside_peers("one key, 4 processes × 16 tasks, GET then SET", HOT_UPDATE)
+                .compare(Rate, BEST_PEER).target(1.6)
+                .compare(Wait, BEST_PEER).target(1.0 / 20.0)
+                .show(Fairness).target(FAIR),
+            beside_peers("one key, 8 processes × 1 task, GET then SET", RELAY)
+                .compare(Rate, BEST_PEER).target(0.9)
+                .compare(Wait, BEST_PEER).target(1.0 / 30.0)
+                .show(Fairness).target(FAIR),
+        ],
+    }
+}
+
+#[rustfmt::skip]
+fn wide() -> Suite {
+    let one_thread = |load| Load { current_thread: true, ..load };
+    let slow_link = |load| Load { backend: Backend::SlowLink, ..load };
+    let sleeping = |millis, load| Load { body: Body::Sleep(ms(millis)), ..load };
+    let loads = [
+        ("current-thread runtime, one caller", one_thread(ONE_CALLER)),
+        ("current-thread runtime, distinct keys", one_thread(DISTINCT)),
+        ("current-thread runtime, one key, GET then SET", one_thread(HOT_UPDATE)),
+        ("1 ms link, one caller", slow_link(ONE_CALLER)),
+        ("1 ms link, distinct keys", slow_link(DISTINCT)),
+        ("1 ms link, one key, GET then SET", slow_link(HOT_UPDATE)),
+        ("1,000-byte keys, distinct", Load { key_bytes: 1000, ..DISTINCT }),
+        ("1,000 skewed keys, GET then SET", Load { keys: Keys::Skewed(1000), ..HOT_UPDATE }),
+        ("1 ms body, distinct keys", sleeping(1, DISTINCT)),
+        ("1 ms body, one key, 4 × 4 tasks", sleeping(1, Load { tasks: 4, ..HOT })),
+        ("100 ms body, distinct keys", sleeping(100, DISTINCT)),
+        ("100 ms body, one key, 2 × 1 task", sleeping(100, Load { processes: 2, tasks: 1, ..HOT })),
+    ];
+    let row = |(name, load): (_, Load)| {
+        let row = beside_peers(name, load).compare(Rate, BEST_PEER);
+        if load.processes > 1 { row.compare(Wait, BEST_PEER) } else { row }
+    };
+    Suite {
+        name: "wide",
+        about: "The same contenders under other conditions. Distinct keys have 256 tasks; shared \
+            keys have 4 processes × 16 tasks unless the row says otherwise. The link is a proxy \
+            that delays each direction by at least 0.5 ms. The update in a body bypasses it.",
+        rounds: 3,
+        span: ms(350),
+        rows: loads.map(row).into(),
+    }
+}
+
+#[rustfmt::skip]
+fn memory() -> Suite {
+    const MUTEX: &[Column] = &["tokio Mutex"];
+    let load = Load { backend: Backend::Memory, ..ONE_CALLER };
+    Suite {
+        name: "memory",
+        about: "`#[cluster_lock]` on `memory://`, beside a `tokio::sync::Mutex` that is found in a \
+            hash map by a formatted key.",
+        rounds: 5,
+        span: ms(300),
+        rows: vec![
+            race("one caller", load, [(US, ours(Plain)), (MUTEX[0], TokioMutex)])
+                .compare(TimeEach, MUTEX).target(10.0),
+        ],
+    }
+}
+
+#[rustfmt::skip]
+fn limits() -> Suite {
+    const SCRIPT: &[Column] = &["one script a call"];
+    const LOCK: &[Column] = &["plain lock"];
+    let rate = |name, algorithm| {
+        race(name, DISTINCT, [(US, ours(algorithm)), (SCRIPT[0], ScriptPerCall)])
+            .compare(Rate, SCRIPT).target(2.0)
+    };
+    let permit = |name, load| {
+        race(name, load, [(US, ours(Permit)), (LOCK[0], ours(Plain))]).compare(Rate, LOCK)
+    };
+    Suite {
+        name: "limits",
+        about: "The limit attributes on Redis, with 256 tasks. The other limiter is a fixed \
+            window in one script, on a multiplexed connection. No call is refused.",
+        rounds: 3,
+        span: ms(400),
+        rows: vec![
+            rate("sliding rate limit, distinct keys", Sliding),
+            rate("fixed rate limit, distinct keys", Fixed),
+            rate("bucket rate limit, distinct keys", Bucket),
+            permit("permit, distinct keys", DISTINCT).target(0.5),
+            permit("10 permits, one key", Load { keys: Keys::One, ..DISTINCT }),
+        ],
+    }
+}
+
+fn features() -> Suite {
+    const COLUMNS: [Column; 4] = ["attribute", "run", "guard", "layer"];
+    let backends = [("memory", Backend::Memory), ("Redis", Backend::Redis)];
+    let features = [
+        ("plain lock", Plain, Keys::PerTask),
+        ("shared lock, one key", Shared, Keys::One),
+        ("permit", Permit, Keys::PerTask),
+        ("10 permits, one key", Permit, Keys::One),
+        ("sliding rate limit", Sliding, Keys::PerTask),
+        ("fixed rate limit", Fixed, Keys::PerTask),
+        ("bucket rate limit", Bucket, Keys::PerTask),
+        ("list of 3 keys", List, Keys::PerTask),
+        ("nested call", Nested, Keys::PerTask),
+        ("fencing token", Fencing, Keys::PerTask),
+        ("at_least, new keys", AtLeast, Keys::PerCall),
+    ];
+    let mut rows = Vec::new();
+    for (place, backend) in backends {
+        for (name, feature, keys) in features {
+            let load = Load {
+                backend,
+                keys,
+                ..DISTINCT
+            };
+            let column = |&interface| (COLUMNS[interface as usize], Ours(feature, interface));
+            let field = feature.interfaces().iter().map(column);
+            rows.push(race(&format!("{place}: {name}"), load, field).show(Rate));
+        }
+    }
+    Suite {
+        name: "features",
+        about: "Each feature through each interface, with 256 tasks and an empty body, on \
+            distinct keys unless the row says otherwise. For a rate limit the guard is `check`. \
+            The layer is called as a tower service, with no socket.",
+        rounds: 3,
+        span: ms(150),
+        rows,
+    }
+}
+
+#[rustfmt::skip]
+fn http() -> Suite {
+    const GOVERNOR: &[Column] = &["tower_governor"];
+    let row = |name, backend, others: &[(Column, Limiter)]| {
+        let field = [(US, Limiter::Ours), (GOVERNOR[0], Limiter::Governor)];
+        let trial = |&(column, limiter)| (column, Requests(limiter, backend));
+        Row::new(name, field.iter().chain(others).map(trial)).compare(Rate, GOVERNOR)
+    };
+    let others = [("with its headers", Limiter::GovernorWithHeaders), ("bare route", Limiter::None)];
+    Suite {
+        name: "http",
+        about: "Requests to an axum route, from wrk with one thread and 64 connections. Both \
+            limiters count by client address and refuse nothing. `RateLimitLayer` adds three \
+            headers; tower_governor counts in memory, and adds headers only when asked.",
+        rounds: 3,
+        span: ms(1000),
+        rows: vec![
+            row("rate layer on memory", Backend::Memory, &others).target(0.9),
+            row("rate layer on Redis", Backend::Redis, &[]),
+        ],
+    }
+}
+
+#[rustfmt::skip]
+fn scale() -> Suite {
+    const SMALL: &[Column] = &["a tenth the size"];
+    /// No growth, with room for noise.
+    const FLAT: f64 = 1.25;
+    let sizes = |name, large, small| Row::new(name, [(US, large), (SMALL[0], small)]);
+    let timed = |name, large, small| {
+        sizes(name, large, small)
+            .compare(TimeEach, SMALL).target(FLAT)
+            .show(LongestScript).target(0.005)
+    };
+    let held = |locks, seconds| Footprint(Probe::Held { locks, seconds });
+    let waiters = |count| Footprint(Probe::Waiters(count));
+    let list = |length| Footprint(Probe::List(length));
+    let churn = |keys| Footprint(Probe::Churn(keys));
+    let relay = |processes| LoggedCalls(ours(Plain), Load { processes, ..RELAY });
+    Suite {
+        name: "scale",
+        about: "`#[cluster_lock]` on Redis at large sizes. The time is for one key or one \
+            hand-over. Bytes are heap, beyond what the task takes without the attribute. The \
+            longest script is from `SLOWLOG`, and is shown as at least 100 µs.",
+        rounds: 1,
+        span: ms(2000),
+        rows: vec![
+            timed("100,000 locks held for 32 s", held(100_000, 32), held(10_000, 3))
+                .show(BytesEach).target(1000.0)
+                .show(Cpu),
+            timed("100,000 waiters on one key", waiters(100_000), waiters(10_000))
+                .show(BytesEach).target(1000.0),
+            timed("100 processes on one key", relay(100), relay(10))
+                .show(Fairness).target(FAIR),
+            timed("a list of 1,000 keys", list(1000), list(100)),
+            sizes("after a million distinct keys", churn(1_000_000), churn(100_000))
+                .compare(Heap, SMALL).target(FLAT)
+                .show(RedisKeys).target(0.0),
+        ],
+    }
+}
+
+#[rustfmt::skip]
+fn footprint() -> Suite {
+    let probe = |name, probe| Row::new(name, [(US, Footprint(probe))]);
+    Suite {
+        name: "footprint",
+        about: "What a client and a limit cost at rest. The processor time includes the timer \
+            that ends the measurement.",
+        rounds: 1,
+        span: ms(0),
+        rows: vec![
+            probe("a client idle for 5 s", Probe::Idle)
+                .show(Cpu).target(0.0001)
+                .show(Sent).target(0.0),
+            probe("one sliding key, limit = 1,000,000", Probe::Sliding(1_000_000))
+                .show(RedisBytes).target(4000.0),
+        ],
+    }
+}

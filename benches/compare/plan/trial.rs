@@ -1,0 +1,120 @@
+//! The words that trials are described in.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::Probe;
+
+/// One cell of a table.
+#[derive(Clone, Copy)]
+pub enum Trial {
+    /// Processes call as fast as they can.
+    Calls(Contender, Load),
+    /// The same, and Redis logs its slow scripts.
+    LoggedCalls(Contender, Load),
+    /// wrk sends requests to a route.
+    Requests(Limiter, Backend),
+    /// The `footprint` program runs on Redis.
+    Footprint(Probe),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Load {
+    pub backend: Backend,
+    pub processes: u64,
+    /// In each process.
+    pub tasks: u64,
+    pub keys: Keys,
+    /// Shorter keys are padded to about this length.
+    pub key_bytes: usize,
+    pub body: Body,
+    pub current_thread: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Backend {
+    Memory,
+    Redis,
+    /// Redis behind a proxy that adds delay.
+    SlowLink,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Keys {
+    /// All tasks want the same key.
+    One,
+    /// Each task has its own.
+    PerTask,
+    /// No key is used twice.
+    PerCall,
+    /// Of this many keys, the nth is drawn about 1/n as often as the first.
+    Skewed(u32),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Body {
+    Empty,
+    /// Adds one to the key's counter in Redis, with `GET` then `SET`.
+    Update,
+    Sleep(Duration),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Contender {
+    Ours(Feature, Interface),
+    Rslock,
+    AsyncRedisLock,
+    Distkit,
+    /// `SET NX PX` and a release script, retried every millisecond.
+    BareCommands,
+    /// A fixed-window rate limiter that sends one script for each call.
+    ScriptPerCall,
+    /// A `tokio::sync::Mutex`, found in a hash map by a formatted key.
+    TokioMutex,
+    /// The lock recipe of zookeeper-client.
+    ZooKeeperRecipe,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Feature {
+    Plain,
+    Shared,
+    Permit,
+    Sliding,
+    Fixed,
+    Bucket,
+    List,
+    Nested,
+    Fencing,
+    AtLeast,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Interface {
+    Attribute,
+    Run,
+    /// A guard, or for a rate limit, `check`.
+    Guard,
+    Layer,
+}
+
+/// What stands before an HTTP route.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Limiter {
+    None,
+    Ours,
+    Governor,
+    GovernorWithHeaders,
+}
+
+impl Feature {
+    pub fn interfaces(self) -> &'static [Interface] {
+        use Interface::*;
+        match self {
+            Self::Nested => &[Attribute, Run],
+            Self::List | Self::Fencing | Self::AtLeast => &[Attribute, Run, Guard],
+            _ => &[Attribute, Run, Guard, Layer],
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! How each metric is named, written and judged.
+
+use crate::protocol::Metric;
+
+/// Units, from the smallest, each with its size.
+type Units = &'static [(f64, &'static str)];
+
+const COUNTS: Units = &[(1.0, ""), (1e3, "k"), (1e6, "M")];
+const TIMES: Units = &[(1e-9, " ns"), (1e-6, " µs"), (1e-3, " ms"), (1.0, " s")];
+const SIZES: Units = &[(1.0, " B"), (1e3, " kB"), (1e6, " MB")];
+
+impl Metric {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Rate => "calls a second",
+            Self::Wait => "p99 wait",
+            Self::Fairness => "Jain's index",
+            Self::TimeEach => "time each",
+            Self::BytesEach => "bytes each",
+            Self::Heap => "heap",
+            Self::Cpu => "CPU time a second",
+            Self::Sent => "sent",
+            Self::RedisKeys => "keys in Redis",
+            Self::RedisBytes => "bytes in Redis",
+            Self::LongestScript => "longest script",
+        }
+    }
+
+    pub fn more_is_better(self) -> bool {
+        matches!(self, Self::Rate | Self::Fairness)
+    }
+
+    /// Whether `value` is as good as `mark`.
+    pub fn reaches(self, value: f64, mark: f64) -> bool {
+        if self.more_is_better() {
+            value >= mark
+        } else {
+            value <= mark
+        }
+    }
+
+    pub fn format(self, value: f64) -> String {
+        let units = match self {
+            Self::Fairness => return format!("{value:.3}"),
+            Self::Rate | Self::RedisKeys => COUNTS,
+            Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
+            Self::BytesEach | Self::Heap | Self::Sent | Self::RedisBytes => SIZES,
+        };
+        let fitting = units.iter().rfind(|&&(size, _)| value >= size);
+        let (size, unit) = fitting.unwrap_or(&units[0]);
+        format!("{}{unit}", three_digits(value / size))
+    }
+
+    pub fn format_ratio(self, ratio: f64) -> String {
+        if !self.more_is_better() && ratio < 0.5 {
+            format!("1/{}", three_digits(ratio.recip()))
+        } else {
+            format!("{}×", three_digits(ratio))
+        }
+    }
+}
+
+fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().expect("a number")
+}

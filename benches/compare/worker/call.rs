@@ -1,0 +1,93 @@
+//! One call: its key and its body, which are the same for every contender.
+
+use std::fmt::{self, Display};
+use std::time::Instant;
+
+use anyhow::Result;
+use redis::AsyncCommands;
+use redis::aio::MultiplexedConnection;
+
+use super::peers::connect;
+use crate::plan::{Body, Load};
+
+/// What the name of every counter begins with.
+pub const COUNTERS: &str = "counter:";
+
+/// What the calls of one process share.
+pub struct Workplace {
+    pub load: Load,
+    stem: String,
+    store: MultiplexedConnection,
+}
+
+impl Workplace {
+    pub async fn open(load: Load, stem: &str, store: &str) -> Result<Self> {
+        Ok(Self {
+            load,
+            stem: format!("{stem:x>0$}", load.key_bytes),
+            store: connect(store).await?,
+        })
+    }
+
+    pub fn call(&'static self, id: u64, body: Body) -> Call {
+        Call {
+            key: Key {
+                stem: &self.stem,
+                id,
+            },
+            body,
+            place: self,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub stem: &'static str,
+    pub id: u64,
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.stem)?;
+        self.id.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub key: Key,
+    body: Body,
+    place: &'static Workplace,
+}
+
+/// When a body began, if its load measures waits.
+pub type Entered = Option<Instant>;
+
+impl Call {
+    /// Three keys that no other task's list has.
+    pub fn keys(self) -> [Key; 3] {
+        [0, 1, 2].map(|offset| Key {
+            id: self.key.id * 3 + offset,
+            ..self.key
+        })
+    }
+
+    pub async fn body(self) -> Result<Entered> {
+        let entered = (self.place.load.processes > 1).then(Instant::now);
+        match self.body {
+            Body::Empty => {}
+            // Boxed, so that their size does not weigh on the calls with an empty body.
+            Body::Update => Box::pin(self.update()).await?,
+            Body::Sleep(span) => Box::pin(tokio::time::sleep(span)).await,
+        }
+        Ok(entered)
+    }
+
+    async fn update(self) -> Result<()> {
+        let counter = format!("{COUNTERS}{}", self.key.id);
+        let mut store = self.place.store.clone();
+        let count: Option<u64> = store.get(&counter).await?;
+        Ok(store.set(&counter, count.unwrap_or(0) + 1).await?)
+    }
+}

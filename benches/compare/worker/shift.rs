@@ -1,0 +1,104 @@
+//! One process's part in a timed run.
+
+use std::io;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::call::Workplace;
+use super::routine::{Caller, Record, Routine};
+use super::{forever, layers, ours, peers, say};
+use crate::plan::{Contender, Interface, Load};
+
+#[derive(Serialize, Deserialize)]
+pub struct Shift {
+    pub contender: Contender,
+    pub load: Load,
+    pub span: Duration,
+    /// This process's number, from 0.
+    pub process: u64,
+    /// What every key begins with.
+    pub stem: String,
+    /// The URL of the Redis that keeps the counters.
+    pub store: String,
+}
+
+/// Calls that are under way when time runs out are finished. They count towards the wait and the
+/// updates, but not towards the rate.
+#[derive(Serialize, Deserialize)]
+pub struct Tally {
+    /// One count for each task.
+    pub calls_in_time: Vec<u64>,
+    /// From the start to the end of the last of those calls.
+    pub last_in_time: Duration,
+    pub all_calls: u64,
+    pub p99_wait: Duration,
+}
+
+impl Shift {
+    /// Gets ready, hears when to start, and says its tally.
+    pub async fn work(self) -> Result<()> {
+        let place = forever(Workplace::open(self.load, &self.stem, &self.store).await?);
+        let routine = self.routine().await?;
+        routine.warm_up(place, self.process).await?;
+        say(Ok(()));
+
+        let start = hear_start()?;
+        let first_task = self.process * self.load.tasks;
+        let tasks: Vec<_> = (first_task..first_task + self.load.tasks)
+            .map(|task| routine.spawn(Caller::new(place, task, start + self.span)))
+            .collect();
+        let mut records = Vec::new();
+        for task in tasks {
+            records.push(task.await??);
+        }
+        say(Ok(Tally::of(&records, start)?));
+        Ok(())
+    }
+
+    async fn routine(&self) -> Result<Routine> {
+        let url = std::env::var("CLUSTER_LOCK_URL")?;
+        match self.contender {
+            Contender::Ours(feature, Interface::Attribute) => Ok(ours::attribute(feature)),
+            Contender::Ours(feature, Interface::Run) => ours::run(feature),
+            Contender::Ours(feature, Interface::Guard) => ours::guard(feature),
+            Contender::Ours(feature, Interface::Layer) => layers::layer(feature),
+            Contender::Rslock => peers::rslock(&url),
+            Contender::AsyncRedisLock => peers::async_redis_lock(&url).await,
+            Contender::Distkit => peers::distkit(&url).await,
+            Contender::BareCommands => peers::bare_commands(&url).await,
+            Contender::ScriptPerCall => peers::script_per_call(&url).await,
+            Contender::TokioMutex => Ok(peers::tokio_mutex()),
+            Contender::ZooKeeperRecipe => peers::zookeeper_recipe(&url).await,
+        }
+    }
+}
+
+/// Blocks until the moment that the driver names to all workers, and returns it.
+fn hear_start() -> Result<Instant> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let start: SystemTime = serde_json::from_str(&line)?;
+    std::thread::sleep(start.duration_since(SystemTime::now()).unwrap_or_default());
+    Ok(Instant::now() - start.elapsed().unwrap_or_default())
+}
+
+impl Tally {
+    fn of(records: &[Record], start: Instant) -> Result<Self> {
+        let mut waits = records[0].waits.clone();
+        for record in &records[1..] {
+            waits.add(&record.waits)?;
+        }
+        let last_in_time = records
+            .iter()
+            .filter_map(|record| record.last_in_time)
+            .max();
+        Ok(Self {
+            calls_in_time: records.iter().map(|record| record.calls_in_time).collect(),
+            last_in_time: last_in_time.unwrap_or(start) - start,
+            all_calls: records.iter().map(|record| record.all_calls).sum(),
+            p99_wait: Duration::from_micros(waits.value_at_quantile(0.99)),
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! Readings of this process and of its Redis.
+
+use std::alloc::System;
+use std::env;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use redis::{Commands, Connection, InfoDict};
+use rustix::time::{ClockId, clock_gettime};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// The bytes that are allocated now.
+pub fn heap() -> f64 {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated as f64 - stats.bytes_deallocated as f64
+}
+
+/// Sleeps, and returns the processor time that all threads used in each second.
+pub async fn cpu_over(span: Duration) -> Result<f64> {
+    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+    let before = used()?;
+    tokio::time::sleep(span).await;
+    Ok((used()? - before).div_duration_f64(span))
+}
+
+pub struct Redis(Connection);
+
+impl Redis {
+    pub fn connect() -> Result<Self> {
+        let client = redis::Client::open(env::var("CLUSTER_LOCK_URL")?)?;
+        Ok(Self(client.get_connection()?))
+    }
+
+    pub fn keys(&mut self) -> Result<f64> {
+        Ok(redis::cmd("DBSIZE").query(&mut self.0)?)
+    }
+
+    /// The memory that all keys take.
+    pub fn bytes(&mut self) -> Result<f64> {
+        let keys: Vec<Vec<u8>> = self.0.keys("*")?;
+        let usage = |key| {
+            let mut command = redis::cmd("MEMORY");
+            command.arg("USAGE").arg(key).arg("SAMPLES").arg(0);
+            Ok(command.query::<f64>(&mut self.0)?)
+        };
+        keys.into_iter().map(usage).sum()
+    }
+
+    /// The bytes that other connections send while `work` runs.
+    pub async fn received_during<F: Future>(&mut self, work: F) -> Result<(f64, F::Output)> {
+        let info = redis::cmd("INFO");
+        let mut received = || -> Result<f64> {
+            let fields: InfoDict = info.query(&mut self.0)?;
+            fields.get("total_net_input_bytes").context("no byte count")
+        };
+        let before = received()?;
+        let output = work.await;
+        let own = info.get_packed_command().len() as f64;
+        Ok((received()? - before - own, output))
+    }
+}
