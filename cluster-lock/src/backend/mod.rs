@@ -69,7 +69,7 @@ pub(crate) struct Ask {
 }
 
 /// Times count from when the request was sent.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Answer {
     Granted {
         valid_for: Duration,
