@@ -116,9 +116,11 @@ async fn the_handler_and_its_body_are_in_the_call_chain() {
     let client = memory();
     let nested = client.lock("report:ann").timeout(0);
     let token = move || {
-        nested
-            .clone()
-            .run(async { format!("{} ", fencing_token().await.unwrap()) })
+        let nested = nested.clone();
+        async move {
+            let token = fencing_token().await?;
+            nested.run(async { format!("{token} ") }).await
+        }
     };
     let handler = async move || {
         let first = token().await;
