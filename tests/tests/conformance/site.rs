@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cluster_lock::{Client, Error, Guard};
-use testbed::{Actor, Hold, PATIENCE, Rule, SLACK, actor, ms, secs};
+use testbed::{Actor, Hold, PATIENCE, Rule, SLACK, actor, ms, secs, soon};
 use tokio::time::sleep;
 
 use crate::backends::Backend;
@@ -80,6 +80,16 @@ impl Site {
             .run(async {})
             .await;
         entered.unwrap_or_else(|error| panic!("{key:?} was not freed: {error}"));
+    }
+
+    /// Waits until a try under `rule` is refused. For a reader, a writer in line is enough.
+    pub async fn until_refused(&self, rule: Rule, key: &str) {
+        soon("a try is refused", async {
+            while rule.on(&self.stranger, key).is_free().await {
+                sleep(ms(10)).await;
+            }
+        })
+        .await;
     }
 
     #[track_caller]

@@ -1,5 +1,8 @@
 //! No lock outlives its call, whatever happens to the requests and their replies.
 
+use std::cell::Cell;
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 
 use crate::rig::*;
@@ -48,13 +51,20 @@ async fn a_call_dropped_while_its_grant_is_held_back_frees_the_key() {
 }
 
 async fn an_acquire_that_arrives_after_its_clean_up_takes_nothing() {
-    let rig = Rig::start().await;
-    rig.proxy.blackhole_existing();
-    let sent = rig.proxy.bytes_sent();
-    select! {
-        _ = rig.a.lock("key").run(forbidden()) => panic!("the call ended without a reply"),
-        () = eventually("the request is on its way", || rig.proxy.bytes_sent() > sent) => {}
-    }
+    let rig = Arc::new(Rig::start().await);
+    // The runtime that asks is gone by the time of the grant, so nobody could hand that back.
+    let doomed = rig.clone();
+    elsewhere(async move {
+        doomed.a.lock("warm-up").run(async {}).await.unwrap();
+        doomed.server.reset_counts();
+        doomed.proxy.blackhole_existing();
+        let sent = doomed.proxy.bytes_sent();
+        select! {
+            _ = doomed.a.lock("key").run(forbidden()) => panic!("the call ended without a reply"),
+            () = eventually("the request is on its way", || doomed.proxy.bytes_sent() > sent) => {}
+        }
+    })
+    .await;
     soon("the clean-up ends", rig.a.flush()).await;
     eventually("the clean-up has arrived", || rig.server.script_calls() > 0).await;
 
@@ -121,7 +131,7 @@ async fn a_release_in_an_outage_keeps_the_result_and_is_retried() {
 
 async fn a_call_dropped_mid_release_frees_the_key() {
     let rig = Rig::start().await;
-    let sent = std::cell::Cell::new(u64::MAX);
+    let sent = Cell::new(u64::MAX);
     let call = rig.a.lock("key").run(async {
         rig.proxy.blackhole_existing();
         sent.set(rig.proxy.bytes_sent());

@@ -20,10 +20,18 @@ async fn keys_taken_early_are_kept_through_a_long_wait(site: &Site) {
         .node_with_lease(SHORT)
         .lock_all(["x", "y"])
         .duration(SHORT);
-    let mut call = pin!(list.run(site.assert_held("x")));
-    stays_pending(SHORT * 3 / 2, call.as_mut()).await;
+    let call = tokio::spawn(list.run(async {}));
+    site.until_refused(Rule::Plain, "x").await;
+    assert_error!(
+        site.stranger
+            .lock("x")
+            .timeout(SHORT * 3 / 2)
+            .run(forbidden())
+            .await,
+        Busy
+    );
     guard.release().await.unwrap();
-    call.await.unwrap();
+    call.await.unwrap().unwrap();
 }
 
 async fn the_timeout_covers_the_whole_list(site: &Site) {

@@ -123,7 +123,7 @@ async fn shared_inside_shared_passes_a_waiting_writer(site: &Site) {
     let outer = a.lock("key").shared().run(async {
         select! {
             _ = &mut writer => panic!("the writer passed a reader"),
-            () = super::shared::until_readers_are_refused(site, "key") => {}
+            () = site.until_refused(Rule::Shared, "key") => {}
         }
         assert!(Rule::Shared.on(&a, "key").is_free().await);
     });

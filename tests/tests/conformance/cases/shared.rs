@@ -17,16 +17,6 @@ pub fn add_all(suite: &mut Suite) {
     );
 }
 
-/// Waits until a writer stands in line, which turns new readers away.
-pub async fn until_readers_are_refused(site: &Site, key: &str) {
-    soon("new readers are refused", async {
-        while Rule::Shared.on(&site.stranger, key).is_free().await {
-            sleep(ms(10)).await;
-        }
-    })
-    .await;
-}
-
 async fn each_reader_is_renewed_and_expires_alone(site: &Site) {
     let a = site.node_with_lease(SHORT);
     let brief = a.lock("key").shared().duration(SHORT).run(pending::<()>());
@@ -123,7 +113,7 @@ async fn a_writer_that_gives_up_lets_readers_in(site: &Site) {
     let _reader = a.lock("key").shared().acquire().await.unwrap();
     for node in [&a, &b] {
         let writer = tokio::spawn(b.lock("key").run(forbidden()));
-        until_readers_are_refused(site, "key").await;
+        site.until_refused(Rule::Shared, "key").await;
         let mut late = pin!(node.lock("key").shared().timeout(PATIENCE).run(async {}));
         stays_pending(SETTLE, late.as_mut()).await;
         writer.abort();
