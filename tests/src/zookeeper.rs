@@ -6,10 +6,12 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread;
 
 use tempfile::TempDir;
+use zookeeper_client::{Client, Error};
 
-use crate::{Port, Process, eventually_blocking, secs};
+use crate::{PATIENCE, Port, Process, eventually_blocking, runtime, secs};
 
 /// Sessions may last from 200 ms to a minute. The limits, in ticks, suit a busy machine.
 const SETTINGS: &str = "\
@@ -40,6 +42,7 @@ const JAVA_FLAGS: [&str; 6] = [
 /// It is Debian's or Homebrew's, unless `$ZOOKEEPER_CLASSPATH` names another. Every method blocks.
 pub struct ZooKeeperServer {
     process: Option<Process>,
+    properties: Vec<String>,
     port: Port,
     dir: TempDir,
 }
@@ -50,8 +53,12 @@ impl ZooKeeperServer {
     }
 
     /// Starts a server with further lines of `zoo.cfg`, such as `["maxSessionTimeout=2000"]`.
+    /// Those that begin with `-D` go to Java instead.
     pub fn start_with(settings: &[&str]) -> Self {
-        let mut server = Self::install(1, &settings.join("\n"));
+        let settings = settings.iter().map(|&setting| setting.to_owned());
+        let (properties, lines): (Vec<_>, _) = settings.partition(|text| text.starts_with("-D"));
+        let mut server = Self::install(1, &lines.join("\n"));
+        server.properties = properties;
         server.restart();
         server
     }
@@ -64,6 +71,7 @@ impl ZooKeeperServer {
         fs::write(dir.path().join("data/myid"), id.to_string()).expect("an id file");
         Self {
             process: None,
+            properties: Vec::new(),
             port,
             dir,
         }
@@ -88,6 +96,13 @@ impl ZooKeeperServer {
     pub fn restart(&mut self) {
         self.launch();
         self.await_service();
+    }
+
+    /// Kills the server, and starts it with no nodes and no sessions.
+    pub fn restart_empty(&mut self) {
+        self.stop();
+        fs::remove_dir_all(self.dir.path().join("data/version-2")).expect("the server's data");
+        self.restart();
     }
 
     /// Stops the process. The kernel still accepts connections, but nothing answers.
@@ -120,6 +135,33 @@ impl ZooKeeperServer {
         mode.map(str::to_owned)
     }
 
+    /// Runs `work` in a session of its own.
+    pub fn with_client<T: Send>(&self, work: impl AsyncFnOnce(&Client) -> T + Send) -> T {
+        let server = self.addr().to_string();
+        let session = async move || {
+            let client = Client::connector().with_session_timeout(PATIENCE);
+            work(&client.connect(&server).await.expect("a session")).await
+        };
+        thread::scope(|scope| scope.spawn(|| runtime().block_on(session())).join())
+            .expect("the work succeeds")
+    }
+
+    /// The paths of all nodes below `path`, parents first.
+    pub fn nodes(&self, path: &str) -> Vec<String> {
+        self.with_client(async |client| {
+            let (mut paths, mut listed) = (vec![path.to_owned()], 0);
+            while let Some(parent) = paths.get(listed).cloned() {
+                let children = match client.list_children(&parent).await {
+                    Err(Error::NoNode) => Vec::new(),
+                    children => children.expect("a listing"),
+                };
+                paths.extend(children.iter().map(|child| format!("{parent}/{child}")));
+                listed += 1;
+            }
+            paths.split_off(1)
+        })
+    }
+
     fn launch(&mut self) {
         self.stop();
         let (java, classpath) = installation();
@@ -127,6 +169,7 @@ impl ZooKeeperServer {
         self.process = Some(Process::spawn(
             Command::new(java)
                 .args(JAVA_FLAGS)
+                .args(&self.properties)
                 .args(["-cp", &classpath])
                 .args([
                     "org.apache.zookeeper.server.quorum.QuorumPeerMain",

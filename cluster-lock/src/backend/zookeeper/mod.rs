@@ -1,25 +1,109 @@
-//! ZooKeeper.
+//! ZooKeeper: a key is a folder, and each ticket an ephemeral sequential node in it.
+//!
+//! [`layout`] names the nodes, and [`line`] tells from their order whose turn it is. Every ticket
+//! has an [`agent`], a task that takes its requests in turn and carries them out on its [`claim`].
+//! They all share one [`session`], which outlives each [`link`] to a server. All of this runs on
+//! the keeper, so a caller's runtime can block or die without touching the session.
 
-use std::fmt;
+mod address;
+mod agent;
+mod claim;
+mod layout;
+mod line;
+mod link;
+mod oversight;
+mod session;
 
-use super::{Backend, Setup};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-#[derive(Clone)]
-pub(crate) enum Address {}
+pub(crate) use address::Address;
+use agent::{Agents, Request};
+use layout::Layout;
+use link::Link;
+use session::Session;
+use zookeeper_client::CreateMode;
 
-impl Address {
-    /// `rest` is what follows the scheme's colon.
-    pub fn parse(_setting: &'static str, _rest: &str) -> Result<Self, String> {
-        Err("not built yet".to_owned())
+use super::{
+    Answer, Ask, Backend, Exit, Fault, FaultKind, Listener, Rate, Reply, Resource, Setup, Terms,
+    Ticket, Verdict,
+};
+use crate::Error;
+
+pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
+    Box::new(ZooKeeper(Arc::new(Ensemble {
+        layout: Layout::new(&address.chroot, &setup.prefix),
+        session: Session::new(address.clone(), setup.lease),
+        address,
+        agents: Agents::default(),
+        listener: setup.listener,
+    })))
+}
+
+struct ZooKeeper(Arc<Ensemble>);
+
+/// What the tasks of one client share. Its session ends with the last of them.
+struct Ensemble {
+    address: Address,
+    layout: Layout,
+    session: Session,
+    agents: Agents,
+    listener: Weak<dyn Listener>,
+}
+
+impl Ensemble {
+    /// Creates the chroot, which stays, and the prefix's node, which the server removes when empty.
+    async fn make_root(&self, link: &Link) -> Result<(), zookeeper_client::Error> {
+        let nodes = [
+            (&*self.address.chroot, CreateMode::Persistent),
+            (self.layout.root(), CreateMode::Container),
+        ];
+        for (path, mode) in nodes {
+            // Creating a node that exists still takes the right to create it.
+            if path.len() > 1 && link.client.check_stat(path).await?.is_none() {
+                link.client.mkdir(path, &mode.with_acls(link.acls)).await?;
+            }
+        }
+        Ok(())
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+impl Backend for ZooKeeper {
+    fn supports(&self, terms: &Terms) -> Result<(), Error> {
+        if terms.at_least.is_zero() {
+            return Ok(());
+        }
+        Err(Error::config(
+            "at_least",
+            "ZooKeeper frees a lock when its holder's session ends, so it cannot keep one for a \
+             set time; use a Redis client for this call",
+        ))
     }
-}
 
-pub(super) fn open(address: Address, _setup: Setup) -> Box<dyn Backend> {
-    match address {}
+    fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
+        agent::send(&self.0, ticket, Request::Acquire(ask, reply));
+    }
+
+    fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>) {
+        let successor = successor.map(str::to_owned);
+        agent::send(&self.0, ticket, Request::Renew(successor, reply));
+    }
+
+    fn release(&self, ticket: &Arc<Ticket>, _: Exit, reply: Reply<bool>) {
+        agent::send(&self.0, ticket, Request::Release(reply));
+    }
+
+    /// One counter serves the whole ensemble, so it is always past the floor.
+    fn fence(&self, ticket: &Arc<Ticket>, _floor: u64, reply: Reply<Option<u64>>) {
+        agent::send(&self.0, ticket, Request::Fence(reply));
+    }
+
+    fn spend(&self, _: &Resource, _: &Rate, reply: Reply<Verdict>) {
+        let setting = self.0.address.setting;
+        reply.send(Err(Fault::new(
+            FaultKind::Rejected { setting },
+            "ZooKeeper cannot keep a rate limit, since it has no clock to count windows by and no \
+             counters that expire; use a Redis client for this call",
+        )));
+    }
 }

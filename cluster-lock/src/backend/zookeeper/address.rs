@@ -1,0 +1,110 @@
+//! Where an ensemble is, and what its errors mean.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::num::NonZeroU16;
+
+use percent_encoding::percent_decode_str;
+use zookeeper_client::Error;
+
+use crate::backend::{Fault, FaultKind};
+
+const FORM: &str = "write zookeeper://[user:password@]host[:port][,host[:port]…][/chroot]";
+
+#[derive(Clone)]
+pub(crate) struct Address {
+    /// The setting that it came from, for error messages.
+    pub(super) setting: &'static str,
+    /// At least one, each as `host:port`.
+    pub(super) servers: Vec<String>,
+    /// Empty, or a path without a final slash.
+    pub(super) chroot: String,
+    /// `user:password`, for the digest scheme.
+    pub(super) credentials: Option<Vec<u8>>,
+}
+
+impl Address {
+    /// `rest` is what follows the scheme's colon.
+    pub fn parse(setting: &'static str, rest: &str) -> Result<Self, String> {
+        let malformed = |problem| format!("{problem}; {FORM}");
+        let rest = rest
+            .strip_prefix("//")
+            .ok_or_else(|| malformed("it is malformed"))?;
+        // Splitting at the last @ keeps every part of a password out of the host and the chroot.
+        let (credentials, rest) = match rest.rsplit_once('@') {
+            None => (None, rest),
+            Some((login, rest)) if login.contains(':') && !login.contains('/') => {
+                (Some(percent_decode_str(login).collect()), rest)
+            }
+            Some(_) => {
+                return Err(malformed(
+                    "before the @ it needs a user and a password, with any / percent-encoded",
+                ));
+            }
+        };
+        if rest.contains(['?', '#']) {
+            return Err(malformed("it takes no options"));
+        }
+        let (servers, chroot) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let servers: Option<_> = servers.split(',').map(server).collect();
+        let chroot = chroot.trim_end_matches('/');
+        if !chroot.split('/').skip(1).all(is_node_name) {
+            return Err(malformed("its chroot is not a ZooKeeper path"));
+        }
+        Ok(Self {
+            setting,
+            servers: servers.ok_or_else(|| malformed("a host or a port is not valid"))?,
+            chroot: chroot.to_owned(),
+            credentials,
+        })
+    }
+
+    /// What `error` means for the request that met it.
+    pub(super) fn fault(&self, error: &Error) -> Fault {
+        let problem = match error {
+            Error::AuthFailed => "rejects this client; check the user name and password",
+            Error::NoAuth | Error::InvalidAcl => {
+                "denies access; check the user name and password, and that they may create, read \
+                 and delete under the chroot and the prefix"
+            }
+            Error::NoChildrenForEphemerals => "has an ephemeral node at the chroot or the prefix",
+            Error::Unimplemented => "is too old; it must be 3.5 or later",
+            // What the requests of a closed link end with.
+            Error::UnexpectedError(_) => {
+                return Fault::unknown(format_args!("{self}: the connection was lost"));
+            }
+            _ => return Fault::unknown(format_args!("{self}: {error}")),
+        };
+        let setting = self.setting;
+        Fault::new(
+            FaultKind::Rejected { setting },
+            format_args!("{self} {problem}"),
+        )
+    }
+}
+
+fn server(text: &str) -> Option<String> {
+    let text = text.trim();
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, port),
+        _ => (text, "2181"),
+    };
+    let port: NonZeroU16 = port.parse().ok()?;
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let valid = match host.strip_prefix('[') {
+        Some(bracketed) => bracketed.strip_suffix(']')?.parse::<Ipv6Addr>().is_ok(),
+        None => !host.is_empty() && host.chars().all(in_name),
+    };
+    valid.then(|| format!("{host}:{port}"))
+}
+
+fn is_node_name(name: &str) -> bool {
+    let forbidden = |c: char| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    !matches!(name, "" | "." | "..") && !name.contains(forbidden)
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ZooKeeper at {}{}", self.servers.join(","), self.chroot)
+    }
+}

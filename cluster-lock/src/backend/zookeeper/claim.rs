@@ -1,0 +1,306 @@
+//! One ticket's node: making it, finding its turn, keeping it and removing it.
+//!
+//! zookeeper-client sends a request when its method is called, and the server keeps their order.
+//! So requests that are made before the first is awaited share a round trip.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use zookeeper_client::{CreateMode, Error, MultiWriteError, MultiWriteResult, SessionId};
+
+use super::Ensemble;
+use super::layout::{Folder, Note, stem};
+use super::line::{Cue, Line, Turn};
+use super::link::{Alarm, Link, found};
+use crate::Holder;
+use crate::backend::{Answer, Ticket};
+
+pub(super) struct Claim {
+    pub ensemble: Arc<Ensemble>,
+    pub ticket: Arc<Ticket>,
+    pub folder: Folder,
+    /// The session in which a node may exist. Set before the request that creates it is sent.
+    session: Option<SessionId>,
+    /// Set once the node is known to exist.
+    node: Option<Node>,
+    /// Rings when a waiter should look again.
+    pub alarm: Option<Alarm>,
+}
+
+struct Node {
+    name: String,
+    note: Note,
+    /// Writes name the version that they replace, so that none can erase a revocation.
+    version: i32,
+    /// The call that the note names, if that is not the ticket's.
+    successor: Option<String>,
+    /// It was made together with its folder, and may well still be alone there.
+    founder: bool,
+}
+
+impl Claim {
+    pub fn new(ensemble: Arc<Ensemble>, ticket: Arc<Ticket>, folder: Folder) -> Self {
+        Self {
+            ensemble,
+            ticket,
+            folder,
+            session: None,
+            node: None,
+            alarm: None,
+        }
+    }
+
+    pub fn may_have_node(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// `None` if the ticket has lost its node. The next call makes a new one.
+    pub async fn acquire(
+        &mut self,
+        link: &Arc<Link>,
+        queue: bool,
+    ) -> Result<Option<Answer>, Error> {
+        let had_node = self.node.is_some();
+        self.recall(link).await?;
+        let granted = Answer::Granted {
+            valid_for: link.valid_for,
+        };
+        let created = self.node.is_none();
+        let mut line = match (created, had_node) {
+            (true, true) => return Ok(None),
+            (true, false) => match self.create(link).await? {
+                Some(line) => line,
+                None => return Ok(Some(granted)),
+            },
+            (false, _) => self.line(link).await?,
+        };
+
+        let (mut watched, mut holder) = (None, None);
+        loop {
+            let node = self.node.as_ref();
+            match node.map_or(Turn::Missing, |node| line.turn_of(&node.name)) {
+                Turn::Missing => return self.leave(link).await.map(|_| None),
+                // The time of a grant counts from a write, and the creation was one.
+                Turn::Admitted { awaited: false } if created && watched.is_none() => {
+                    return Ok(Some(granted));
+                }
+                Turn::Admitted { .. } => {
+                    self.alarm = None;
+                    if let Some(node) = &mut self.node {
+                        node.note.sign(&self.ticket.name);
+                    }
+                    return Ok(self.write(link).await?.map(|_| granted));
+                }
+                Turn::Waiting(_) if !queue => {
+                    holder = self.holder(link, &line).await;
+                    self.leave(link).await?;
+                    break;
+                }
+                Turn::Waiting(cue) if watched.as_ref() == Some(&cue) => break,
+                // The cue may have come before the watch was set, so the line is read again.
+                Turn::Waiting(cue) => {
+                    let (alarm, first, again) = tokio::join!(
+                        biased;
+                        self.watch(link, &cue),
+                        self.holder(link, &line),
+                        self.line(link),
+                    );
+                    (self.alarm, holder, line) = (alarm?, first, again?);
+                    watched = Some(cue);
+                }
+            }
+        }
+        Ok(Some(Answer::Refused {
+            ask_again: Duration::MAX,
+            holder: holder.map(Box::new),
+        }))
+    }
+
+    /// Whether the node is still there and not revoked, in a session that is alive.
+    pub async fn renew(&mut self, link: &Link, successor: Option<String>) -> Result<bool, Error> {
+        self.recall(link).await?;
+        let Some(node) = &mut self.node else {
+            return Ok(false);
+        };
+        if node.successor != successor {
+            node.note
+                .sign(successor.as_deref().unwrap_or(&self.ticket.name));
+            node.successor = successor;
+            return Ok(self.fence(link).await?.is_some());
+        }
+        let path = self.folder.child(&node.name);
+        let (note, confirmed) =
+            tokio::join!(link.note(&path), link.confirm(self.ensemble.layout.root()));
+        match note? {
+            Some((note, _)) if !note.revoked => Ok(found(confirmed)?.is_some()),
+            _ => Ok(false),
+        }
+    }
+
+    /// The id of a write to the node, unless it is gone or revoked. Each write has a higher one.
+    pub async fn fence(&mut self, link: &Link) -> Result<Option<u64>, Error> {
+        self.recall(link).await?;
+        let id = self.write(link).await?;
+        Ok(id.filter(|_| self.node.as_ref().is_some_and(|node| !node.note.revoked)))
+    }
+
+    /// Removes the node, and the folder if that empties it. Tells whether there was a node.
+    pub async fn leave(&mut self, link: &Link) -> Result<bool, Error> {
+        self.alarm = None;
+        self.recall(link).await?;
+        let existed = match &self.node {
+            Some(node) => self.remove(link, node).await?,
+            None => false,
+        };
+        self.forget();
+        Ok(existed)
+    }
+
+    /// Catches up with what an earlier link left open: whether the session has expired, and
+    /// whether an unanswered creation took place.
+    async fn recall(&mut self, link: &Link) -> Result<(), Error> {
+        if self.session != Some(link.client.session_id()) {
+            self.forget();
+        } else if self.node.is_none() {
+            let stem = stem(&self.ticket);
+            let mut names = link.children(&self.folder.path).await?.into_iter();
+            match names.find(|name| name.starts_with(&stem)) {
+                Some(name) => self.node = Some(Node::new(name, self.note(), false)),
+                None => self.forget(),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget(&mut self) {
+        (self.session, self.node, self.alarm) = (None, None, None);
+    }
+
+    fn note(&self) -> Note {
+        let mut note = Note::default();
+        note.sign(&self.ticket.name);
+        note
+    }
+
+    /// Makes the node and returns its line, or `None` if it had the key to itself.
+    async fn create(&mut self, link: &Link) -> Result<Option<Line>, Error> {
+        let (stem, note) = (stem(&self.ticket), self.note());
+        let (path, data) = (self.folder.child(&stem), note.to_bytes());
+        let as_node = CreateMode::EphemeralSequential.with_acls(link.acls);
+        // The server removes a container whose last node went with its session.
+        let as_folder = CreateMode::Container.with_acls(link.acls);
+        self.session = Some(link.client.session_id());
+        loop {
+            // A free key has no folder, so one write both takes it and shows that it was free.
+            let mut both = link.client.new_multi_writer();
+            both.add_create(&self.folder.path, self.folder.title.as_bytes(), &as_folder)?;
+            both.add_create(&path, &data, &as_node)?;
+            match both.commit().await.map_err(Error::from) {
+                Ok(mut results) => {
+                    let Some(MultiWriteResult::Create { mut path, .. }) = results.pop() else {
+                        return Err(Error::RuntimeInconsistent);
+                    };
+                    let name = path.split_off(self.folder.path.len() + 1);
+                    self.node = Some(Node::new(name, note, true));
+                    return Ok(None);
+                }
+                Err(Error::NoNode) => self.ensemble.make_root(link).await?,
+                Err(Error::NodeExists) => {
+                    let creating = link.client.create(&path, &data, &as_node);
+                    let (created, names) = tokio::join!(creating, link.children(&self.folder.path));
+                    if let Some((_, sequence)) = found(created)? {
+                        let names = names?;
+                        let listed = names.iter().find(|name| name.starts_with(&stem)).cloned();
+                        let name = listed.unwrap_or_else(|| format!("{stem}{sequence}"));
+                        self.node = Some(Node::new(name, note, false));
+                        return Ok(Some(Line::new(names)));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn remove(&self, link: &Link, node: &Node) -> Result<bool, Error> {
+        let path = self.folder.child(&node.name);
+        if node.founder {
+            let mut both = link.client.new_multi_writer();
+            both.add_delete(&path, None)?;
+            both.add_delete(&self.folder.path, None)?;
+            match both.commit().await {
+                Ok(_) => return Ok(true),
+                Err(MultiWriteError::OperationFailed { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        // The second fails unless the folder is empty.
+        let (removed, _) = tokio::join!(
+            link.client.delete(&path, None),
+            link.client.delete(&self.folder.path, None),
+        );
+        Ok(found(removed)?.is_some())
+    }
+
+    /// Writes the note, and returns the id of that write, or `None` if the node is gone.
+    async fn write(&mut self, link: &Link) -> Result<Option<u64>, Error> {
+        while let Some(node) = &mut self.node {
+            let (path, data) = (self.folder.child(&node.name), node.note.to_bytes());
+            match link.client.set_data(&path, &data, Some(node.version)).await {
+                Ok(stat) => {
+                    node.version = stat.version;
+                    return Ok(Some(stat.mzxid as u64));
+                }
+                // Either a revocation, or a write of this ticket's whose reply was lost.
+                Err(Error::BadVersion) => {
+                    if let Some((note, version)) = link.note(&path).await? {
+                        node.note.revoked |= note.revoked;
+                        node.version = version;
+                    }
+                }
+                Err(Error::NoNode) => _ = self.leave(link).await?,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn line(&self, link: &Link) -> Result<Line, Error> {
+        link.children(&self.folder.path).await.map(Line::new)
+    }
+
+    /// `None` if what was to be watched has already gone.
+    async fn watch(&self, link: &Arc<Link>, cue: &Cue) -> Result<Option<Alarm>, Error> {
+        let of_children = async |path: String| {
+            let watching = link.client.list_and_watch_children(&path);
+            watching.await.map(|(_, watcher)| watcher)
+        };
+        let watcher = match cue {
+            Cue::Anything => of_children(self.folder.path.clone()).await,
+            // The node can have no children, so this hears of its end and of none of its writes.
+            Cue::Leaves(name) => of_children(self.folder.child(name)).await,
+            Cue::Stirs(name) => {
+                let watching = link.client.get_and_watch_data(&self.folder.child(name));
+                watching.await.map(|(.., watcher)| watcher)
+            }
+        };
+        Ok(found(watcher)?.map(|watcher| link.alarm(watcher)))
+    }
+
+    /// Who is at the head of `line`.
+    async fn holder(&self, link: &Link, line: &Line) -> Option<Holder> {
+        let path = self.folder.child(&line.first()?.name);
+        link.note(&path).await.ok()??.0.holder()
+    }
+}
+
+impl Node {
+    fn new(name: String, note: Note, founder: bool) -> Self {
+        Self {
+            name,
+            note,
+            version: 0,
+            successor: None,
+            founder,
+        }
+    }
+}

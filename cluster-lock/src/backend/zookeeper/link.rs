@@ -1,0 +1,194 @@
+//! One connection to one server.
+//!
+//! zookeeper-client would reconnect by itself, but with pauses that double without limit: long
+//! enough to lose a session that could have been saved. So its task is taken over, and dropped
+//! when the connection breaks. [`super::session`] then resumes the session on a new link.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+use zookeeper_client::{Acls, Client, Error, OneshotWatcher, SessionInfo};
+
+use super::Address;
+use super::layout::Note;
+
+/// Renewals that fall this close together share one write.
+const GATHER: Duration = Duration::from_millis(10);
+
+pub(super) type Alarm = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+
+pub(super) struct Link {
+    pub client: Client,
+    /// Of the nodes that are made through it.
+    pub acls: Acls<'static>,
+    /// How long the session is sure to last, from the sending of a write that succeeds.
+    pub valid_for: Duration,
+    /// No ticket may join a line before this.
+    pub opens_at: Instant,
+    closed: AtomicBool,
+    confirmations: Mutex<Vec<oneshot::Sender<Result<(), Error>>>>,
+}
+
+/// Carries the link's requests while it is polled, and closes the link when it is dropped.
+pub(super) struct Driver {
+    pub link: Arc<Link>,
+    task: BoxFuture<'static, ()>,
+}
+
+/// What a link is opened with.
+pub(super) struct Dial {
+    pub timeout: Duration,
+    pub resume: Option<SessionInfo>,
+    pub opens_at: Instant,
+}
+
+impl Dial {
+    pub async fn connect(&self, address: &Address, server: &str) -> Result<Driver, Error> {
+        let silence = (self.timeout / 3).clamp(Duration::from_secs(1), Duration::from_secs(3));
+        let mut connector = Client::connector()
+            .with_session_timeout(self.timeout)
+            .with_connection_timeout(silence)
+            .with_fail_eagerly();
+        let mut acls = Acls::anyone_all();
+        if let Some(credentials) = &address.credentials {
+            connector = connector.with_auth("digest", credentials);
+            acls = Acls::creator_all();
+        }
+        if let Some(session) = &self.resume {
+            connector = connector.with_session(session.clone());
+        }
+
+        let catcher = Catcher::default();
+        let mut connecting = pin!(connector.connect(server));
+        let client = poll_fn(|cx| {
+            let _scope = spawns_core::enter(&catcher);
+            connecting.as_mut().poll(cx)
+        })
+        .await?;
+        let task = catcher.0.into_inner().ok_or(Error::ClientClosed)?;
+
+        // This server may lag behind the last one. The request is sent without being awaited,
+        // and all later ones queue behind it.
+        drop(client.sync("/"));
+        let link = Arc::new(Link {
+            valid_for: valid_for(client.session_timeout(), silence),
+            client,
+            acls,
+            opens_at: self.opens_at,
+            closed: AtomicBool::new(false),
+            confirmations: Mutex::default(),
+        });
+        Ok(Driver { link, task })
+    }
+}
+
+/// A write shows that the session is alive, but does not prolong it: a follower reports its
+/// clients to the leader only every half tick, and may die before it does. The leader then counts
+/// from an earlier report, which is older by at most half a tick (a session lasts two ticks or
+/// more) or by the time between pings (half the silence that ends a link).
+fn valid_for(timeout: Duration, silence: Duration) -> Duration {
+    // zookeeper-client puts up with no longer a silence than this.
+    let silence = silence.min(timeout * 3 / 5);
+    timeout - (timeout / 4).max(silence / 2)
+}
+
+/// Takes the task that zookeeper-client spawns.
+#[derive(Default)]
+struct Catcher(Mutex<Option<BoxFuture<'static, ()>>>);
+
+impl spawns_core::Spawn for Catcher {
+    fn spawn(&self, task: spawns_core::Task) {
+        *self.0.lock() = Some(task.future.into());
+    }
+}
+
+impl Driver {
+    pub async fn until_broken(&mut self) {
+        let mut state = self.link.client.state_watcher();
+        tokio::select! {
+            biased;
+            _ = state.changed() => {}
+            () = &mut self.task => {}
+        }
+    }
+
+    /// A task that ends the session once the link is dropped.
+    pub fn into_farewell(mut self) -> BoxFuture<'static, ()> {
+        std::mem::replace(&mut self.task, async {}.boxed())
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.link.closed.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Link {
+    /// Empty if there is no such node.
+    pub async fn children(&self, path: &str) -> Result<Vec<String>, Error> {
+        Ok(found(self.client.list_children(path).await)?.unwrap_or_default())
+    }
+
+    /// The note in a ticket's node, and its version.
+    pub async fn note(&self, path: &str) -> Result<Option<(Note, i32)>, Error> {
+        let node = found(self.client.get_data(path).await)?;
+        Ok(node.map(|(data, stat)| (Note::parse(&data), stat.version)))
+    }
+
+    /// Ends when `watcher` fires or this link closes.
+    pub fn alarm(self: &Arc<Self>, watcher: OneshotWatcher) -> Alarm {
+        let (link, mut fired) = (self.clone(), Box::pin(watcher.changed().map(drop)));
+        // Closing wakes the watcher, which would panic if it were polled. Both are on one thread.
+        Box::pin(poll_fn(move |cx| {
+            match link.closed.load(Ordering::Relaxed) {
+                true => Poll::Ready(()),
+                false => fired.poll_unpin(cx),
+            }
+        }))
+    }
+
+    /// Succeeds if the leader has accepted a write that was sent after this call. A read would not
+    /// do: a follower answers reads for a while after it is cut off.
+    pub async fn confirm(&self, root: &str) -> Result<(), Error> {
+        let (sender, confirmation) = oneshot::channel();
+        let first = {
+            let mut confirmations = self.confirmations.lock();
+            confirmations.push(sender);
+            confirmations.len() == 1
+        };
+        if first {
+            sleep(GATHER).await;
+            let waiting = std::mem::take(&mut *self.confirmations.lock());
+            let outcome = self.write_nothing(root).await;
+            for sender in waiting {
+                let _ = sender.send(outcome.clone());
+            }
+        }
+        confirmation.await.unwrap_or(Err(Error::ConnectionLoss))
+    }
+
+    async fn write_nothing(&self, path: &str) -> Result<(), Error> {
+        let mut write = self.client.new_multi_writer();
+        write.add_check_version(path, -1)?;
+        write.commit().await?;
+        Ok(())
+    }
+}
+
+/// `None` in place of [`Error::NoNode`].
+pub(super) fn found<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(Error::NoNode) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

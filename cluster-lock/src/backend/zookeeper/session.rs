@@ -1,0 +1,142 @@
+//! Keeps a session open for as long as its client lives.
+//!
+//! A session is given up only when the ensemble says that it has expired. So a ticket that finds a
+//! new session knows that its node is gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use zookeeper_client::Error;
+
+use super::Address;
+use super::link::{Dial, Driver, Link};
+use crate::backend::{Fault, FaultKind};
+use crate::runtime::keeper;
+
+/// zookeeper-client derives its patience with a handshake from the timeout that it asks for.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause after a round of the servers, or a link, has failed at once.
+const REDIAL: Duration = Duration::from_millis(100);
+/// The ensemble may have lost the session along with its data. Holders elsewhere get this long
+/// to find that out.
+const QUARANTINE: Duration = Duration::from_millis(1500);
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// `None` from the loss of a link until a server has answered, or each has failed once.
+type Status = Option<Result<Arc<Link>, Fault>>;
+
+pub(super) struct Session {
+    address: Address,
+    pub lease: Duration,
+    status: OnceCell<watch::Receiver<Status>>,
+}
+
+impl Session {
+    pub fn new(address: Address, lease: Duration) -> Self {
+        Self {
+            address,
+            lease,
+            status: OnceCell::new(),
+        }
+    }
+
+    /// The present link, or why there is none. The first call connects.
+    pub async fn link(&self) -> Result<Arc<Link>, Fault> {
+        let mut status = self.status().clone();
+        let known = status.wait_for(Option::is_some).await.ok();
+        known
+            .and_then(|status| status.clone())
+            .unwrap_or_else(|| Err(unreachable(&self.address)))
+    }
+
+    /// A link, however long that takes.
+    pub async fn recovered(&self) -> Option<Arc<Link>> {
+        let mut status = self.status().clone();
+        let up = status.wait_for(|status| matches!(status, Some(Ok(_))));
+        up.await.ok()?.clone()?.ok()
+    }
+
+    fn status(&self) -> &watch::Receiver<Status> {
+        self.status.get_or_init(|| {
+            let (sender, receiver) = watch::channel(None);
+            keeper().spawn(maintain(self.address.clone(), self.lease, sender));
+            receiver
+        })
+    }
+}
+
+async fn maintain(address: Address, lease: Duration, status: watch::Sender<Status>) {
+    let mut dialer = Dialer {
+        // Clients spread over the servers.
+        next: getrandom::u32().unwrap_or_default() as usize % address.servers.len(),
+        address,
+        dial: Dial {
+            timeout: lease.max(SHORTEST_TIMEOUT),
+            resume: None,
+            opens_at: Instant::now(),
+        },
+    };
+    while !status.is_closed() {
+        let pause = sleep(REDIAL);
+        match dialer.try_each_server().await {
+            Ok(mut driver) => {
+                status.send_replace(Some(Ok(driver.link.clone())));
+                let broken = tokio::select! {
+                    () = driver.until_broken() => true,
+                    () = status.closed() => false,
+                };
+                status.send_replace(None);
+                if !broken {
+                    let _ = timeout(FAREWELL, driver.into_farewell()).await;
+                }
+            }
+            Err(fault) => drop(status.send_replace(Some(Err(fault)))),
+        }
+        pause.await;
+    }
+}
+
+struct Dialer {
+    address: Address,
+    dial: Dial,
+    /// The server to try next. One that has just failed comes last.
+    next: usize,
+}
+
+impl Dialer {
+    async fn try_each_server(&mut self) -> Result<Driver, Fault> {
+        let Self {
+            address,
+            dial,
+            next,
+        } = self;
+        for _ in 0..address.servers.len() {
+            let server = &address.servers[*next];
+            *next = (*next + 1) % address.servers.len();
+            let mut outcome = dial.connect(address, server).await;
+            if matches!(outcome, Err(Error::SessionExpired)) && dial.resume.take().is_some() {
+                dial.opens_at = Instant::now() + QUARANTINE;
+                outcome = dial.connect(address, server).await;
+            }
+            match outcome {
+                Ok(driver) => {
+                    dial.resume = Some(driver.link.client.session().clone());
+                    return Ok(driver);
+                }
+                Err(error @ Error::AuthFailed) => return Err(address.fault(&error)),
+                Err(_) => {}
+            }
+        }
+        Err(unreachable(address))
+    }
+}
+
+fn unreachable(address: &Address) -> Fault {
+    Fault::new(
+        FaultKind::Down,
+        format_args!("{address}: no server can be reached, or the ensemble has no leader"),
+    )
+}
