@@ -113,8 +113,9 @@ async fn hold(
         .env("CLUSTER_LOCK_FENCING_TOKEN", token.to_string());
     let mut warden = ToWarden::spawn(command, Deadline::of(&guard, notice))?;
 
-    let Some(ending) = supervise(&guard, notice, &mut warden, caught).await else {
-        let status = warden.wait()?;
+    let ending = supervise(&guard, notice, &mut warden, caught).await;
+    let status = warden.wait()?;
+    let Some(ending) = ending else {
         family.kill();
         return match status.signal() {
             Some(number) => Ok(Ending::Signalled(number)),
