@@ -114,10 +114,10 @@ async fn hold(
     let mut warden = ToWarden::spawn(command, Deadline::of(&guard, notice))?;
 
     let ending = supervise(&guard, notice, &mut warden, caught).await;
-    let status = warden.wait()?;
+    let status = warden.wait();
     let Some(ending) = ending else {
         family.kill();
-        return match status.signal() {
+        return match status.and_then(|status| status.signal()) {
             Some(number) => Ok(Ending::Signalled(number)),
             // It has said what went wrong.
             None => Err(Failure::silent(Status::System)),

@@ -110,9 +110,10 @@ impl ToWarden {
         serde_json::from_str(&self.socket.next_line().await.ok()??).ok()
     }
 
-    pub fn wait(mut self) -> io::Result<ExitStatus> {
+    /// Waits for the warden to exit. There is no status if this process ignores SIGCHLD.
+    pub fn wait(mut self) -> Option<ExitStatus> {
         drop(self.socket);
-        self.process.wait()
+        self.process.wait().ok()
     }
 }
 

@@ -1,0 +1,88 @@
+//! Bad arguments and dead backends get one line and a status.
+
+use testbed::{RedisServer, concurrently};
+
+use crate::rig::Rig;
+
+const ACTIONS: [&[&str]; 5] = [
+    &["list", "--json"],
+    &["show", "job"],
+    &["revoke", "job"],
+    &["check"],
+    &["run", "job", "--", "echo", "ran"],
+];
+
+#[test]
+fn bad_input() {
+    concurrently![
+        arguments,
+        variables,
+        a_stopped_server,
+        a_silent_server,
+        a_wrong_password,
+        help_needs_no_backend,
+    ];
+}
+
+async fn every_action_fails(rig: &Rig, status: i32, words: &str) {
+    for mut cli in ACTIONS.map(|args| rig.start(args)) {
+        let output = cli.end().await.failed(status, words);
+        assert!(output.out.is_empty(), "{output:#?}");
+        assert!(!output.err.contains("hunter2"), "{output:#?}");
+    }
+}
+
+async fn arguments() {
+    let rig = Rig::new();
+    let long = format!("show {}", "k".repeat(1025));
+    for (line, words) in [
+        ("lst", "'list'"),
+        ("list --jsn", "--json"),
+        ("show", "<KEY>"),
+        ("show ", "invalid key"),
+        (&long, "invalid key"),
+        ("run job", "<COMMAND>"),
+        ("run job echo ran", "-- <COMMAND>"),
+        ("run job --timeout soon -- echo ran", "invalid --timeout"),
+        ("run job --duration 0 -- echo ran", "invalid --duration"),
+        ("run job --at-least -5 -- echo ran", "invalid --at-least"),
+    ] {
+        let output = rig.cli(&line.split(' ').collect::<Vec<_>>()).await;
+        assert_eq!(output.failed(64, words).out, "");
+    }
+}
+
+async fn variables() {
+    for (variable, value) in [
+        ("CLUSTER_LOCK_URL", "mysql://root:hunter2@db"),
+        ("CLUSTER_LOCK_LEASE", "soon"),
+    ] {
+        every_action_fails(&Rig::new().with(variable, value), 78, variable).await;
+    }
+}
+
+async fn a_stopped_server() {
+    let mut rig = Rig::new();
+    rig.redis.stop();
+    every_action_fails(&rig, 69, &rig.redis.addr().to_string()).await;
+}
+
+async fn a_silent_server() {
+    let rig = Rig::new();
+    rig.redis.freeze();
+    every_action_fails(&rig, 69, "unavailable").await;
+}
+
+async fn a_wrong_password() {
+    let rig = Rig::on(RedisServer::start_with(&["--requirepass", "right"]));
+    let url = format!("redis://:hunter2@{}", rig.redis.addr());
+    every_action_fails(&rig.with("CLUSTER_LOCK_URL", url), 78, "password").await;
+}
+
+async fn help_needs_no_backend() {
+    let rig = Rig::new().with("CLUSTER_LOCK_URL", "nonsense");
+    assert!(rig.cli(&["--help"]).await.ok().contains("CLUSTER_LOCK_URL"));
+    assert!(rig.cli(&["run", "--help"]).await.ok().contains("75"));
+    let bare = rig.cli(&[]).await;
+    assert!(bare.status.code() == Some(64) && bare.err.contains("Usage"));
+}

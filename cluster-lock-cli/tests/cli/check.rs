@@ -1,0 +1,83 @@
+//! `check`.
+
+use testbed::{RedisServer, concurrently};
+
+use crate::rig::Rig;
+
+#[test]
+fn check() {
+    concurrently![
+        a_sound_server_passes,
+        eviction_is_a_problem,
+        a_missing_permission_is_named,
+        denied_channels_are_only_a_warning,
+        a_server_that_grants_no_lock_fails,
+    ];
+}
+
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(squeezed.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}
+
+/// A user who may do everything, but for `rule`.
+fn restricted(rule: &str) -> Rig {
+    let rig = Rig::new();
+    let user = [
+        "ACL", "SETUSER", "app", "on", ">hunter2", "~*", "&*", "+@all",
+    ];
+    rig.redis.run(&[&user[..], &[rule]].concat());
+    let url = format!("redis://app:hunter2@{}", rig.redis.addr());
+    rig.with("CLUSTER_LOCK_URL", url)
+}
+
+async fn a_sound_server_passes() {
+    let rig = Rig::new().with("CLUSTER_LOCK_PREFIX", "shop");
+    assert_says(
+        &rig.cli(&["check"]).await.ok(),
+        &[
+            &rig.redis.addr().to_string(),
+            "prefix shop:",
+            "topology",
+            "replicas 0",
+            "eviction policy noeviction",
+            "taken and freed",
+            "round trip",
+            "no problems found",
+        ],
+    );
+    assert_eq!(rig.redis.keys(), [].into());
+}
+
+async fn eviction_is_a_problem() {
+    let settings = ["--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru"];
+    let rig = Rig::on(RedisServer::start_with(&settings));
+    let output = rig.cli(&["check"]).await.failed(1, "can fail or be lost");
+    assert_says(
+        &output.out,
+        &["problem:", "volatile-lru", "fix:", "noeviction"],
+    );
+}
+
+async fn a_missing_permission_is_named() {
+    for (rule, fix) in [("-zadd", "+zadd"), ("-evalsha", "+evalsha")] {
+        let output = restricted(rule).cli(&["check"]).await;
+        assert!(!output.status.success(), "{output:#?}");
+        assert_says(&output.out, &["problem:", "fix:", fix]);
+        assert!(!format!("{output:?}").contains("hunter2"));
+    }
+}
+
+async fn denied_channels_are_only_a_warning() {
+    let text = restricted("resetchannels").cli(&["check"]).await.ok();
+    assert_says(&text, &["taken and freed", "warning:", "channels", "fix:"]);
+}
+
+async fn a_server_that_grants_no_lock_fails() {
+    let rig = Rig::on(RedisServer::start_with(&["--min-replicas-to-write", "1"]));
+    let output = rig.cli(&["check"]).await.failed(69, "NOREPLICAS");
+    assert!(!output.out.contains("no problems"), "{output:#?}");
+}

@@ -1,0 +1,10 @@
+//! The real binary against real servers.
+
+mod bad_input;
+mod check;
+mod ending;
+mod list_and_show;
+mod revoke;
+mod rig;
+mod run;
+mod terminal;
