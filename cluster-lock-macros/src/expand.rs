@@ -1,12 +1,14 @@
 //! Wraps the marked body in one guard.
 //!
 //! ```text
-//! let guard = Lock::from_key(Client::global(), KEY).timeout(TIMEOUT).name(NAME);
+//! let run = Lock::from_key(Client::global(), KEY).timeout(TIMEOUT).name(NAME).run(pending());
+//! let mut passage = Passage::new(run);
 //! let body = async move {
 //!     if let Some(output) = never::<R>() { let _ = (b, a); return output; }
 //!     { MARKER BODY }
 //! };
-//! let error = match guard.run(body).await {
+//! let output = passage.enter(pin!(body)).await;  // the body is dropped at this semicolon
+//! let error = match passage.leave(output).await {
 //!     Ok(output) => return output,
 //!     Err(error) => error,
 //! };
@@ -73,8 +75,8 @@ impl Guard<'_> {
         } = self;
         let span = generated();
 
-        let builder = self.builder(&scope)?;
-        let mut build = quote_spanned!(span=> let guard = #builder;);
+        let run = self.run(&scope)?;
+        let mut build = quote_spanned!(span=> let run = #run;);
         if scope.eager {
             on_entry.extend([std::mem::take(&mut build)]);
         }
@@ -92,22 +94,12 @@ impl Guard<'_> {
             refusal = quote_spanned!(span=> #private::#framework::Refused(#refusal));
         }
 
-        let krate = &self.options.krate;
-        let mut run = quote_spanned!(span=> guard.run(body));
-        if self.options.when.is_some() {
-            run = quote_spanned! {span=>
-                match guard {
-                    ::core::option::Option::Some(guard) => #run,
-                    ::core::option::Option::None => #krate::Run::unguarded(body),
-                }
-            };
-        }
-
         scope.outer.push(Ident::new(self.kind.name(), span));
         let capture = (!scope.borrows).then(|| syn::Token![move](span));
         let owned = scope.owned.iter().rev();
         Ok(quote_spanned! {span=>
             #build
+            let mut passage = #private::Passage::new(run);
             let body = async #capture {
                 if let ::core::option::Option::Some(output) = #private::never::<#ty>() {
                     let _ = (#(#owned,)*);
@@ -115,7 +107,8 @@ impl Guard<'_> {
                 }
                 { #scope #body }
             };
-            let error = match #run.await {
+            let output = passage.enter(::core::pin::pin!(body)).await;
+            let error = match passage.leave(output).await {
                 ::core::result::Result::Ok(output) => return #output,
                 ::core::result::Result::Err(error) => error,
             };
@@ -123,8 +116,8 @@ impl Guard<'_> {
         })
     }
 
-    /// The runtime's builder with every option set, or an `Option` of it under `when`.
-    fn builder(&self, scope: &Scope) -> syn::Result<TokenStream> {
+    /// A `Run` from the runtime's builder, with every option set.
+    fn run(&self, scope: &Scope) -> syn::Result<TokenStream> {
         let Options {
             krate,
             client,
@@ -145,16 +138,17 @@ impl Guard<'_> {
         let (constructor, key) = self.key(scope)?;
         let constructor = Ident::new(constructor, span);
         let name = name.clone().unwrap_or_else(|| self.default_name(scope));
-        let mut builder = quote_spanned! {span=>
-            #krate::#builder::#constructor(#client, #key #(, #required)*) #settings .name(#name)
+        let no_body = quote_spanned!(span=> ::core::future::pending());
+        let mut run = quote_spanned! {span=>
+            #krate::#builder::#constructor(#client, #key #(, #required)*) #settings .name(#name).run(#no_body)
         };
         if let Some(when) = when {
-            builder = quote_spanned! {span=> {
+            run = quote_spanned! {span=> {
                 let guarded: ::core::primitive::bool = #when;
-                if guarded { ::core::option::Option::Some(#builder) } else { ::core::option::Option::None }
+                if guarded { #run } else { #krate::Run::unguarded(#no_body) }
             }};
         }
-        Ok(in_scope(builder, scope))
+        Ok(in_scope(run, scope))
     }
 
     fn key(&self, scope: &Scope) -> syn::Result<(&'static str, TokenStream)> {
@@ -209,12 +203,8 @@ impl Guard<'_> {
 
         let uses = Mentions::of(function.clone());
         scope.owned.retain(|variable| !uses.include(&variable.name));
-        scope.borrows |= scope
-            .arguments
-            .iter()
-            .flatten()
-            .chain(&scope.receiver)
-            .any(|name| uses.include(name));
+        let needs_variables = scope.variables().any(|name| uses.include(name));
+        scope.borrows |= needs_variables;
 
         match fallback.form {
             FallbackForm::Closure => {

@@ -21,6 +21,8 @@ pub struct Scope {
     pub receiver: Option<Ident>,
     /// The names that each argument binds.
     pub arguments: Vec<Vec<Ident>>,
+    /// The variables that a plain `fn` declares ahead of its async block.
+    pub locals: Vec<Ident>,
     /// The variables that move into the body, in the order of their declaration.
     pub owned: Vec<Variable>,
     /// Statements that lend keys the names of patterns that only the body unpacks.
@@ -38,7 +40,17 @@ pub struct Variable {
     pub name: Ident,
 }
 
-/// Finds the marker at any depth, and replaces it and the rest of its block with what `wrap` makes of them.
+impl Scope {
+    /// Every variable that the body might use.
+    pub fn variables(&self) -> impl Iterator<Item = &Ident> {
+        self.receiver
+            .iter()
+            .chain(self.arguments.iter().flatten())
+            .chain(&self.locals)
+    }
+}
+
+/// Replaces the marker, and the rest of its block, with what `wrap` makes of them. `None` if there is no marker.
 pub fn wrap_marked(
     tokens: TokenStream,
     wrap: &mut impl FnMut(Scope, TokenStream) -> syn::Result<TokenStream>,
@@ -57,15 +69,17 @@ pub fn wrap_marked(
     {
         return wrap(syn::parse2(scope.stream())?, body.iter().cloned().collect()).map(Some);
     }
+    // An attribute in between may have nested the body, or copied it.
+    let mut found = false;
     for token in &mut tokens {
         if let TokenTree::Group(group) = token
             && let Some(wrapped) = wrap_marked(group.stream(), wrap)?
         {
             *token = refill(group, wrapped);
-            return Ok(Some(tokens.into_iter().collect()));
+            found = true;
         }
     }
-    Ok(None)
+    Ok(found.then(|| tokens.into_iter().collect()))
 }
 
 /// The marker. It must be the first statement of its block.
@@ -74,6 +88,7 @@ impl ToTokens for Scope {
         let Self {
             receiver,
             arguments,
+            locals,
             owned,
             peeks,
             borrows,
@@ -83,7 +98,10 @@ impl ToTokens for Scope {
         let marker = Ident::new(MARKER, generated());
         tokens.extend(quote_spanned! {generated()=>
             #[cfg(false)]
-            #marker! { (#receiver) (#((#(#arguments)*))*) (#(#owned)*) #borrows #eager (#(#outer)*) #peeks }
+            #marker! {
+                (#receiver) (#((#(#arguments)*))*) (#(#locals)*) (#(#owned)*)
+                #borrows #eager (#(#outer)*) #peeks
+            }
         });
     }
 }
@@ -94,6 +112,7 @@ impl Parse for Scope {
         Ok(Self {
             receiver: names(input)?.pop(),
             arguments: list(input, names)?,
+            locals: names(input)?,
             owned: list(input, |input| {
                 Ok(Variable {
                     cfgs: Attribute::parse_outer(input)?,

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, ExprAsync, FnArg, Item, Local, Pat, Signature, Stmt};
+use syn::{Block, Expr, ExprAsync, FnArg, Item, Local, Signature, Stmt};
 
 use super::arguments::{Bindings, cfgs};
 use super::as_written;
@@ -50,6 +50,9 @@ pub fn mark(sig: &Signature, body: TokenStream, kind: Kind) -> syn::Result<Token
     } else {
         // Inside the block, a key would make the future capture arguments that it may outlive.
         scope.eager = true;
+        scope.locals = lets(before)
+            .flat_map(|local| Bindings::of(&mut local.pat).names)
+            .collect();
         scope.borrows = future.capture.is_none();
         mark_block(&mut future.block, &scope);
     }
@@ -114,28 +117,34 @@ fn early_return(statements: &mut [Stmt]) -> Option<Span> {
 /// let __self = self; let a = a; let (b, c) = { let __arg2 = __arg2; __arg2 };
 /// let __ret: R = BLOCK; __ret      // or: let _: () = BLOCK;
 /// ```
-fn split_async_trait(block: &mut Block) -> Option<(Vec<&mut Local>, &mut Block)> {
-    let mut prelude: Vec<_> = (block.stmts.iter_mut())
-        .filter_map(|statement| {
-            if let Stmt::Local(local) = statement {
-                Some(local)
-            } else {
-                None
-            }
-        })
-        .collect();
-    let result = prelude
-        .pop()
-        .filter(|result| matches!(result.pat, Pat::Type(_)))?;
+fn split_async_trait(block: &mut Block) -> Option<(&mut [Stmt], &mut Block)> {
+    let (prelude, result) = match &mut block.stmts[..] {
+        [prelude @ .., Stmt::Local(result)] => (prelude, result),
+        [
+            prelude @ ..,
+            Stmt::Local(result),
+            Stmt::Expr(Expr::Path(last), None),
+        ] if last.path.is_ident("__ret") => (prelude, result),
+        _ => return None,
+    };
     match &mut *result.init.as_mut()?.expr {
         Expr::Block(body) => Some((prelude, &mut body.block)),
         _ => None,
     }
 }
 
+fn lets(statements: &mut [Stmt]) -> impl Iterator<Item = &mut Local> {
+    statements
+        .iter_mut()
+        .filter_map(|statement| match statement {
+            Stmt::Local(local) => Some(local),
+            _ => None,
+        })
+}
+
 /// Makes the scope speak of the rebound variables in place of the signature's.
-fn adopt_prelude(scope: &mut Scope, prelude: Vec<&mut Local>) {
-    for local in prelude {
+fn adopt_prelude(scope: &mut Scope, prelude: &mut [Stmt]) {
+    for local in lets(prelude) {
         let names = Bindings::of(&mut local.pat).names;
         let source = Mentions::of(
             local

@@ -1,9 +1,11 @@
 //! What the attributes expand to. None of it is public API.
 
 mod default_name;
+mod passage;
 mod refusal;
 
 pub use default_name::DefaultName;
+pub use passage::Passage;
 pub use refusal::*;
 
 pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};

@@ -2,7 +2,7 @@
 
 use std::future::{Ready, ready};
 
-use crate::Error;
+use crate::{Error, telemetry};
 
 /// A return type that can hold an [`Error`].
 #[diagnostic::on_unimplemented(
@@ -45,21 +45,14 @@ pub fn refuse<R: HoldsError>(error: Error) -> R {
 
 /// Calls a `fallback`.
 pub fn fall_back<R>(error: Error, fallback: impl FnOnce(Error) -> R) -> R {
-    log_failure(&error);
+    telemetry::fell_back(&error);
     fallback(error)
 }
 
 /// Calls a `fallback` that is an async closure.
 pub async fn fall_back_async<R>(error: Error, fallback: impl AsyncFnOnce(Error) -> R) -> R {
-    log_failure(&error);
+    telemetry::fell_back(&error);
     fallback(error).await
-}
-
-/// A fallback that ignores its argument must not hide an outage or a wrong setting.
-fn log_failure(error: &Error) {
-    if !error.is_refusal() {
-        tracing::warn!(target: "cluster_lock", %error, "the call failed, and its fallback answers");
-    }
 }
 
 /// What a fallback function returned. Its own `future` applies to a future, and [`Immediate`] to all else.

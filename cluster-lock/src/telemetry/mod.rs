@@ -99,3 +99,10 @@ pub(crate) fn forwarding_ignored(peer: std::net::IpAddr) {
          if this peer is your proxy, list it in CLUSTER_LOCK_TRUSTED_PROXIES"
     );
 }
+
+/// A fallback that ignores its argument must not hide an outage or a wrong setting.
+pub(crate) fn fell_back(error: &Error) {
+    if !error.is_refusal() {
+        warn!(%error, "the call failed, and its fallback answers");
+    }
+}

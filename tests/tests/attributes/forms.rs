@@ -203,6 +203,26 @@ async fn functions_that_end_in_an_async_block() {
 }
 
 #[tokio::test]
+async fn a_hand_written_future_is_guarded_whole_and_lends_its_variables_to_a_fallback() {
+    #[cluster_lock("'by hand'", timeout = 0, fallback = |_| owned.len())]
+    fn measure<'async_trait>(
+        name: &str,
+    ) -> Pin<Box<dyn Future<Output = usize> + Send + 'async_trait>> {
+        let owned = name.to_owned();
+        Box::pin(async move {
+            let doubled: usize = { owned.len() * 2 };
+            inside("by hand").await;
+            doubled + 1
+        })
+    }
+
+    use_memory();
+    assert_eq!(measure("ab").await, 5);
+    let _taken = hold("by hand").await;
+    assert_eq!(measure("ab").await, 2);
+}
+
+#[tokio::test]
 async fn generics_lifetimes_and_conditional_arguments() {
     #[cluster_lock("'g:' + id + label + @N")]
     async fn pick<'a, Id, T, const N: usize>(

@@ -124,3 +124,37 @@ async fn instrument_covers_the_wait_only_from_below() {
     assert_eq!(below((1, 0), Opaque, Opaque).await, Some("below"));
     assert_eq!(above(1).await, None);
 }
+
+#[tokio::test]
+async fn instrument_stands_on_either_side_under_async_trait() {
+    struct Shop(u8);
+
+    #[async_trait::async_trait]
+    trait Restock {
+        async fn above(&self, item: String) -> Result<(), Error>;
+        async fn below(&self, item: String) -> Result<(), Error>;
+    }
+
+    #[async_trait::async_trait]
+    impl Restock for Shop {
+        #[instrument(skip(self))]
+        #[cluster_lock("self.0 + item")]
+        async fn above(&self, item: String) -> Result<(), Error> {
+            inside("7tea").await;
+            Ok(())
+        }
+
+        #[cluster_lock("self.0 + item")]
+        #[instrument(skip(self))]
+        #[cluster_lock("item + self.0")]
+        async fn below(&self, item: String) -> Result<(), Error> {
+            inside("7tea").await;
+            inside("tea7").await;
+            Ok(())
+        }
+    }
+
+    use_memory();
+    Shop(7).above("tea".into()).await.unwrap();
+    Shop(7).below("tea".into()).await.unwrap();
+}

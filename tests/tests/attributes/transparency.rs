@@ -7,7 +7,7 @@ use std::io;
 use cluster_lock::{Error, cluster_lock, concurrency_limit, rate_limit};
 use tokio::task::yield_now;
 
-use crate::{hold, is_held, use_memory};
+use crate::{hold, inside, is_held, use_memory};
 
 #[tokio::test]
 async fn returns_are_coerced_and_errors_converted() {
@@ -92,14 +92,7 @@ async fn every_way_out_frees_the_lock() {
 async fn the_names_of_generated_code_hide_none_of_the_users() {
     #[cluster_lock("key + guard + v0", timeout = output, fallback = |_| error)]
     async fn clash(key: u8, guard: u8, v0: u8, output: u8, error: u8) -> u8 {
-        'body: for _ in 0..2 {
-            for _ in 0..2 {
-                if is_held("123").await {
-                    break 'body;
-                }
-            }
-            return 0;
-        }
+        inside("123").await;
         key + guard + v0 + output
     }
 
@@ -142,4 +135,28 @@ fn each_attribute_adds_a_constant_to_the_future() {
     let growth = growth!(8192);
     assert!(growth.iter().all(|&bytes| bytes <= 2048), "{growth:?}");
     assert_eq!(growth, growth!(65536));
+}
+
+#[tokio::test]
+async fn a_chain_of_twenty_functions_can_be_spawned() {
+    macro_rules! chain {
+        ($last:ident) => {
+            async fn $last(depth: u8) -> Result<u8, Error> {
+                tokio::time::sleep(testbed::ms(1)).await;
+                Ok(depth)
+            }
+        };
+        ($name:ident $next:ident $($rest:ident)*) => {
+            chain!($next $($rest)*);
+
+            #[cluster_lock("chain:{depth}")]
+            async fn $name(depth: u8) -> Result<u8, Error> {
+                $next(depth + 1).await
+            }
+        };
+    }
+    chain!(a b c d e f g h i j k l m n o p q r s t end);
+
+    use_memory();
+    assert_eq!(tokio::spawn(a(0)).await.unwrap().unwrap(), 20);
 }
