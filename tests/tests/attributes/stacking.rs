@@ -140,7 +140,7 @@ async fn instrument_stands_on_either_side_under_async_trait() {
         #[instrument(skip(self))]
         #[cluster_lock("self.0 + item")]
         async fn above(&self, item: String) -> Result<(), Error> {
-            inside("7tea").await;
+            inside(&format!("7{item}")).await;
             Ok(())
         }
 
