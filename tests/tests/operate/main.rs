@@ -1,0 +1,5 @@
+//! Seeing and operating locks: events, metrics, and the client's view of every backend.
+
+mod events;
+mod meters;
+mod oversight;
