@@ -28,7 +28,7 @@ impl Table {
         text
     }
 
-    /// Escapes a row, and makes room for it. No cell is blank, so that `awk` can count them.
+    /// Escapes a row, and makes room for it.
     fn measure(&mut self, row: &[String]) -> Vec<String> {
         self.widths.resize(row.len().max(self.widths.len()), 0);
         let cells = row.iter().zip(&mut self.widths).map(|(cell, width)| {

@@ -1,5 +1,6 @@
 //! The real binary against real servers.
 
+mod backends;
 mod bad_input;
 mod check;
 mod ending;

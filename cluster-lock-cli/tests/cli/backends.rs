@@ -1,0 +1,48 @@
+//! Every action on every other kind of backend.
+
+use testbed::{Cluster, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs};
+
+use crate::rig::{FAMILY, Rig, assert_gone};
+
+#[test]
+fn backends() {
+    concurrently![tls, sentinel, cluster, zookeeper];
+}
+
+fn at(url: String) -> Rig {
+    Rig::new().with("CLUSTER_LOCK_URL", url)
+}
+
+async fn tls() {
+    let server = TlsServer::start();
+    let authority = server.ca_file().display().to_string();
+    every_action_works(at(server.url()).with("SSL_CERT_FILE", authority)).await;
+}
+
+async fn sentinel() {
+    every_action_works(at(Sentinel::start(secs(30)).url())).await;
+}
+
+async fn cluster() {
+    every_action_works(at(Cluster::start().url())).await;
+}
+
+async fn zookeeper() {
+    every_action_works(at(ZooKeeperServer::start().url())).await;
+}
+
+async fn every_action_works(rig: Rig) {
+    assert!(rig.cli(&["check"]).await.ok().contains("taken and freed"));
+
+    let mut job = rig.job(&[], FAMILY);
+    let pids = job.pids().await;
+    let locks = rig.cli(&["list", "--json"]).await.json();
+    assert_eq!(locks[0]["holders"][0]["pid"], job.process.pid());
+    let mut rival = rig.job(&["--timeout", "0"], "true");
+    rival.end().await.failed(75, "sh in process");
+
+    assert!(rig.cli(&["revoke", "job"]).await.ok().contains("freed"));
+    assert_gone(&pids);
+    job.end().await.failed(76, "revoked");
+    assert!(rig.cli(&["show", "job"]).await.ok().contains("not held"));
+}
