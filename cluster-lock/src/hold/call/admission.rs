@@ -54,6 +54,7 @@ impl Plan {
 pub(crate) struct Admission {
     engine: Arc<Engine>,
     plan: Plan,
+    call: CallId,
     outer: Option<Arc<Hold>>,
     start: Moment,
     seated: SmallVec<[Place; 1]>,
@@ -65,7 +66,6 @@ pub(crate) struct Admission {
 
 struct Waiting {
     slot: Arc<Slot>,
-    call: CallId,
     lender: Option<Arc<Hold>>,
 }
 
@@ -78,6 +78,7 @@ impl Admission {
             start: engine.clock.now(),
             engine,
             plan,
+            call: CallId::new(),
             outer: chained.then(chain::innermost).flatten(),
             seated: SmallVec::new(),
             reserve_at: Moment::NEVER,
@@ -142,7 +143,7 @@ impl Admission {
             };
             match waiting
                 .slot
-                .poll(waiting.call, cx.waker(), now + RESERVE_FOR, gives_up, now)
+                .poll(self.call, cx.waker(), now + RESERVE_FOR, gives_up, now)
             {
                 Turn::Seated(seat) => {
                     self.seated.push(Place {
@@ -181,12 +182,8 @@ impl Admission {
         let resource = self.plan.resource(key);
         let mut chain = self.outer.iter().flat_map(|outer| outer.and_outer());
         let Some(lender) = chain.find(|hold| hold.lends(self.plan.client, &resource, now)) else {
-            let (slot, call) = Slot::join(&self.engine, &resource, wish, now);
-            return Ok(Waiting {
-                slot,
-                call,
-                lender: None,
-            });
+            let slot = Slot::join(&self.engine, &resource, self.call, wish, now);
+            return Ok(Waiting { slot, lender: None });
         };
 
         wish.terms.at_least = Duration::ZERO;
@@ -204,10 +201,15 @@ impl Admission {
             scope: format!("{:p}", *lender).into(),
             ..resource
         };
-        let (slot, call) = Slot::join(Engine::nested(self.engine.clock), &resource, wish, now);
+        let slot = Slot::join(
+            Engine::nested(self.engine.clock),
+            &resource,
+            self.call,
+            wish,
+            now,
+        );
         Ok(Waiting {
             slot,
-            call,
             lender: Some(lender.clone()),
         })
     }
@@ -254,7 +256,7 @@ impl Admission {
             self.plan.keys.iter(),
             now.since(self.start),
         );
-        Ok(Tenure::new(hold, std::mem::take(&mut self.timer)))
+        Ok(Tenure::new(hold))
     }
 
     fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {
@@ -269,7 +271,7 @@ impl Admission {
     /// Leaves the line and gives back every key taken so far.
     fn stand_up(&mut self) {
         if let Some(waiting) = self.waiting.take() {
-            waiting.slot.withdraw(waiting.call);
+            waiting.slot.withdraw(self.call);
         }
         for place in self.seated.drain(..) {
             place.slot.abandon(place.seat, Parting::Unused);

@@ -291,6 +291,11 @@ impl Hold {
         self.start + self.duration
     }
 
+    /// On the real clock, the alarms of its entries ring at the deadline.
+    pub fn needs_a_timer(&self) -> bool {
+        self.clock == Clock::Tokio || self.places.is_empty()
+    }
+
     pub fn rule(&self) -> Rule {
         self.rule
     }

@@ -18,10 +18,10 @@ pub(crate) struct Tenure {
 }
 
 impl Tenure {
-    pub(super) fn new(hold: Arc<Hold>, timer: Timer) -> Self {
+    pub(super) fn new(hold: Arc<Hold>) -> Self {
         Self {
             hold,
-            timer,
+            timer: Timer::default(),
             left: false,
         }
     }
@@ -38,8 +38,10 @@ impl Tenure {
         if let Poll::Ready(output) = self.poll_unguarded(cx, body) {
             return Poll::Ready(Ok(output));
         }
-        ready!(self.timer.poll_until(clock, self.hold.deadline(), cx));
-        self.hold.check(self.hold.deadline())?;
+        if self.hold.needs_a_timer() {
+            ready!(self.timer.poll_until(clock, self.hold.deadline(), cx));
+            self.hold.check(self.hold.deadline())?;
+        }
         Poll::Pending
     }
 

@@ -78,10 +78,10 @@ pub(super) struct Held {
 pub(super) struct User {
     pub call: CallId,
     /// Its name, if that is not the ticket's.
-    pub successor: Option<Name>,
+    pub successor: Option<Box<Name>>,
     /// The lease is taken from it after this.
     pub until: Moment,
-    /// Woken if the lease is lost. Set when the body starts.
+    /// Woken if the lease is lost, and at `until`. Set when the body starts.
     pub watcher: Option<Waker>,
 }
 
@@ -283,7 +283,7 @@ impl Lease {
                     held.lose(Loss::Lapsed, step);
                 } else if held.loss.is_none() && now + slack >= self.send_at {
                     send(Action::Renew {
-                        successor: held.user.successor.clone(),
+                        successor: held.user.successor.as_deref().cloned(),
                     });
                     let terms = Terms {
                         lease: held.valid_for,
@@ -291,9 +291,15 @@ impl Lease {
                     };
                     self.send_at = now + terms.retry_every();
                 }
+                let mut due = held.evict_at();
+                if now < held.user.until {
+                    due = due.min(held.user.until);
+                } else {
+                    step.wakers.extend(held.user.watcher.clone());
+                }
                 return match held.loss {
-                    Some(_) => held.evict_at(),
-                    None => held.evict_at().min(held.valid_until).min(self.send_at),
+                    Some(_) => due,
+                    None => due.min(held.valid_until).min(self.send_at),
                 };
             }
             _ => {}

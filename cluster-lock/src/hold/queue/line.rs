@@ -2,10 +2,11 @@
 //!
 //! A future can stop being polled without being dropped. So the first in line is woken now and
 //! then, and has to answer by polling. If it is slow to, everyone is called at once, so that any
-//! number of parked calls is found in the time of one. Those that stay silent lose their place,
-//! and go to the back if they are ever polled again.
+//! number of parked calls is found in the time of one. Those that stay silent are passed over,
+//! and take up their old place if they are ever polled again.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -17,13 +18,14 @@ const CALL_FIRST_EVERY: Duration = Duration::from_millis(500);
 const CALL_ALL_AFTER: Duration = Duration::from_millis(250);
 const ABSENT_AFTER: Duration = Duration::from_millis(750);
 
-/// Numbers the calls of one entry in order of arrival.
+/// Numbers calls in the order in which they began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::hold) struct CallId(u64);
 
 impl CallId {
-    pub(super) fn next(self) -> Self {
-        Self(self.0 + 1)
+    pub fn new() -> Self {
+        static BEGUN: AtomicU64 = AtomicU64::new(1);
+        Self(BEGUN.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -78,6 +80,7 @@ impl Line {
     }
 
     pub fn join(&mut self, id: CallId, wish: Wish) {
+        self.unserved = self.unserved.min(id);
         self.waiters.insert(
             id,
             Waiter {
@@ -111,15 +114,17 @@ impl Line {
 
     /// The waiters that have no offer yet, in order.
     pub fn unserved(&self) -> impl Iterator<Item = (CallId, &Wish)> {
-        self.waiters
+        let unserved = self
+            .waiters
             .range(self.unserved..)
-            .map(|(&id, waiter)| (id, &waiter.wish))
+            .filter(|(_, waiter)| waiter.offer.is_none());
+        unserved.map(|(&id, waiter)| (id, &waiter.wish))
     }
 
-    /// Offers a lease to the first waiter that has none.
-    pub fn offer(&mut self, lease: usize, step: &mut Step) {
-        if let Some((&id, waiter)) = self.waiters.range_mut(self.unserved..).next() {
-            self.unserved = id.next();
+    /// Offers a lease to a waiter: the first that has none.
+    pub fn offer(&mut self, id: CallId, lease: usize, step: &mut Step) {
+        if let Some(waiter) = self.waiters.get_mut(&id) {
+            self.unserved = id;
             waiter.offer = Some(lease);
             waiter.call(step);
         }

@@ -35,13 +35,14 @@ struct State {
 }
 
 impl Slot {
-    /// Puts a call at the back of the line for `resource`.
+    /// Puts a call in the line for `resource`.
     pub fn join(
         engine: &Arc<Engine>,
         resource: &Resource,
+        call: CallId,
         wish: Wish,
         now: Moment,
-    ) -> (Arc<Self>, CallId) {
+    ) -> Arc<Self> {
         loop {
             let slot = engine.table.find_or_insert(resource, |hash| {
                 Arc::new(Self {
@@ -53,8 +54,8 @@ impl Slot {
             });
             let state = slot.state.lock();
             if !state.retired {
-                let call = slot.apply(state, now, |state, _| state.entry.join(wish, now));
-                return (slot, call);
+                slot.apply(state, now, |state, _| state.entry.join(call, wish, now));
+                return slot;
             }
             drop(state);
             engine.table.remove(&slot);

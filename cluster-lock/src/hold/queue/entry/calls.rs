@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::{Entry, Waiting};
 use crate::Holder;
-use crate::backend::{Fault, Rule, Ticket};
+use crate::backend::{Fault, Ticket};
 use crate::hold::queue::lease::{Held, Lease, Loss, Stage};
 use crate::hold::queue::line::{CallId, Wish};
 use crate::hold::queue::step::Step;
@@ -28,7 +28,7 @@ pub(in crate::hold) struct Seat {
 pub(in crate::hold) enum Turn {
     Seated(Seat),
     Waiting,
-    /// It was not polled for a while, and has lost its place or the lease that was kept for it.
+    /// It was not polled for a while, and has to join the line again.
     Absent,
     /// It has given up, and left the line.
     Stopped(Obstacle),
@@ -51,13 +51,12 @@ pub(in crate::hold) enum Parting {
 }
 
 impl Entry {
-    pub fn join(&mut self, wish: Wish, now: Moment) -> CallId {
-        self.last_call = self.last_call.next();
+    pub fn join(&mut self, call: CallId, wish: Wish, now: Moment) {
+        self.last_call = self.last_call.max(call);
         let waiting = self
             .waiting
             .get_or_insert_with(|| Box::new(Waiting::new(now)));
-        waiting.line.join(self.last_call, wish);
-        self.last_call
+        waiting.line.join(call, wish);
     }
 
     /// `gives_up` says whether the call has had enough of a failing backend. A seat is the call's
@@ -129,8 +128,8 @@ impl Entry {
         let held = self.held_by(seat).ok_or(Loss::Lapsed)?;
         held.user.until = until;
         held.user.watcher = watcher;
-        let (valid_until, evict_at) = (held.valid_until(now), held.evict_at());
-        self.due = self.due.min(evict_at);
+        let valid_until = held.valid_until(now);
+        self.due = self.due.min(until);
         valid_until
     }
 
@@ -155,19 +154,14 @@ impl Entry {
         let (since, valid) = (held.since, held.valid_until(step.now).is_ok());
         let terms = self.leases[seat.lease].ticket.terms;
 
-        let may_pass = match parting {
-            Parting::Unused => true,
-            Parting::Returned => terms.rule == Rule::Plain,
-            Parting::Stopped => false,
-        };
-        if may_pass
+        if parting != Parting::Stopped
             && valid
             && terms.at_least.is_zero()
             && step.now < since + TURN
             && let Some(user) = self.next_user(seat.lease)
         {
+            self.offer(user.call, seat.lease, step);
             self.held_by(seat)?.user = user;
-            self.offer(seat.lease, step);
             return None;
         }
 
@@ -214,7 +208,7 @@ impl Entry {
             let Stage::Held(held) = &lease.stage else {
                 return None;
             };
-            let name = held.user.successor.as_ref().unwrap_or(&lease.ticket.name);
+            let name = held.user.successor.as_deref().unwrap_or(&lease.ticket.name);
             Some(Holder::here(name, SystemTime::now().checked_sub(now.since(held.since))?).into())
         });
         here.or_else(|| self.waiting.as_ref()?.holder.clone())

@@ -44,7 +44,7 @@ struct Waiting {
     wanted: SmallVec<[usize; 2]>,
     /// How many may be asked for at once. It grows with each grant and closes at a refusal.
     window: u16,
-    /// The key was found taken after every call up to this one had arrived.
+    /// The key was found taken after every call up to this one had begun.
     refused_through: CallId,
     /// The last call to have arrived when the oldest ticket in `wanted` was made.
     asked_through: CallId,
@@ -118,15 +118,15 @@ impl Entry {
         let (call, wish) = self.waiting.as_ref()?.line.unserved().next()?;
         (wish.terms == ticket.terms).then(|| User {
             call,
-            successor: (wish.name != ticket.name).then(|| wish.name.clone()),
+            successor: (wish.name != ticket.name).then(|| wish.name.clone().into()),
             until: Moment::NEVER,
             watcher: None,
         })
     }
 
-    fn offer(&mut self, index: usize, step: &mut Step) {
+    fn offer(&mut self, call: CallId, index: usize, step: &mut Step) {
         if let Some(waiting) = &mut self.waiting {
-            waiting.line.offer(index, step);
+            waiting.line.offer(call, index, step);
         }
     }
 

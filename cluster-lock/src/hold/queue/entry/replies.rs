@@ -126,10 +126,11 @@ impl Entry {
         waiting.wanted.retain(|wanted| *wanted != index);
         waiting.window = WIDEST_WINDOW.min(waiting.window + 1);
         waiting.fault = None;
+        let call = held.user.call;
         self.leases[index].hold(held, sent);
         self.held += 1;
         self.held_plain = rule == Rule::Plain;
-        self.offer(index, step);
+        self.offer(call, index, step);
     }
 
     fn refused(&mut self, index: usize, holder: Option<Box<Holder>>, step: &mut Step) {
