@@ -151,14 +151,16 @@ impl Entry {
         step: &mut Step,
     ) -> Option<oneshot::Receiver<bool>> {
         let held = self.held_by(seat)?;
-        let (since, valid) = (held.since, held.valid_until(step.now).is_ok());
+        let (since, valid) = (held.since, held.valid_until(step.now));
         let terms = self.leases[seat.lease].ticket.terms;
 
         if parting != Parting::Stopped
-            && valid
+            && let Ok(valid_until) = valid
             && terms.at_least.is_zero()
             && step.now < since + TURN
             && let Some(user) = self.next_user(seat.lease)
+            // The backend learns a successor's name from a renewal, and an endless lease has none.
+            && (user.successor.is_none() || valid_until < Moment::NEVER)
         {
             self.offer(user.call, seat.lease, step);
             self.held_by(seat)?.user = user;
