@@ -27,16 +27,19 @@ impl FromRequest for ClientIp {
 
 impl ResponseError for Error {
     fn status_code(&self) -> StatusCode {
-        let (status, _) = describe(self);
-        status.try_into().expect("a status of ours")
+        status_code(describe(self).0)
     }
 
     fn error_response(&self) -> HttpResponse {
         let refusal = Refusal::new(self);
-        let mut response = HttpResponse::build(self.status_code());
+        let mut response = HttpResponse::build(status_code(refusal.status));
         if let Some(seconds) = refusal.retry_after {
             response.insert_header((RETRY_AFTER, seconds));
         }
         response.content_type(PLAIN_TEXT).body(refusal.text)
     }
+}
+
+fn status_code(status: u16) -> StatusCode {
+    status.try_into().expect("a status of ours")
 }
