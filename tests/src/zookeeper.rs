@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use tempfile::TempDir;
-use zookeeper_client::{Client, Error};
+use zookeeper_client::{Acls, Client, CreateMode, Error};
 
 use crate::{PATIENCE, Port, Process, eventually_blocking, runtime, secs};
 
@@ -60,6 +60,7 @@ impl ZooKeeperServer {
         let mut server = Self::install(1, &lines.join("\n"));
         server.properties = properties;
         server.restart();
+        server.warm_up();
         server
     }
 
@@ -162,6 +163,18 @@ impl ZooKeeperServer {
         })
     }
 
+    /// Java loads most of the server on its first session and write, which is slow on a busy machine.
+    fn warm_up(&self) {
+        self.with_client(async |client| {
+            let ephemeral = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+            let mut write = client.new_multi_writer();
+            write
+                .add_create("/warm-up", &[], &ephemeral)
+                .expect("a path");
+            write.commit().await.expect("a write");
+        });
+    }
+
     fn launch(&mut self) {
         self.stop();
         let (java, classpath) = installation();
@@ -227,6 +240,7 @@ impl ZooKeeperEnsemble {
         let mut nodes = [1, 2, 3].map(|id| ZooKeeperServer::install(id, &peers));
         nodes.iter_mut().for_each(ZooKeeperServer::launch);
         nodes.iter_mut().for_each(ZooKeeperServer::await_service);
+        nodes.iter().for_each(ZooKeeperServer::warm_up);
         Self {
             nodes,
             _peer_ports: peer_ports,

@@ -1,3 +1,28 @@
+//! What is particular to ZooKeeper. The conformance suite covers the rest.
+
+mod failover;
+mod links;
+mod nodes;
+mod oversight;
+mod scene;
+mod settings;
+
+use testbed::{Cases, ZooKeeperServer};
+
 #[test]
-fn f(){ let t=std::time::Instant::now(); let s=testbed::ZooKeeperServer::start(); dbg!(s.mode(), t.elapsed());
-let mut e=testbed::ZooKeeperEnsemble::start(); let l=e.leader(); dbg!(l,t.elapsed()); e.nodes[l].stop(); dbg!(e.leader(), t.elapsed()); e.nodes[l].restart(); dbg!(t.elapsed());}
+fn one_server() {
+    let server = ZooKeeperServer::start();
+    let mut cases = Cases::default();
+    links::add_all(&mut cases, &server);
+    nodes::add_all(&mut cases, &server);
+    oversight::add_all(&mut cases, &server);
+    settings::add_all(&mut cases, &server);
+    cases.run();
+
+    // Its huge paths keep the library's one thread busy, which would upset the others.
+    let mut alone = Cases::default();
+    alone.add("a_session_owns_no_more_than_it_can_close", async || {
+        nodes::a_session_owns_no_more_than_it_can_close(&server).await;
+    });
+    alone.run();
+}

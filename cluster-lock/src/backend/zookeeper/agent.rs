@@ -127,7 +127,7 @@ impl Agent {
     async fn run(mut self) {
         let ensemble = self.claim.ensemble.clone();
         while self.claim.may_have_node() || !self.retire() {
-            let alarm = OptionFuture::from(self.claim.alarm.as_mut());
+            let alarm = OptionFuture::from(self.claim.wait.as_mut().map(|wait| &mut wait.alarm));
             let chance_to_leave = async {
                 sleep(RETRY_REMOVAL).await;
                 ensemble.session.recovered().await
@@ -136,7 +136,7 @@ impl Agent {
                 biased;
                 Some(request) = self.mailbox.recv() => self.serve(request).await,
                 Some(()) = alarm => {
-                    self.claim.alarm = None;
+                    self.claim.wait = None;
                     self.notify();
                 }
                 Some(link) = chance_to_leave, if self.leaving => drop(self.leave(&link).await),

@@ -23,8 +23,13 @@ pub(super) struct Claim {
     session: Option<SessionId>,
     /// Set once the node is known to exist.
     node: Option<Node>,
-    /// Rings when a waiter should look again.
-    pub alarm: Option<Alarm>,
+    pub wait: Option<Wait>,
+}
+
+/// A refusal, which stands until its alarm rings.
+pub(super) struct Wait {
+    pub alarm: Alarm,
+    holder: Option<Holder>,
 }
 
 struct Node {
@@ -46,7 +51,7 @@ impl Claim {
             folder,
             session: None,
             node: None,
-            alarm: None,
+            wait: None,
         }
     }
 
@@ -62,6 +67,9 @@ impl Claim {
     ) -> Result<Option<Answer>, Error> {
         let had_node = self.node.is_some();
         self.recall(link).await?;
+        if let Some(wait) = &self.wait {
+            return Ok(Some(refusal(wait.holder.clone())));
+        }
         let granted = Answer::Granted {
             valid_for: link.valid_for,
         };
@@ -72,48 +80,41 @@ impl Claim {
                 Some(line) => line,
                 None => return Ok(Some(granted)),
             },
-            (false, _) => self.line(link).await?,
+            (false, _) => link.line(&self.folder).await?,
         };
 
-        let (mut watched, mut holder) = (None, None);
-        loop {
-            let node = self.node.as_ref();
-            match node.map_or(Turn::Missing, |node| line.turn_of(&node.name)) {
-                Turn::Missing => return self.leave(link).await.map(|_| None),
-                // The time of a grant counts from a write, and the creation was one.
-                Turn::Admitted { awaited: false } if created && watched.is_none() => {
-                    return Ok(Some(granted));
-                }
-                Turn::Admitted { .. } => {
-                    self.alarm = None;
-                    if let Some(node) = &mut self.node {
-                        node.note.sign(&self.ticket.name);
-                    }
+        let mut watching: Option<(Cue, Wait)> = None;
+        while let Some(node) = &mut self.node {
+            match (line.turn_of(&node.name), watching.take()) {
+                (Turn::Missing, _) => _ = self.leave(link).await?,
+                // A grant counts from a write, and the creation was one.
+                (Turn::Admitted { awaited: false }, None) if created => return Ok(Some(granted)),
+                (Turn::Admitted { .. }, _) => {
+                    node.note.sign(&self.ticket.name);
                     return Ok(self.write(link).await?.map(|_| granted));
                 }
-                Turn::Waiting(_) if !queue => {
-                    holder = self.holder(link, &line).await;
+                (Turn::Waiting(_), _) if !queue => {
+                    let holder = self.holder(link, &line).await;
                     self.leave(link).await?;
-                    break;
+                    return Ok(Some(refusal(holder)));
                 }
-                Turn::Waiting(cue) if watched.as_ref() == Some(&cue) => break,
-                // The cue may have come before the watch was set, so the line is read again.
-                Turn::Waiting(cue) => {
-                    let (alarm, first, again) = tokio::join!(
+                (Turn::Waiting(cue), Some((watched, wait))) if cue == watched => {
+                    return Ok(Some(refusal(self.wait.insert(wait).holder.clone())));
+                }
+                // The cue may come before the watch is set, so the line is read again after it.
+                (Turn::Waiting(cue), _) => {
+                    let (alarm, holder, again) = tokio::join!(
                         biased;
-                        self.watch(link, &cue),
+                        link.watch(&self.folder, &cue),
                         self.holder(link, &line),
-                        self.line(link),
+                        link.line(&self.folder),
                     );
-                    (self.alarm, holder, line) = (alarm?, first, again?);
-                    watched = Some(cue);
+                    watching = alarm?.map(|alarm| (cue, Wait { alarm, holder }));
+                    line = again?;
                 }
             }
         }
-        Ok(Some(Answer::Refused {
-            ask_again: Duration::MAX,
-            holder: holder.map(Box::new),
-        }))
+        Ok(None)
     }
 
     /// Whether the node is still there and not revoked, in a session that is alive.
@@ -146,7 +147,7 @@ impl Claim {
 
     /// Removes the node, and the folder if that empties it. Tells whether there was a node.
     pub async fn leave(&mut self, link: &Link) -> Result<bool, Error> {
-        self.alarm = None;
+        self.wait = None;
         self.recall(link).await?;
         let existed = match &self.node {
             Some(node) => self.remove(link, node).await?,
@@ -173,7 +174,7 @@ impl Claim {
     }
 
     pub fn forget(&mut self) {
-        (self.session, self.node, self.alarm) = (None, None, None);
+        (self.session, self.node, self.wait) = (None, None, None);
     }
 
     fn note(&self) -> Note {
@@ -264,28 +265,6 @@ impl Claim {
         Ok(None)
     }
 
-    async fn line(&self, link: &Link) -> Result<Line, Error> {
-        link.children(&self.folder.path).await.map(Line::new)
-    }
-
-    /// `None` if what was to be watched has already gone.
-    async fn watch(&self, link: &Arc<Link>, cue: &Cue) -> Result<Option<Alarm>, Error> {
-        let of_children = async |path: String| {
-            let watching = link.client.list_and_watch_children(&path);
-            watching.await.map(|(_, watcher)| watcher)
-        };
-        let watcher = match cue {
-            Cue::Anything => of_children(self.folder.path.clone()).await,
-            // The node can have no children, so this hears of its end and of none of its writes.
-            Cue::Leaves(name) => of_children(self.folder.child(name)).await,
-            Cue::Stirs(name) => {
-                let watching = link.client.get_and_watch_data(&self.folder.child(name));
-                watching.await.map(|(.., watcher)| watcher)
-            }
-        };
-        Ok(found(watcher)?.map(|watcher| link.alarm(watcher)))
-    }
-
     /// Who is at the head of `line`.
     async fn holder(&self, link: &Link, line: &Line) -> Option<Holder> {
         let path = self.folder.child(&line.first()?.name);
@@ -302,5 +281,13 @@ impl Node {
             successor: None,
             founder,
         }
+    }
+}
+
+/// There is no need to ask again until the alarm rings.
+fn refusal(holder: Option<Holder>) -> Answer {
+    Answer::Refused {
+        ask_again: Duration::MAX,
+        holder: holder.map(Box::new),
     }
 }

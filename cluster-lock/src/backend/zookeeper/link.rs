@@ -19,11 +19,13 @@ use tokio::time::{Instant, sleep};
 use zookeeper_client::{Acls, Client, Error, OneshotWatcher, SessionInfo};
 
 use super::Address;
-use super::layout::Note;
+use super::layout::{Folder, Note};
+use super::line::{Cue, Line};
 
 /// Renewals that fall this close together share one write.
 const GATHER: Duration = Duration::from_millis(10);
 
+/// Ends when a watch fires, or its link closes.
 pub(super) type Alarm = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 pub(super) struct Link {
@@ -139,14 +141,39 @@ impl Link {
         Ok(found(self.client.list_children(path).await)?.unwrap_or_default())
     }
 
+    pub async fn line(&self, folder: &Folder) -> Result<Line, Error> {
+        self.children(&folder.path).await.map(Line::new)
+    }
+
     /// The note in a ticket's node, and its version.
     pub async fn note(&self, path: &str) -> Result<Option<(Note, i32)>, Error> {
         let node = found(self.client.get_data(path).await)?;
         Ok(node.map(|(data, stat)| (Note::parse(&data), stat.version)))
     }
 
-    /// Ends when `watcher` fires or this link closes.
-    pub fn alarm(self: &Arc<Self>, watcher: OneshotWatcher) -> Alarm {
+    /// `None` if what was to be watched has already gone.
+    pub async fn watch(
+        self: &Arc<Self>,
+        folder: &Folder,
+        cue: &Cue,
+    ) -> Result<Option<Alarm>, Error> {
+        let of_children = async |path: &str| {
+            let watching = self.client.list_and_watch_children(path);
+            watching.await.map(|(_, watcher)| watcher)
+        };
+        let watcher = match cue {
+            Cue::Anything => of_children(&folder.path).await,
+            // The node can have no children, so this hears of its end and of none of its writes.
+            Cue::Leaves(name) => of_children(&folder.child(name)).await,
+            Cue::Stirs(name) => {
+                let watching = self.client.get_and_watch_data(&folder.child(name));
+                watching.await.map(|(.., watcher)| watcher)
+            }
+        };
+        Ok(found(watcher)?.map(|watcher| self.alarm(watcher)))
+    }
+
+    fn alarm(self: &Arc<Self>, watcher: OneshotWatcher) -> Alarm {
         let (link, mut fired) = (self.clone(), Box::pin(watcher.changed().map(drop)));
         // Closing wakes the watcher, which would panic if it were polled. Both are on one thread.
         Box::pin(poll_fn(move |cx| {

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use zookeeper_client::{CreateMode, Error};
 
 use super::layout::{Folder, Note, is_cut_short, resource_of};
-use super::line::{Line, Place};
+use super::line::Place;
 use super::link::{Link, found};
 use super::{Ensemble, ZooKeeper};
 use crate::backend::{
@@ -46,7 +46,7 @@ impl Oversight for ZooKeeper {
     fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
         let folder = self.0.layout.folder(resource);
         self.oversee(reply, async move |overseer| {
-            let (holders, _) = overseer.line(&folder).await?.split();
+            let (holders, _) = overseer.link.line(&folder).await?.split();
             let marking = holders.iter().map(|place| overseer.mark(&folder, place));
             Ok(try_join_all(marking).await?.into_iter().flatten().collect())
         });
@@ -124,7 +124,7 @@ impl Overseer {
 
     async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {
         let folder = self.ensemble.layout.folder(resource);
-        let line = self.line(&folder).await?;
+        let line = self.link.line(&folder).await?;
         let shared = line.first().is_some_and(|first| first.rule == Rule::Shared);
         let (holders, waiters) = line.split();
         let (holders, waiters) = tokio::try_join!(
@@ -134,10 +134,6 @@ impl Overseer {
         let waiters: Vec<_> = waiters.into_iter().filter_map(|each| each.holder).collect();
         let in_use = !holders.is_empty() || !waiters.is_empty();
         Ok(in_use.then(|| LockStatus::new(resource, shared, holders, waiters)))
-    }
-
-    async fn line(&self, folder: &Folder) -> Result<Line, Error> {
-        self.link.children(&folder.path).await.map(Line::new)
     }
 
     async fn describe(&self, folder: &Folder, places: &[Place]) -> Result<Vec<Holding>, Error> {
