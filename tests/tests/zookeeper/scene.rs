@@ -75,9 +75,9 @@ pub async fn take(client: &Client) -> Guard {
 pub async fn waiter(client: &Client, rule: Rule) -> JoinHandle<Result<Guard, Error>> {
     let waiting = tokio::spawn(rule.on(client, "key").acquire());
     tokio::task::yield_now().await;
-    // This call stands behind the first, so it ends when that one has had its refusal.
-    assert!(!rule.on(client, "key").is_free().await);
-    client.flush().await;
+    // This call stands behind the first, and ends when that one has had its refusal. Its terms
+    // differ, so it makes no node of its own.
+    assert!(!rule.on(client, "key").lease(7).is_free().await);
     waiting
 }
 
