@@ -34,7 +34,10 @@ struct State {
     faults: Faults,
     replies_caught: u64,
     bytes_sent: u64,
+    edit_reply: Edit,
 }
+
+type Edit = Box<dyn Fn(&mut [u8]) + Send + Sync>;
 
 #[derive(Default)]
 struct Faults {
@@ -67,6 +70,7 @@ impl Proxy {
                 faults: Faults::default(),
                 replies_caught: 0,
                 bytes_sent: 0,
+                edit_reply: Box::new(|_| {}),
             }),
             port: Port::reserve(),
         };
@@ -142,6 +146,12 @@ impl Proxy {
     /// Sends new links to another server. Open ones stay where they are.
     pub fn repoint(&self, target: SocketAddr) {
         self.state.send_modify(|state| state.target = target);
+    }
+
+    /// Passes the replies through `edit`, in the pieces in which they are read.
+    pub fn edit_replies(&self, edit: impl Fn(&mut [u8]) + Send + Sync + 'static) {
+        self.state
+            .send_modify(|state| state.edit_reply = Box::new(edit));
     }
 
     /// Ends every fault, and delivers what was kept back.
@@ -255,6 +265,9 @@ impl Link {
             let mut buffer = vec![0; 16 * 1024];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
                 let delay = self.note(direction, length)?;
+                if direction == Direction::Reply {
+                    (self.state.borrow().edit_reply)(&mut buffer[..length]);
+                }
                 queue
                     .send((
                         (!delay.is_zero()).then(|| Instant::now() + delay),
