@@ -51,8 +51,8 @@ async fn locks_outlive_a_leader_but_not_a_majority() {
 async fn after_a_loss_of_data_the_old_holder_stops_first() {
     let mut server = ZooKeeperServer::start();
     let proxy = Proxy::start(server.addr());
-    let a = client(&format!("zookeeper://{}", proxy.addr()), LONG);
-    let (b, room) = (client(&server.url(), LONG), Room::default());
+    let [a, b] = [(); 2].map(|()| client(&format!("zookeeper://{}", proxy.addr()), LONG));
+    let room = Room::default();
     let inside = room.clone();
     let old = tokio::spawn(
         a.lock("key")
@@ -61,10 +61,12 @@ async fn after_a_loss_of_data_the_old_holder_stops_first() {
     eventually("the holder is inside", || room.inside() == 1).await;
     let next = waiter(&b, Rule::Plain).await;
 
-    // The holder finds out later than the waiter.
-    proxy.delay(ms(100));
+    proxy.refuse();
     server.restart_empty();
+    let start = Instant::now();
+    proxy.heal();
     let _guard = admitted(next).await;
+    assert!(start.elapsed() >= ms(1500));
     assert_eq!(room.inside(), 0);
     assert_error!(old.await.unwrap(), Lost);
 }

@@ -144,8 +144,8 @@ async fn a_dropped_client_ends_its_session(scene: &Scene<'_>) {
 }
 
 pub async fn a_session_owns_no_more_than_it_can_close(server: &ZooKeeperServer) {
-    let builder = cluster_lock::Client::builder().url(server.url());
-    let a = builder.prefix("long".repeat(25_000)).build().unwrap();
+    let url = format!("{}/{}", server.url(), "long".repeat(25_000));
+    let a = cluster_lock::Client::builder().url(url).build().unwrap();
     let mut guards = Vec::new();
     for n in 0..10 {
         guards.push(a.lock(n).acquire().await.unwrap());
