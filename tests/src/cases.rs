@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{secs, within};
 
-const AT_ONCE: usize = 24;
+const AT_ONCE: usize = 16;
 
 /// Runs async functions without arguments as [`Cases`].
 #[macro_export]

@@ -16,12 +16,15 @@ pub const EXCLUSIVE: &[Rule] = &[Rule::Plain, Rule::Permit(1)];
 pub const ONCE: &[Rule] = &[Rule::Plain];
 
 pub fn run(backend: impl Backend + 'static) {
-    let mut suite = Suite {
-        backend: Arc::new(backend),
-        cases: Cases::default(),
-    };
-    cases::add_all(&mut suite);
-    suite.cases.run();
+    let backend: Arc<dyn Backend> = Arc::new(backend);
+    for topics in cases::WAVES {
+        let mut suite = Suite {
+            backend: backend.clone(),
+            cases: Cases::default(),
+        };
+        topics.iter().for_each(|add_all| add_all(&mut suite));
+        suite.cases.run();
+    }
 }
 
 pub struct Suite {

@@ -136,16 +136,10 @@ async fn a_grant_that_comes_after_its_lease_admits_nobody() {
 
 async fn a_deleted_key_is_noticed_and_not_recreated() {
     let rig = Rig::start().await;
-    let holds = [
-        ("x", Rule::Plain),
-        ("y", Rule::Shared),
-        ("y", Rule::Shared),
-        ("z", Rule::Permit(2)),
-        ("z", Rule::Permit(2)),
-    ];
     let room = Room::default();
-    let calls =
-        join_all(holds.map(|(key, rule)| rule.on(&rig.a, key).run(room.during(pending::<()>()))));
+    let calls = join_all(
+        EVERY_LAYOUT.map(|(key, rule)| rule.on(&rig.a, key).run(room.during(pending::<()>()))),
+    );
     let delete = async {
         eventually("all are inside", || room.inside() == 5).await;
         rig.server.run(&["FLUSHALL"]);

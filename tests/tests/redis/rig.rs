@@ -15,6 +15,15 @@ pub const STORED: &str = "cluster-lock:key";
 
 pub const RULES: [Rule; 3] = [Rule::Plain, Rule::Shared, Rule::Permit(1)];
 
+/// Holds that Redis stores in different ways: a lone holder, readers and permits.
+pub const EVERY_LAYOUT: [(&str, Rule); 5] = [
+    ("x", Rule::Plain),
+    ("y", Rule::Shared),
+    ("y", Rule::Shared),
+    ("z", Rule::Permit(2)),
+    ("z", Rule::Permit(2)),
+];
+
 pub fn client(url: impl Into<String>) -> Client {
     Client::builder().url(url).build().unwrap()
 }

@@ -54,19 +54,12 @@ async fn a_lock_is_a_string_with_a_ttl() {
 
 async fn all_bookkeeping_is_under_the_prefix_and_expires() {
     let rig = Rig::start().await;
-    let holds = [
-        ("x", Rule::Plain),
-        ("y", Rule::Shared),
-        ("y", Rule::Shared),
-        ("z", Rule::Permit(2)),
-        ("z", Rule::Permit(2)),
-    ];
-    let guards = try_join_all(holds.map(|(key, rule)| rule.on(&rig.a, key).acquire()))
+    let guards = try_join_all(EVERY_LAYOUT.map(|(key, rule)| rule.on(&rig.a, key).acquire()))
         .await
         .unwrap();
     let held = rig.server.keys().len();
     let waiters = tokio::spawn(try_join_all(
-        holds.map(|(key, rule)| rival_of(rule).on(&rig.b, key).run(async {})),
+        EVERY_LAYOUT.map(|(key, rule)| rival_of(rule).on(&rig.b, key).run(async {})),
     ));
     eventually("the waiters are in line", || {
         rig.server.keys().len() >= held + 3

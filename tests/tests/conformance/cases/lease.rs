@@ -22,6 +22,11 @@ pub fn add_all(suite: &mut Suite) {
         a_guard_reports_its_end,
         holds_that_end_at_a_renewal_lose_nothing,
     );
+    add!(suite, ONCE:
+        each_reader_is_renewed_and_expires_alone,
+        each_permit_is_renewed_and_expires_alone,
+        keys_taken_early_are_kept_through_a_long_wait,
+    );
 }
 
 async fn a_running_body_is_renewed(site: &Site) {
@@ -166,4 +171,60 @@ async fn holds_that_end_at_a_renewal_lose_nothing(site: &Site) {
     try_join_all(ends.map(|end| a.hold(&format!("{end:?}")).run(sleep(end))))
         .await
         .unwrap();
+}
+
+async fn each_reader_is_renewed_and_expires_alone(site: &Site) {
+    let a = site.node_with_lease(SHORT);
+    let brief = a.lock("key").shared().duration(SHORT).run(pending::<()>());
+    let writer = site
+        .stranger
+        .lock("key")
+        .timeout(SHORT * 2)
+        .run(forbidden());
+    let (brief, lasting) = join!(biased; brief, a.lock("key").shared().run(writer));
+    assert_error!(brief, Expired);
+    assert_error!(lasting.unwrap(), Busy);
+}
+
+async fn each_permit_is_renewed_and_expires_alone(site: &Site) {
+    let (a, two) = (site.node_with_lease(SHORT), Rule::Permit(2));
+    let lasting = two.on(&a, "key").acquire().await.unwrap();
+    assert_error!(
+        two.on(&a, "key").duration(SHORT).run(pending::<()>()).await,
+        Expired
+    );
+    let _successor = two
+        .on(&site.stranger, "key")
+        .timeout(PATIENCE)
+        .acquire()
+        .await
+        .unwrap();
+    assert_error!(
+        two.on(&site.node(), "key")
+            .timeout(SHORT)
+            .run(forbidden())
+            .await,
+        AtCapacity
+    );
+    lasting.release().await.unwrap();
+}
+
+async fn keys_taken_early_are_kept_through_a_long_wait(site: &Site) {
+    let guard = site.node().take("y").await;
+    let list = site
+        .node_with_lease(SHORT)
+        .lock_all(["x", "y"])
+        .duration(SHORT);
+    let call = tokio::spawn(list.run(async {}));
+    site.until_refused(Rule::Plain, "x").await;
+    assert_error!(
+        site.stranger
+            .lock("x")
+            .timeout(SHORT * 3 / 2)
+            .run(forbidden())
+            .await,
+        Busy
+    );
+    guard.release().await.unwrap();
+    call.await.unwrap().unwrap();
 }

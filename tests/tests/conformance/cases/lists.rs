@@ -4,7 +4,6 @@ use super::prelude::*;
 
 pub fn add_all(suite: &mut Suite) {
     add!(suite, ONCE:
-        keys_taken_early_are_kept_through_a_long_wait,
         the_timeout_covers_the_whole_list,
         a_list_holds_every_key_once,
         a_refused_list_holds_nothing,
@@ -12,26 +11,6 @@ pub fn add_all(suite: &mut Suite) {
         a_shared_list_admits_readers,
         the_longest_list_is_taken,
     );
-}
-
-async fn keys_taken_early_are_kept_through_a_long_wait(site: &Site) {
-    let guard = site.node().take("y").await;
-    let list = site
-        .node_with_lease(SHORT)
-        .lock_all(["x", "y"])
-        .duration(SHORT);
-    let call = tokio::spawn(list.run(async {}));
-    site.until_refused(Rule::Plain, "x").await;
-    assert_error!(
-        site.stranger
-            .lock("x")
-            .timeout(SHORT * 3 / 2)
-            .run(forbidden())
-            .await,
-        Busy
-    );
-    guard.release().await.unwrap();
-    call.await.unwrap().unwrap();
 }
 
 async fn the_timeout_covers_the_whole_list(site: &Site) {

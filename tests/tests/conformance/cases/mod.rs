@@ -15,21 +15,26 @@ mod waiting;
 
 use crate::suite::Suite;
 
-/// The slow topics come first, so that the quick ones fill the time beside them.
-pub fn add_all(suite: &mut Suite) {
-    lease::add_all(suite);
-    processes::add_all(suite);
-    waiting::add_all(suite);
-    at_least::add_all(suite);
-    reentrancy::add_all(suite);
-    cancellation::add_all(suite);
-    runtimes::add_all(suite);
-    shared::add_all(suite);
-    permits::add_all(suite);
-    lists::add_all(suite);
-    fencing::add_all(suite);
-    exclusion::add_all(suite);
-}
+/// Cases with short leases never run beside crowds, which on a busy machine could keep the one
+/// server from renewing them. Within a wave the slow topics come first.
+pub const WAVES: [&[fn(&mut Suite)]; 2] = [
+    &[
+        lease::add_all,
+        processes::add_all,
+        waiting::add_all,
+        at_least::add_all,
+        runtimes::add_all,
+        reentrancy::add_all,
+    ],
+    &[
+        lists::add_all,
+        cancellation::add_all,
+        shared::add_all,
+        permits::add_all,
+        fencing::add_all,
+        exclusion::add_all,
+    ],
+];
 
 /// What nearly every case uses.
 mod prelude {

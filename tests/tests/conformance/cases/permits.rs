@@ -6,7 +6,6 @@ use super::prelude::*;
 
 pub fn add_all(suite: &mut Suite) {
     add!(suite, ONCE:
-        each_permit_is_renewed_and_expires_alone,
         a_crowd_fills_the_limit_and_never_exceeds_it,
         simultaneous_tries_admit_exactly_the_limit,
         permits_freed_together_admit_every_waiter_that_fits,
@@ -14,29 +13,6 @@ pub fn add_all(suite: &mut Suite) {
         a_new_limit_applies_at_once,
         limits_are_told_apart_by_name_and_from_locks,
     );
-}
-
-async fn each_permit_is_renewed_and_expires_alone(site: &Site) {
-    let (a, two) = (site.node_with_lease(SHORT), Rule::Permit(2));
-    let lasting = two.on(&a, "key").acquire().await.unwrap();
-    assert_error!(
-        two.on(&a, "key").duration(SHORT).run(pending::<()>()).await,
-        Expired
-    );
-    let _successor = two
-        .on(&site.stranger, "key")
-        .timeout(PATIENCE)
-        .acquire()
-        .await
-        .unwrap();
-    assert_error!(
-        two.on(&site.node(), "key")
-            .timeout(SHORT)
-            .run(forbidden())
-            .await,
-        AtCapacity
-    );
-    lasting.release().await.unwrap();
 }
 
 async fn a_crowd_fills_the_limit_and_never_exceeds_it(site: &Site) {

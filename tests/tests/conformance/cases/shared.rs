@@ -7,7 +7,6 @@ use super::prelude::*;
 
 pub fn add_all(suite: &mut Suite) {
     add!(suite, ONCE:
-        each_reader_is_renewed_and_expires_alone,
         readers_and_writers_exclude_each_other,
         waiting_readers_enter_together,
         a_stream_of_readers_does_not_starve_a_writer,
@@ -15,19 +14,6 @@ pub fn add_all(suite: &mut Suite) {
         a_writer_that_gives_up_lets_readers_in,
         a_mixed_crowd_keeps_the_rule,
     );
-}
-
-async fn each_reader_is_renewed_and_expires_alone(site: &Site) {
-    let a = site.node_with_lease(SHORT);
-    let brief = a.lock("key").shared().duration(SHORT).run(pending::<()>());
-    let writer = site
-        .stranger
-        .lock("key")
-        .timeout(SHORT * 2)
-        .run(forbidden());
-    let (brief, lasting) = join!(biased; brief, a.lock("key").shared().run(writer));
-    assert_error!(brief, Expired);
-    assert_error!(lasting.unwrap(), Busy);
 }
 
 async fn readers_and_writers_exclude_each_other(site: &Site) {
