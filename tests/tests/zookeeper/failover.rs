@@ -1,14 +1,15 @@
 //! Servers that die.
 
+use std::collections::HashSet;
 use std::future::pending;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cluster_lock::{Client, Error};
 use testbed::*;
 
 use crate::scene::{LONG, admitted, take, waiter};
 
-fn client(url: &str, lease: std::time::Duration) -> Client {
+fn client(url: &str, lease: Duration) -> Client {
     Client::builder().url(url).lease(lease).build().unwrap()
 }
 
@@ -48,7 +49,7 @@ async fn locks_outlive_a_leader_but_not_a_majority() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn after_a_loss_of_data_the_old_holder_stops_first() {
+async fn a_holder_renews_by_writing_and_stops_first_after_a_loss_of_data() {
     let mut server = ZooKeeperServer::start();
     let proxy = Proxy::start(server.addr());
     let [a, b] = [(); 2].map(|()| client(&format!("zookeeper://{}", proxy.addr()), LONG));
@@ -60,6 +61,18 @@ async fn after_a_loss_of_data_the_old_holder_stops_first() {
     );
     eventually("the holder is inside", || room.inside() == 1).await;
     let next = waiter(&b, Rule::Plain).await;
+
+    // A renewal must be a write, since a follower that is cut off still answers reads.
+    let last_write = || {
+        let status = server.command("srvr")?;
+        Some(status.split_once("Zxid: ")?.1.lines().next()?.to_owned())
+    };
+    let mut writes = HashSet::new();
+    eventually("the holder writes again and again", || {
+        writes.extend(last_write());
+        writes.len() > 5
+    })
+    .await;
 
     proxy.refuse();
     server.restart_empty();

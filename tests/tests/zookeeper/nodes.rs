@@ -138,7 +138,8 @@ async fn a_dropped_client_ends_its_session(scene: &Scene<'_>) {
         let sessions = scene.server.command("dump");
         sessions.is_none_or(|dump| dump.contains(&format!("\t{session:#x}\n")))
     };
-    assert!(is_open());
+    // A dump misses a session that is prolonged while it is written.
+    eventually("the session is listed", is_open).await;
     drop((a, guard));
     eventually("the session ends", || !is_open()).await;
 }

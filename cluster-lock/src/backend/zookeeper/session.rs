@@ -18,8 +18,9 @@ use crate::runtime::keeper;
 
 /// zookeeper-client derives its patience with a handshake from the timeout that it asks for.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// The pause after a round of the servers, or a link, has failed at once.
-const REDIAL: Duration = Duration::from_millis(100);
+/// The time between rounds of the servers grows with an outage, within these bounds.
+const SOONEST_REDIAL: Duration = Duration::from_millis(100);
+const LATEST_REDIAL: Duration = Duration::from_millis(500);
 /// The ensemble may have lost the session along with its data. Holders elsewhere get this long
 /// to find that out.
 const QUARANTINE: Duration = Duration::from_millis(1500);
@@ -79,8 +80,9 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
             opens_at: Instant::now(),
         },
     };
+    let mut down_since = Instant::now();
     while !status.is_closed() {
-        let pause = sleep(REDIAL);
+        let pause = sleep((down_since.elapsed() / 16).clamp(SOONEST_REDIAL, LATEST_REDIAL));
         match dialer.try_each_server().await {
             Ok(mut driver) => {
                 status.send_replace(Some(Ok(driver.link.clone())));
@@ -89,6 +91,7 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
                     () = status.closed() => false,
                 };
                 status.send_replace(None);
+                down_since = Instant::now();
                 if !broken {
                     let _ = timeout(FAREWELL, driver.into_farewell()).await;
                 }
