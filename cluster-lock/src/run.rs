@@ -36,9 +36,10 @@ pub(crate) struct Gate {
     on_lost: OnLost,
 }
 
+/// The large stages are boxed, so that a call which holds a lock for long does not carry them.
 enum Stage {
-    Requested(Request),
-    Waiting(Admission),
+    Requested(Box<Request>),
+    Waiting(Box<Admission>),
     Checking(BoxFuture<'static, Result<(), Error>>),
     Refused(Error),
     Guarded(Tenure),
@@ -54,11 +55,10 @@ impl<F: Future> Run<F> {
         let on_lost = request
             .as_ref()
             .map_or(OnLost::Cancel, |request| request.on_lost);
-        Self::new(
-            request.map_or_else(Stage::Refused, Stage::Requested),
-            on_lost,
-            body,
-        )
+        let stage = request
+            .map(Box::new)
+            .map_or_else(Stage::Refused, Stage::Requested);
+        Self::new(stage, on_lost, body)
     }
 
     /// Runs `body` if `admission` succeeds, and holds nothing meanwhile.
@@ -168,6 +168,7 @@ impl Stage {
         match self {
             Self::Requested(request) => request
                 .begin(true)
+                .map(Box::new)
                 .map_or_else(Self::Refused, Self::Waiting),
             Self::Guarded(mut tenure) => {
                 tenure.abandon();

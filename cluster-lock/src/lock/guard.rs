@@ -1,7 +1,11 @@
 //! Holding a lock or a permit without a body.
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::task::Wake;
 use std::time::Duration;
+
+use tokio::sync::Notify;
 
 use crate::Error;
 use crate::hold::Tenure;
@@ -25,11 +29,27 @@ use crate::hold::Tenure;
 /// # Ok(()) }
 /// ```
 #[must_use = "dropping a guard releases it"]
-pub struct Guard(Tenure);
+pub struct Guard {
+    tenure: Tenure,
+    bell: OnceLock<Arc<Bell>>,
+}
+
+/// Passes the hold's one wake-up on to every task that waits in [`Guard::lost`].
+#[derive(Default)]
+struct Bell(Notify);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_waiters();
+    }
+}
 
 impl Guard {
     pub(super) fn new(tenure: Tenure) -> Self {
-        Self(tenure)
+        Self {
+            tenure,
+            bell: OnceLock::new(),
+        }
     }
 
     /// The [fencing token](crate::fencing_token) of this hold.
@@ -38,21 +58,31 @@ impl Guard {
     ///
     /// [`Error::Lost`] or [`Error::Expired`] if it is no longer held, and [`Error::Unavailable`].
     pub async fn fencing_token(&self) -> Result<u64, Error> {
-        self.0.fencing_token().await
+        self.tenure.fencing_token().await
     }
 
     /// Waits until the hold ends by itself, and returns [`Error::Lost`] or [`Error::Expired`].
     ///
     /// It is cancel safe.
     pub async fn lost(&self) -> Error {
-        self.0.ended().await
+        let bell = self.bell.get_or_init(Arc::default);
+        loop {
+            let rung = bell.0.notified();
+            if let Err(error) = self.tenure.check(&bell.clone().into()) {
+                return error;
+            }
+            tokio::select! {
+                () = rung => {}
+                () = self.tenure.deadline() => {}
+            }
+        }
     }
 
     /// How long the hold lasts if its lease is never renewed again, or zero once it has ended.
     ///
     /// It never reaches past `duration`. Work that takes time to stop can use it to stop early.
     pub fn expires_in(&self) -> Duration {
-        self.0.expires_in()
+        self.tenure.expires_in()
     }
 
     /// Frees the key, and waits up to a second for the backend. A release that takes longer goes
@@ -62,7 +92,7 @@ impl Guard {
     ///
     /// [`Error::Lost`] or [`Error::Expired`] if the hold had ended before this call.
     pub async fn release(mut self) -> Result<(), Error> {
-        self.0.release().await
+        self.tenure.release().await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Fetching the fencing token of a hold, once, when it is first asked for.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -20,10 +21,10 @@ impl Hold {
         let known = owner.state.lock().fence;
         let token = match known {
             Some(token) => token,
-            None => owner.fetch().await?,
+            None => NonZeroU64::new(owner.fetch().await?).unwrap_or(NonZeroU64::MIN),
         };
         self.check(self.clock.now())?;
-        Ok(*owner.state.lock().fence.get_or_insert(token))
+        Ok(owner.state.lock().fence.get_or_insert(token).get())
     }
 
     fn sole_lender(&self) -> Option<&Arc<Self>> {

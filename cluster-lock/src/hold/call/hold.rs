@@ -1,12 +1,12 @@
 //! What an admitted call holds, and whether it still does.
 
+use std::num::NonZeroU64;
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
 
 use super::Plan;
 use crate::backend::{Kind, Name, Resource, Rule};
@@ -30,13 +30,11 @@ pub(super) struct Hold {
     pub name: Name,
     pub clock: Clock,
     pub start: Moment,
-    duration: Duration,
+    pub deadline: Moment,
     client: u64,
     rule: Rule,
     outer: Option<Arc<Hold>>,
     pub state: Mutex<State>,
-    /// Signalled when the hold may have ended.
-    pub changed: Notify,
 }
 
 #[derive(Default)]
@@ -46,10 +44,10 @@ pub(super) struct State {
     /// Counts wake-ups, so that a check cannot overwrite one that came while it looked.
     wakes: u32,
     end: Option<End>,
-    /// The task that polls the body.
+    /// Woken once, when the hold may have ended.
     waker: Option<Waker>,
     borrowers: Vec<Weak<Hold>>,
-    pub fence: Option<u64>,
+    pub fence: Option<NonZeroU64>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,12 +79,11 @@ impl Hold {
             name: plan.name.clone(),
             clock: engine.clock,
             start: now,
-            duration: plan.duration,
+            deadline: now + plan.duration,
             client: plan.client,
             rule: plan.terms.rule,
             outer,
             state: Mutex::default(),
-            changed: Notify::new(),
         })
     }
 
@@ -98,7 +95,7 @@ impl Hold {
             }
             place.slot.reserve(
                 place.seat,
-                self.deadline(),
+                self.deadline,
                 Some(Waker::from(self.clone())),
                 now,
             )
@@ -119,7 +116,7 @@ impl Hold {
         }
         let valid_until = |place: &Place| place.slot.valid_until(place.seat, now).unwrap_or(now);
         let ends = self.places.iter().map(valid_until);
-        ends.fold(self.deadline(), Moment::min).since(now)
+        ends.fold(self.deadline, Moment::min).since(now)
     }
 
     pub fn wake_on_end(&self, waker: &Waker) {
@@ -136,7 +133,7 @@ impl Hold {
         }
         drop(state);
 
-        let end = if now >= self.deadline() {
+        let end = if now >= self.deadline {
             End::Expired
         } else {
             let (place, loss) = self
@@ -157,7 +154,7 @@ impl Hold {
         valid_until: impl Fn(&Place) -> Result<Moment, Loss>,
     ) -> Result<(), (usize, Loss)> {
         let wakes = self.state.lock().wakes;
-        let mut safe_until = self.deadline();
+        let mut safe_until = self.deadline;
         for (index, place) in self.places.iter().enumerate() {
             safe_until = safe_until.min(valid_until(place).map_err(|loss| (index, loss))?);
             if let Some(lender) = &place.lender {
@@ -226,7 +223,7 @@ impl Hold {
         match end {
             End::Expired => Error::Expired {
                 key: self.label(0),
-                duration: self.duration,
+                duration: self.deadline.since(self.start),
             },
             End::Lost { place, loss } => self.lost(place.into(), loss),
             End::Left => self.lost(0, Loss::Outlived),
@@ -240,7 +237,7 @@ impl Hold {
         let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
         drop(state);
         waker.into_iter().for_each(Waker::wake);
-        self.changed.notify_waiters();
+
         borrowers
             .iter()
             .filter_map(Weak::upgrade)
@@ -285,10 +282,6 @@ impl Hold {
     /// This hold, then those around it.
     pub fn and_outer(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
         std::iter::successors(Some(self), |hold| hold.outer.as_ref())
-    }
-
-    pub fn deadline(&self) -> Moment {
-        self.start + self.duration
     }
 
     /// On the real clock, the alarms of its entries ring at the deadline.

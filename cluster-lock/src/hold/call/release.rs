@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Ends with the reason why the hold did not last, if it did not.
 pub(crate) struct Release {
     hold: Arc<Hold>,
-    outcome: Result<(), Error>,
+    outcome: Result<(), Box<Error>>,
     /// The places whose release is unanswered.
     pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
     deadline: Moment,
@@ -47,7 +47,7 @@ impl Release {
         }
         Self {
             hold,
-            outcome,
+            outcome: outcome.map_err(Box::new),
             pending,
             deadline: now + LONGEST_WAIT,
             timer: Timer::default(),
@@ -69,11 +69,11 @@ impl Future for Release {
             if intact == Ok(false) && this.outcome.is_ok() {
                 let error = this.hold.lost(*place, Loss::Gone);
                 telemetry::stopped(&this.hold.name, &error);
-                this.outcome = Err(error);
+                this.outcome = Err(error.into());
             }
             this.pending.pop();
         }
-        Poll::Ready(std::mem::replace(&mut this.outcome, Ok(())))
+        Poll::Ready(std::mem::replace(&mut this.outcome, Ok(())).map_err(|error| *error))
     }
 }
 

@@ -1,8 +1,10 @@
 //! The time during which a call is inside.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
+
+use tokio::time::Sleep;
 
 use super::hold::Hold;
 use super::{Release, chain};
@@ -32,15 +34,16 @@ impl Tenure {
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
-        let clock = self.hold.clock;
-        self.hold.wake_on_end(cx.waker());
-        self.hold.check(clock.now())?;
+        self.check(cx.waker())?;
         if let Poll::Ready(output) = self.poll_unguarded(cx, body) {
             return Poll::Ready(Ok(output));
         }
         if self.hold.needs_a_timer() {
-            ready!(self.timer.poll_until(clock, self.hold.deadline(), cx));
-            self.hold.check(self.hold.deadline())?;
+            ready!(
+                self.timer
+                    .poll_until(self.hold.clock, self.hold.deadline, cx)
+            );
+            self.hold.check(self.hold.deadline)?;
         }
         Poll::Pending
     }
@@ -54,17 +57,16 @@ impl Tenure {
         chain::within(&self.hold, || body(cx))
     }
 
-    /// Waits until the lease or `duration` ends.
-    pub async fn ended(&self) -> Error {
-        let hold = &self.hold;
-        loop {
-            let changed = hold.changed.notified();
-            let now = hold.clock.now();
-            if let Err(error) = hold.check(now) {
-                return error;
-            }
-            hold.clock.within(hold.deadline().since(now), changed).await;
-        }
+    /// Whether the hold has ended. If not, `waker` is woken when that may have changed.
+    /// It takes the place of the waker given before.
+    pub fn check(&self, waker: &Waker) -> Result<(), Error> {
+        self.hold.wake_on_end(waker);
+        self.hold.check(self.hold.clock.now())
+    }
+
+    /// Sleeps until `duration` ends.
+    pub fn deadline(&self) -> Sleep {
+        self.hold.clock.sleep_until(self.hold.deadline)
     }
 
     pub fn expires_in(&self) -> Duration {
