@@ -52,15 +52,35 @@ impl Target {
             (Some(_), Some(_)) => Err(Error::config(SETTING, "it has both `url` and `connection`")),
             (Some(url), None) => Self::parse(SETTING, url),
             (None, connection) => {
-                redis::Address::direct(SETTING, connection.clone().unwrap_or_default().into())
-                    .map(|address| Self::Redis(address.into()))
-                    .map_err(|problem| Error::config(SETTING, problem))
+                let info = connection.clone().unwrap_or_default().into();
+                Ok(Self::Redis(redis::Address::direct(SETTING, info).into()))
             }
         }
     }
 
     pub fn from_deadpool_pool(pool: deadpool_redis::Pool) -> Self {
         Self::Redis(redis::Address::pool(pool).into())
+    }
+
+    /// Other backends have no replicas to wait for, and ignore this.
+    pub fn set_replicas(&mut self, replicas: Option<u32>) {
+        if let Self::Redis(address) = self {
+            address.replicas = replicas;
+        }
+    }
+
+    /// Applies a setting that only Redis has.
+    #[cfg(any(feature = "tls", feature = "sentinel"))]
+    pub fn adjust(
+        &mut self,
+        setting: &'static str,
+        change: impl FnOnce(&mut redis::Address) -> Result<(), &'static str>,
+    ) -> Result<(), Error> {
+        let outcome = match self {
+            Self::Redis(address) => change(address),
+            _ => Err("it needs a Redis URL"),
+        };
+        outcome.map_err(|problem| Error::config(setting, problem))
     }
 
     pub fn clock(&self) -> Clock {

@@ -26,6 +26,12 @@ pub struct ClientBuilder {
     target: Result<Target, Error>,
     prefix: Result<String, Error>,
     lease: Result<Duration, Error>,
+    /// `None` is `auto`.
+    replicas: Result<Option<u32>, Error>,
+    #[cfg(feature = "tls")]
+    certificates: redis::TlsCertificates,
+    #[cfg(feature = "sentinel")]
+    sentinel_credentials: Option<(String, String)>,
 }
 
 impl Default for ClientBuilder {
@@ -34,6 +40,14 @@ impl Default for ClientBuilder {
             target: Target::parse("url", "redis://127.0.0.1:6379"),
             prefix: prefix("prefix", "cluster-lock"),
             lease: Ok(Duration::from_secs(30)),
+            replicas: Ok(None),
+            #[cfg(feature = "tls")]
+            certificates: redis::TlsCertificates {
+                client_tls: None,
+                root_cert: None,
+            },
+            #[cfg(feature = "sentinel")]
+            sentinel_credentials: None,
         }
     }
 }
@@ -52,6 +66,11 @@ impl ClientBuilder {
             }),
             lease: setting("CLUSTER_LOCK_LEASE", |name, text| super::lease(name, text))
                 .unwrap_or(defaults.lease),
+            replicas: setting("CLUSTER_LOCK_REPLICAS", replicas).unwrap_or(defaults.replicas),
+            #[cfg(feature = "tls")]
+            certificates: defaults.certificates,
+            #[cfg(feature = "sentinel")]
+            sentinel_credentials: defaults.sentinel_credentials,
         }
     }
 
@@ -90,13 +109,66 @@ impl ClientBuilder {
         self
     }
 
+    /// How many Redis replicas must have a lock before its body starts.
+    ///
+    /// By default that is one while the primary has any. A number is always enforced: with too few
+    /// replicas, calls fail with [`Error::Unavailable`].
+    pub fn replicas(mut self, count: u32) -> Self {
+        self.replicas = Ok(Some(count));
+        self
+    }
+
+    /// Trusts the certificate authorities in `pem`, in place of the system's, for a `rediss` URL.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.root_cert = Some(pem.into());
+        self
+    }
+
+    /// Presents this certificate chain to servers that ask for one. Both arguments are PEM.
+    #[cfg(feature = "tls")]
+    pub fn tls_client_certificate(
+        mut self,
+        chain: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.certificates.client_tls = Some(redis::ClientTlsConfig {
+            client_cert: chain.into(),
+            client_key: key.into(),
+        });
+        self
+    }
+
+    /// How to log in to the Sentinels. The URL's credentials are for the data servers alone.
+    ///
+    /// An empty `user` is the default one, which `requirepass` protects.
+    #[cfg(feature = "sentinel")]
+    pub fn sentinel_credentials(
+        mut self,
+        user: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Self {
+        self.sentinel_credentials = Some((user.into(), password.into()));
+        self
+    }
+
     /// Checks the settings. The client connects on first use.
     ///
     /// # Errors
     ///
     /// [`Error::Config`], naming the setting that is wrong.
     pub fn build(self) -> Result<Client, Error> {
-        Ok(Client::open(self.target?, self.prefix?, self.lease?))
+        let mut target = self.target?;
+        target.set_replicas(self.replicas?);
+        #[cfg(feature = "tls")]
+        set_certificates(&mut target, self.certificates)?;
+        #[cfg(feature = "sentinel")]
+        if let Some((user, password)) = self.sentinel_credentials {
+            target.adjust("sentinel_credentials", |address| {
+                address.set_sentinel_credentials(user, password)
+            })?;
+        }
+        Ok(Client::open(target, self.prefix?, self.lease?))
     }
 }
 
@@ -106,7 +178,8 @@ impl fmt::Debug for ClientBuilder {
             .field("backend", &self.target.as_ref().map(Target::to_string))
             .field("prefix", &self.prefix)
             .field("lease", &self.lease)
-            .finish()
+            .field("replicas", &self.replicas)
+            .finish_non_exhaustive()
     }
 }
 
@@ -127,6 +200,45 @@ fn setting<T>(
         Ok(text) if text.trim().is_empty() => None,
         text => Some(text.and_then(|text| parse(name, &text))),
     }
+}
+
+fn replicas(setting: &'static str, text: &str) -> Result<Option<u32>, Error> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("auto") => Ok(None),
+        text => text
+            .parse()
+            .map(Some)
+            .map_err(|_| Error::config(setting, "write `auto` or a whole number, such as 1")),
+    }
+}
+
+#[cfg(feature = "tls")]
+fn set_certificates(target: &mut Target, both: redis::TlsCertificates) -> Result<(), Error> {
+    let chain = both.client_tls.as_ref().map(|client| &client.client_cert);
+    // The authority is tried alone first, so that an error names the right setting.
+    let authority = redis::TlsCertificates {
+        client_tls: None,
+        ..both.clone()
+    };
+    let steps = [
+        ("tls_ca", both.root_cert.as_ref(), authority),
+        ("tls_client_certificate", chain, both.clone()),
+    ];
+    for (setting, pem, certificates) in steps {
+        match pem.map(|pem| String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")) {
+            Some(true) => {
+                target.adjust(setting, |address| address.set_certificates(certificates))?
+            }
+            Some(false) => {
+                return Err(Error::config(
+                    setting,
+                    "it holds no certificate; pass the contents of a PEM file",
+                ));
+            }
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 /// The text that stands before every key: empty, or ending in one colon.

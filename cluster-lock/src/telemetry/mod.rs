@@ -106,3 +106,7 @@ pub(crate) fn fell_back(error: &Error) {
         warn!(%error, "the call failed, and its fallback answers");
     }
 }
+
+pub(crate) fn risky_server(server: impl std::fmt::Display, problem: &crate::Problem) {
+    warn!(%server, fix = problem.fix, "{}", problem.summary);
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{REPLICATION, addresses};
+use super::{REPLICATION, addresses, port_with_bus};
 use crate::{Port, RedisServer, eventually_blocking};
 
 const SHARDS: usize = 3;
@@ -63,14 +63,22 @@ impl Cluster {
     /// Waits until all nodes, which must be running, serve and agree on their roles.
     pub fn await_health(&self) {
         let replicas = self.nodes.len() - SHARDS;
+        // The latest epoch that a node knows, if it sees nothing amiss.
+        let epoch = |node: &RedisServer| {
+            let state: redis::InfoDict = node.query(&["CLUSTER", "INFO"]);
+            let peers: String = node.query(&["CLUSTER", "NODES"]);
+            let serves = state.get("cluster_state") == Some("ok".to_owned())
+                && state.get("cluster_slots_ok") == Some(SLOTS);
+            let knows_all = peers.matches("slave").count() == replicas
+                && !peers.contains("fail")
+                && !peers.contains("handshake");
+            state
+                .get::<u64>("cluster_current_epoch")
+                .filter(|_| serves && knows_all)
+        };
         eventually_blocking("the cluster is healthy", || {
-            self.nodes.iter().all(|node| {
-                let [state, peers] =
-                    ["INFO", "NODES"].map(|word| node.query::<String>(&["CLUSTER", word]));
-                state.contains("cluster_state:ok")
-                    && peers.matches("slave").count() == replicas
-                    && !peers.contains("fail")
-            })
+            let first = epoch(&self.nodes[0]);
+            first.is_some() && self.nodes.iter().all(|node| epoch(node) == first)
         });
         eventually_blocking("the replicas are attached", || {
             self.nodes.iter().map(RedisServer::replicas).sum::<usize>() == replicas
@@ -194,11 +202,8 @@ impl Migration<'_> {
     }
 }
 
-/// Before Redis 7 the port of the cluster bus cannot be chosen: it is the node's plus 10,000.
 fn start_node(node_timeout: Duration) -> (RedisServer, Port) {
-    let (port, bus) = std::iter::repeat_with(Port::reserve)
-        .find_map(|bus| Some((Port::try_reserve(bus.number() - 10_000)?, bus)))
-        .expect("a pair of ports");
+    let (port, bus) = port_with_bus();
     let timeout = node_timeout.as_millis().to_string();
     let cluster = [
         ["--cluster-enabled", "yes"],

@@ -10,7 +10,7 @@ pub use nutcracker::Nutcracker;
 pub use sentinel::Sentinel;
 pub use tls::TlsServer;
 
-use crate::{RedisServer, eventually_blocking};
+use crate::{Port, RedisServer, eventually_blocking};
 
 /// Replication starts at once, and leaves no file that a restart would load.
 const REPLICATION: [&str; 4] = [
@@ -60,4 +60,11 @@ fn addresses(servers: &[RedisServer]) -> String {
         .map(|server| server.addr().to_string())
         .collect();
     addresses.join(",")
+}
+
+/// Before Redis 7 the port of the cluster bus cannot be chosen: it is the node's plus 10,000.
+fn port_with_bus() -> (Port, Port) {
+    std::iter::repeat_with(Port::reserve)
+        .find_map(|bus| Some((Port::try_reserve(bus.number() - 10_000)?, bus)))
+        .expect("a pair of ports")
 }

@@ -18,6 +18,8 @@ pub struct TlsServer {
     /// ...and its key.
     pub key: String,
     port: Port,
+    /// In case it is a node of a cluster.
+    _bus_port: Port,
     dir: TempDir,
 }
 
@@ -29,7 +31,8 @@ impl TlsServer {
     /// Unless `args` say otherwise, the server demands a client certificate.
     pub fn start_with(args: &[&str]) -> Self {
         let (ca, certificate, key) = issue().expect("certificates");
-        let (port, dir) = (Port::reserve(), TempDir::new().expect("a temporary folder"));
+        let (port, bus_port) = super::port_with_bus();
+        let dir = TempDir::new().expect("a temporary folder");
         let mut tls = vec!["--tls-port".to_owned(), port.to_string()];
         for (name, pem) in [("ca-cert", &ca), ("cert", &certificate), ("key", &key)] {
             let file = dir.path().join(name);
@@ -47,6 +50,7 @@ impl TlsServer {
             certificate,
             key,
             port,
+            _bus_port: bus_port,
             dir,
         }
     }

@@ -1,3 +1,11 @@
 //! Redis as it is run in production: replicated, sharded, encrypted and locked down.
 
+mod cluster;
+mod locked_down;
+mod migration;
+mod neighbours;
 mod oversight;
+mod replicas;
+mod rig;
+mod sentinel;
+mod tls;

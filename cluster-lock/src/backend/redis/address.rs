@@ -1,27 +1,21 @@
-//! Where a server is, and how to open a socket to it.
+//! What a URL and the builder say about a deployment.
 
 use std::fmt;
-use std::time::Duration;
 
-use deadpool::managed::Manager;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisResult,
-};
+use redis::{ConnectionInfo, IntoConnectionInfo};
+
+use super::dialer::Dialer;
+use super::topology::Shape;
 
 #[derive(Clone)]
 pub(crate) struct Address {
     /// The setting that it came from, for error messages.
     pub(super) setting: &'static str,
+    /// Reaches the one server. With several, it has the credentials and certificates for them all.
     pub(super) dialer: Dialer,
-}
-
-#[derive(Clone)]
-pub(super) enum Dialer {
-    Direct(redis::Client),
-    /// An application's pool, which does not reveal where it connects to.
-    Pool(deadpool_redis::Pool),
+    pub(super) shape: Shape,
+    /// How many replicas must confirm a lock. `None` is `auto`.
+    pub replicas: Option<u32>,
 }
 
 impl Address {
@@ -44,67 +38,107 @@ impl Address {
                 );
             }
         }
-        if scheme.starts_with("rediss") || scheme.starts_with("valkeys") {
-            if !cfg!(feature = "tls") {
-                return Err("it needs the `tls` feature of cluster-lock".to_owned());
-            }
+        let (family, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
+        let missing = [
+            (
+                "tls",
+                matches!(family, "rediss" | "valkeys") && !cfg!(feature = "tls"),
+            ),
+            (
+                "sentinel",
+                kind == "sentinel" && !cfg!(feature = "sentinel"),
+            ),
+            ("cluster", kind == "cluster" && !cfg!(feature = "cluster")),
+        ];
+        if let Some((feature, _)) = missing.into_iter().find(|&(_, missing)| missing) {
+            return Err(format!("it needs the `{feature}` feature of cluster-lock"));
         }
-        let info = format!("{scheme}:{rest}")
-            .into_connection_info()
-            .map_err(|_| "it is malformed; write redis://[user:password@]host[:port][/database]")?;
-        Self::direct(setting, info)
-    }
 
-    pub fn direct(setting: &'static str, info: ConnectionInfo) -> Result<Self, String> {
-        // RESP2 and no CLIENT SETINFO: what every server and proxy understands.
-        let settings = info
-            .redis_settings()
-            .clone()
-            .set_protocol(ProtocolVersion::RESP2)
-            .set_skip_set_lib_name();
-        let info = info
-            .set_redis_settings(settings)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = redis::Client::open(info).map_err(|_| "it is malformed")?;
+        let (form, parsed) = match kind {
+            #[cfg(feature = "sentinel")]
+            "sentinel" => (
+                "host:port,host:port/NAME[/database]",
+                Shape::sentinel(family, rest),
+            ),
+            #[cfg(feature = "cluster")]
+            "cluster" => ("host:port,host:port", Shape::cluster(family, rest)),
+            _ => {
+                let info = format!("{scheme}:{rest}").into_connection_info();
+                let malformed =
+                    "it is malformed; write redis://[user:password@]host[:port][/database]";
+                ("", Some((Shape::Single, info.map_err(|_| malformed)?)))
+            }
+        };
+        let (shape, info) = parsed.ok_or_else(|| {
+            format!("it is malformed; write redis+{kind}://[user:password@]{form}")
+        })?;
         Ok(Self {
-            setting,
-            dialer: Dialer::Direct(client),
+            shape,
+            ..Self::direct(setting, info)
         })
     }
 
+    pub fn direct(setting: &'static str, info: ConnectionInfo) -> Self {
+        Self::single(setting, Dialer::direct(info))
+    }
+
     pub fn pool(pool: deadpool_redis::Pool) -> Self {
+        Self::single("deadpool_pool", Dialer::Pool(pool))
+    }
+
+    fn single(setting: &'static str, dialer: Dialer) -> Self {
         Self {
-            setting: "deadpool_pool",
-            dialer: Dialer::Pool(pool),
+            setting,
+            dialer,
+            shape: Shape::Single,
+            replicas: None,
         }
     }
 
-    /// A new socket, driven by the current runtime. The caller sets the deadlines: the redis
-    /// crate's own run on tokio's clock, which may be paused.
-    pub(super) async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        match &self.dialer {
-            Dialer::Direct(client) => {
-                let config = AsyncConnectionConfig::new()
-                    .set_connection_timeout(None)
-                    .set_response_timeout(None);
-                client
-                    .get_multiplexed_async_connection_with_config(&config)
-                    .await
+    /// The message quotes nothing of what was given, which may be a private key.
+    #[cfg(feature = "tls")]
+    pub fn set_certificates(
+        &mut self,
+        certificates: redis::TlsCertificates,
+    ) -> Result<(), &'static str> {
+        let info = match &self.dialer {
+            Dialer::Direct(info) if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) => {
+                info
             }
-            Dialer::Pool(pool) => {
-                let mut socket = pool.manager().create().await?;
-                socket.set_response_timeout(Duration::MAX);
-                Ok(socket)
-            }
-        }
+            _ => return Err("it needs a URL that begins with rediss"),
+        };
+        let client = redis::Client::build_with_tls((**info).clone(), certificates)
+            .map_err(|_| "it is not valid PEM")?;
+        self.dialer = Dialer::direct(client.get_connection_info().clone());
+        Ok(())
+    }
+
+    #[cfg(feature = "sentinel")]
+    pub fn set_sentinel_credentials(
+        &mut self,
+        user: String,
+        password: String,
+    ) -> Result<(), &'static str> {
+        let Shape::Sentinel(watchers) = &mut self.shape else {
+            return Err("it needs a Sentinel URL");
+        };
+        (watchers.user, watchers.password) = (user, password);
+        Ok(())
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.dialer {
-            Dialer::Direct(client) => write!(f, "Redis at {}", client.get_connection_info().addr()),
-            Dialer::Pool(_) => f.write_str("the pool's Redis"),
+        match &self.shape {
+            Shape::Single => self.dialer.fmt(f),
+            #[cfg(feature = "sentinel")]
+            Shape::Sentinel(watchers) => write!(
+                f,
+                "the primary {:?} of the Sentinels at {}",
+                watchers.name, watchers.hosts
+            ),
+            #[cfg(feature = "cluster")]
+            Shape::Cluster(seeds) => write!(f, "Redis Cluster at {seeds}"),
         }
     }
 }

@@ -1,15 +1,46 @@
 //! What the errors of a server mean for the request that met them.
 
-use redis::{ErrorKind, RedisError};
+use std::fmt::Display;
 
-use super::Address;
+use redis::{ErrorKind, RedisError, ServerError};
+
 use crate::backend::{Fault, FaultKind};
 
+pub(super) fn rejected(setting: &'static str, cause: impl Display) -> Fault {
+    Fault::new(FaultKind::Rejected { setting }, cause)
+}
+
+pub(super) fn silent(kind: FaultKind, server: impl Display) -> Fault {
+    Fault::new(kind, format_args!("{server} did not answer in time"))
+}
+
+pub(super) fn garbled() -> Fault {
+    Fault::unknown("the server's reply makes no sense")
+}
+
+/// Of the faults of several servers, one that the user can fix, or else the first.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(super) fn most_telling(faults: impl IntoIterator<Item = Fault>) -> Fault {
+    let best = faults
+        .into_iter()
+        .min_by_key(|fault| !matches!(fault.kind, FaultKind::Rejected { .. }));
+    best.unwrap_or_else(Fault::silence)
+}
+
+pub(super) fn words(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
 /// The fault behind an error reply, and whether only a new connection can cure it.
-pub(super) fn of_reply(address: &Address, message: &str) -> (Fault, bool) {
-    let rejected = FaultKind::Rejected {
-        setting: address.setting,
-    };
+pub(super) fn of_reply(
+    setting: &'static str,
+    server: impl Display,
+    message: &str,
+) -> (Fault, bool) {
+    if message.starts_with("MOVED ") {
+        return (wrong_mode(setting, server, "cluster"), false);
+    }
+    let rejected = FaultKind::Rejected { setting };
     // Inside a script, older servers wrap the code in words of their own.
     let says = |codes: &[&str]| codes.iter().any(|code| message.contains(code));
     let (kind, reconnect) = if says(&["NOAUTH", "WRONGPASS"]) {
@@ -23,7 +54,7 @@ pub(super) fn of_reply(address: &Address, message: &str) -> (Fault, bool) {
         (rejected, false)
     } else if says(&["READONLY", "MASTERDOWN"]) {
         (FaultKind::NotYet, true)
-    } else if says(&["LOADING", "BUSY "]) {
+    } else if says(&["LOADING", "BUSY ", "TRYAGAIN", "CLUSTERDOWN"]) {
         (FaultKind::NotYet, false)
     } else if says(&["OOM ", "NOREPLICAS", "MISCONF"]) {
         (FaultKind::Down, false)
@@ -34,32 +65,58 @@ pub(super) fn of_reply(address: &Address, message: &str) -> (Fault, bool) {
     (
         Fault::new(
             kind,
-            format_args!("{address} said: {}", message.escape_debug()),
+            format_args!("{server} said: {}", message.escape_debug()),
         ),
         reconnect,
     )
 }
 
-/// The server's own words are left out, because its reply to `AUTH` may quote the password.
-pub(super) fn of_dial(address: &Address, error: &RedisError) -> Fault {
-    let rejected = FaultKind::Rejected {
-        setting: address.setting,
+pub(super) fn wrong_mode(setting: &'static str, server: impl Display, mode: &str) -> Fault {
+    let scheme = if mode == "standalone" {
+        "redis".to_owned()
+    } else {
+        format!("redis+{mode}")
     };
+    rejected(
+        setting,
+        format_args!("{server} runs in {mode} mode; write {scheme}://"),
+    )
+}
+
+/// The server's own words are left out, because its reply to `AUTH` may quote the password.
+pub(super) fn of_dial(setting: &'static str, server: impl Display, error: &RedisError) -> Fault {
+    let rejected = FaultKind::Rejected { setting };
     let (kind, problem) = match (error.kind(), error.code()) {
         (ErrorKind::Io, _) => {
-            return Fault::new(FaultKind::Down, format_args!("{address}: {error}"));
+            // Such errors come from rustls, and trying again will not help.
+            let about_trust = ["ertificate", "UnknownCA"]
+                .iter()
+                .any(|word| error.to_string().contains(word));
+            let kind = if about_trust {
+                rejected
+            } else {
+                FaultKind::Down
+            };
+            return Fault::new(kind, format_args!("{server}: {error}"));
         }
         (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
             (rejected, "rejects the user name or password")
         }
+        (_, Some("NOPERM")) => (
+            rejected,
+            "denies the user a command that is needed to connect",
+        ),
         _ if error
             .detail()
             .is_some_and(|detail| detail.contains("DB index")) =>
         {
             (rejected, "has no such database")
         }
+        (ErrorKind::InvalidClientConfig, _) => {
+            (rejected, "cannot be reached with these TLS settings")
+        }
         (ErrorKind::Parse, _) => (FaultKind::Down, "does not speak the Redis protocol"),
         _ => (FaultKind::Down, "refused the connection"),
     };
-    Fault::new(kind, format_args!("{address} {problem}"))
+    Fault::new(kind, format_args!("{server} {problem}"))
 }

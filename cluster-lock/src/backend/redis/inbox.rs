@@ -10,7 +10,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 
-use super::address::Dialer;
+use super::dialer::Dialer;
+use super::link::TIMEOUT;
 use super::lock;
 use super::server::Server;
 use crate::backend::Notice;
@@ -18,7 +19,6 @@ use crate::runtime::Clock;
 
 /// How often a quiet inbox checks that it is still needed, and still connected.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const TIMEOUT: Duration = Duration::from_millis(2500);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
@@ -26,8 +26,8 @@ pub(super) struct Inbox(Arc<Shared>);
 
 struct Shared {
     server: Arc<Server>,
-    /// `C` and a channel, or `L` and a list.
-    address: Vec<u8>,
+    /// A letter that `lock.lua` explains, and a name: for claims only, and for leases too.
+    addresses: [Vec<u8>; 2],
     listening: AtomicBool,
     needed: AtomicBool,
     wake_up: Notify,
@@ -36,24 +36,24 @@ struct Shared {
 impl Inbox {
     pub fn new(server: Arc<Server>) -> Self {
         // A pool gives out no connection that can subscribe, so its inbox is a list to block on.
-        let kind = if matches!(server.address.dialer, Dialer::Pool(_)) {
-            b"L"
-        } else {
-            b"C"
+        let kinds = match server.context.address.dialer {
+            Dialer::Pool(_) => [b"L", b"L"],
+            Dialer::Direct(_) => [b"C", b"D"],
         };
-        let address = [kind, &server.layout.inbox()[..]].concat();
+        let name = server.context.layout.inbox();
+        let addresses = kinds.map(|kind| [kind, &name[..]].concat());
         let (listening, needed) = (AtomicBool::new(false), AtomicBool::new(false));
         Self(Arc::new(Shared {
             server,
-            address,
+            addresses,
             listening,
             needed,
             wake_up: Notify::new(),
         }))
     }
 
-    pub fn address(&self) -> &[u8] {
-        &self.0.address
+    pub fn address(&self, takes_leases: bool) -> &[u8] {
+        &self.0.addresses[usize::from(takes_leases)]
     }
 
     pub fn is_listening(&self) -> bool {
@@ -91,10 +91,12 @@ impl Inbox {
 impl Shared {
     /// Ends when the inbox is no longer needed, or on any failure.
     async fn listen(&self) -> Option<()> {
-        let name = &self.address[1..];
-        match &self.server.address.dialer {
-            Dialer::Direct(client) => {
-                let (mut commands, mut messages) = soon(client.get_async_pubsub()).await?.split();
+        let (name, opened_at) = (&self.addresses[0][1..], Clock::Real.now());
+        let is_current = || opened_at >= self.server.current_since();
+        let dialer = self.server.site.dialer().await.ok()?;
+        match dialer {
+            Dialer::Direct(_) => {
+                let (mut commands, mut messages) = soon(dialer.subscriber()).await?.split();
                 soon(commands.subscribe(name)).await?;
                 self.listening.store(true, Ordering::Relaxed);
                 let hear = async {
@@ -104,7 +106,7 @@ impl Shared {
                     None
                 };
                 let beat = async {
-                    while self.needed.swap(false, Ordering::Relaxed) {
+                    while is_current() && self.needed.swap(false, Ordering::Relaxed) {
                         Clock::Real.sleep(HEARTBEAT).await;
                         soon(commands.ping::<redis::Value>()).await?;
                     }
@@ -113,7 +115,7 @@ impl Shared {
                 tokio::select! { end = hear => end, end = beat => end }
             }
             Dialer::Pool(_) => {
-                let mut socket = soon(self.server.address.connect()).await?;
+                let mut socket = soon(dialer.connect()).await?;
                 let mut pop = redis::cmd("BLPOP");
                 pop.arg(name).arg(HEARTBEAT.as_secs());
                 loop {
@@ -123,7 +125,7 @@ impl Shared {
                     self.listening.store(true, Ordering::Relaxed);
                     match popped {
                         Some((_, message)) => self.deliver(&message),
-                        None if self.needed.swap(false, Ordering::Relaxed) => {}
+                        None if is_current() && self.needed.swap(false, Ordering::Relaxed) => {}
                         None => return Some(()),
                     }
                 }
@@ -138,8 +140,8 @@ impl Shared {
             Notice::Changed
         };
         if let Some((token, key)) = message.get(1..).and_then(lock::addressee)
-            && let Some(resource) = self.server.layout.resource(key)
-            && let Some(listener) = self.server.listener.upgrade()
+            && let Some(resource) = self.server.context.layout.resource(key)
+            && let Some(listener) = self.server.context.listener.upgrade()
         {
             listener.notify(&resource, token, notice);
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use once_cell::sync::OnceCell;
 use redis::{Cmd, Value};
 
+use super::fault;
 use super::inbox::Inbox;
 use super::layout::Layout;
 use crate::backend::{Fault, Reply, Resource};
@@ -28,7 +29,7 @@ impl Script {
 
     /// The call by digest, or with the source for a server that does not know it yet.
     /// Proxies and locked-down servers refuse `SCRIPT LOAD`, so it is never used.
-    pub fn call(&self, with_source: bool, layout: &Layout, inbox: &Inbox, jobs: &[Job]) -> Cmd {
+    pub fn call(&self, with_source: bool, layout: &Layout, batch: &Batch<'_>, jobs: &[Job]) -> Cmd {
         let size = jobs.iter().map(|job| job.bytes.len()).sum::<usize>();
         let mut call = Cmd::with_capacity(6 + 3 * jobs.len(), 256 + size);
         if with_source {
@@ -43,9 +44,9 @@ impl Script {
         for job in jobs {
             call.arg(job.key());
         }
-        call.arg(layout.root())
+        call.arg(&*layout.root_with(jobs[0].route.tag))
             .arg(layout.prefix().len())
-            .arg(inbox.address());
+            .arg(batch.inbox.address(batch.takes_leases));
         for job in jobs {
             let (order, value) = job.bytes[job.order_at..].split_at(job.value_at - job.order_at);
             call.arg(order).arg(value);
@@ -59,16 +60,42 @@ pub(super) struct Batch<'a> {
     pub inbox: &'a Inbox,
     /// The inbox was listening before the batch left.
     pub was_listening: bool,
+    /// Its waiters may be handed a lease, and need not confirm it.
+    pub takes_leases: bool,
 }
 
-type Finish = Box<dyn FnOnce(Result<&Value, Fault>, &Batch<'_>) + Send>;
+/// What rests on a job's success.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stake {
+    Nothing,
+    /// A body starts.
+    Admission,
+    /// A body goes on.
+    Lease,
+    Fence,
+}
+
+/// A job's way through a cluster.
+#[derive(Default)]
+pub(super) struct Route {
+    /// The hash tag that puts bookkeeping keys into its slot.
+    pub tag: Option<[u8; 2]>,
+    /// It shares no call, because its slot is being moved.
+    pub alone: bool,
+    /// It goes to the node that its slot is being moved to.
+    pub asking: bool,
+    #[cfg(feature = "cluster")]
+    pub hops: u8,
+}
+
+type Finish = Box<dyn FnOnce(Result<(&Value, &Batch<'_>), Fault>) + Send>;
 
 pub(super) struct Job {
     pub script: &'static Script,
     /// How long it may go unanswered before the connection is doubted.
     pub patience: Duration,
-    /// It could let a body start.
-    pub admits: bool,
+    pub stake: Stake,
+    pub route: Route,
     /// The key, the order and the value, end to end.
     bytes: Vec<u8>,
     order_at: usize,
@@ -94,14 +121,16 @@ impl Job {
         let value_at = bytes.len();
         value(&mut bytes);
 
-        let finish: Finish = Box::new(move |result, batch| {
-            let garbled = || Fault::unknown("the server's reply makes no sense");
-            reply.send(result.and_then(|value| read(value, batch).ok_or_else(garbled)));
+        let finish: Finish = Box::new(move |result| {
+            reply.send(
+                result.and_then(|(value, batch)| read(value, batch).ok_or_else(fault::garbled)),
+            );
         });
         Self {
             script,
             patience: Duration::from_secs(1),
-            admits: false,
+            stake: Stake::Nothing,
+            route: Route::default(),
             bytes,
             order_at,
             value_at,
@@ -113,7 +142,18 @@ impl Job {
         &self.bytes[..self.order_at]
     }
 
-    pub fn finish(self, result: Result<&Value, Fault>, batch: &Batch<'_>) {
-        (self.finish)(result, batch);
+    /// Gives it another key, order and value.
+    #[cfg(feature = "cluster")]
+    pub fn rewrite(&mut self, parts @ [key, order, _]: [&[u8]; 3]) {
+        (self.order_at, self.value_at) = (key.len(), key.len() + order.len());
+        self.bytes = parts.concat();
+    }
+
+    pub fn finish(self, result: &Value, batch: &Batch<'_>) {
+        (self.finish)(Ok((result, batch)));
+    }
+
+    pub fn fail(self, fault: Fault) {
+        (self.finish)(Err(fault));
     }
 }

@@ -3,6 +3,8 @@
 //! A lock lives at `PREFIX:KEY`. Everything else begins with the root: `PREFIX:` and the byte 0xFF,
 //! which no UTF-8 text holds. So no key of a user's can collide with the bookkeeping.
 
+use std::borrow::Cow;
+
 use crate::backend::{Kind, Name, Resource, Token};
 use crate::key::Key;
 
@@ -21,8 +23,17 @@ impl Layout {
         }
     }
 
-    pub fn root(&self) -> &[u8] {
+    fn root(&self) -> &[u8] {
         &self.root
+    }
+
+    /// The root for a script. In a cluster it ends in the hash tag of the lock's slot, which comes
+    /// before any braces of the key's. Any in the prefix decide the slot of both.
+    pub fn root_with(&self, tag: Option<[u8; 2]>) -> Cow<'_, [u8]> {
+        match tag {
+            Some(tag) => [self.root(), b"{", &tag, b"}"].concat().into(),
+            None => self.root().into(),
+        }
     }
 
     pub fn prefix(&self) -> &[u8] {

@@ -1,4 +1,5 @@
 -- Every operation on locks and permits, for a batch of keys. docs/architecture.md has the layout.
+-- A whole script is this file, then migration.lua or oversight.lua, then batch.lua.
 --
 -- ARGV is the root of the bookkeeping keys, the length of the prefix and the caller's inbox, and
 -- then an order and a value for each of KEYS. An order is "VERB RULE MAX NUMBER FLAG". A value is
@@ -39,7 +40,9 @@ if #keys > 0 then
 end
 
 local buried = root .. 'buried'
-local any_buried = try('EXISTS', buried) ~= 0
+-- No key is named by the root alone, and a cluster refuses a missing key of a slot that it is moving.
+local tombstones = try('EXISTS', buried, root)
+local any_buried = tombstones ~= 0
 if not any_buried then
   local last_order, millis
   for i = 1, #KEYS do
@@ -64,15 +67,27 @@ local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 
+local moving = type(tombstones) == 'table' and sub(root, -1) == '}'
+
+local function postpone()
+  error({ err = 'TRYAGAIN the slot of the key is being moved' })
+end
+
+-- A server that is out of memory lets a script write anything once it has written something.
+local function claim_memory()
+  try('DEL', root)
+end
+
 local function extend(key, millis)
   if call('PTTL', key) < millis then call('PEXPIRE', key, millis) end
 end
 
 local function is_buried(id)
-  return any_buried and tonumber(call('ZSCORE', buried, id) or 0) > now
+  return any_buried and (tonumber((moving and try or call)('ZSCORE', buried, id)) or 0) > now
 end
 
 local function bury(id, millis)
+  if moving then postpone() end
   call('ZREMRANGEBYSCORE', buried, '-inf', now)
   call('ZADD', buried, 'GT', now + millis, id)
   extend(buried, millis)
@@ -108,11 +123,14 @@ local function open(key)
   elseif sub(value, 1, #GROUP) == GROUP then
     books(lock)
     -- A marker without its set counts as another library's lock, and is left to expire.
-    local count = call('ZCARD', lock.group)
+    lock.split = moving
+    local count = moving and 0 or call('ZCARD', lock.group)
     if count > 0 then
       lock.grouped, lock.count, lock.rule = true, count, sub(value, -1)
-      local expired = call('ZRANGEBYSCORE', lock.group, '-inf', now, 'LIMIT', 0, 256)
-      if #expired > 0 then dismiss(lock, expired) end
+      repeat
+        local expired = call('ZRANGEBYSCORE', lock.group, '-inf', now, 'LIMIT', 0, 256)
+        if #expired > 0 then dismiss(lock, expired) end
+      until #expired < 256
     end
   elseif sub(value, 1, 4) == 'cl1 ' and #value > RULE then
     lock.lone, lock.rule = value, sub(value, RULE, RULE)
@@ -168,7 +186,7 @@ end
 
 local function open_queue(lock)
   if not lock.queue then books(lock) end
-  lock.waiting = lock.waiting or call('ZCARD', lock.queue)
+  lock.waiting = lock.waiting or moving and 0 or call('ZCARD', lock.queue)
 end
 
 local function place_of(lock, id)
@@ -183,10 +201,11 @@ local function dequeue(lock, id)
   end
 end
 
--- An inbox is "C" and a channel, or "L" and a list. Failures are ignored: waiters also check in.
+-- An inbox is "L" and a list, "C" and a channel, or "D" and a channel whose waiters may be handed
+-- a lease directly. Failures are ignored: waiters also check in.
 local function wake(inbox, message)
   local name = sub(inbox, 2)
-  if sub(inbox, 1, 1) == 'C' then
+  if sub(inbox, 1, 1) ~= 'L' then
     try('PUBLISH', name, message)
   elseif type(try('RPUSH', name, message)) == 'number' then
     try('PEXPIRE', name, PLACE_MS)
@@ -197,12 +216,14 @@ end
 local function serve(lock, asker)
   while lock.waiting > 0 and (lock.count == 0 or lock.rule ~= 'x') do
     local id = call('ZRANGE', lock.queue, 0, 0)[1]
-    local expires, joined, max, millis, direct, inbox, value = unpack(place_of(lock, id) or { 0 })
+    local expires, joined, max, millis, inbox, value = unpack(place_of(lock, id) or { 0 })
     if expires > now and not fits(lock, sub(value, RULE, RULE), max) then return end
     dequeue(lock, id)
-    if expires > now then
+    -- One that got in past the queue keeps the lease that it has.
+    if expires > now and not holds(lock, id) then
       -- A waiter that may have died since it asked gets a short claim, which it must confirm.
-      direct = direct and now - joined <= FRESH_MS and (try('PUBSUB', 'NUMSUB', sub(inbox, 2))[2] or 0) > 0
+      local direct = sub(inbox, 1, 1) == 'D' and now - joined <= FRESH_MS
+        and (try('PUBSUB', 'NUMSUB', sub(inbox, 2))[2] or 0) > 0
       admit(lock, value, direct and millis or expires - now)
       if id ~= asker then wake(inbox, (direct and 'G' or 'C') .. id .. lock.key) end
     end
@@ -224,7 +245,7 @@ end
 
 local verbs = {}
 
--- `flag` is 0 for one try, 1 to queue, and 2 to queue and take a hand-over without confirming it.
+-- `flag` is 0 for one try, and 1 to queue.
 function verbs.ask(lock, value, rule, max, millis, flag)
   local id = sub(value, 1, ID)
   if is_buried(id) then return '0 0 ' end
@@ -241,7 +262,7 @@ function verbs.ask(lock, value, rule, max, millis, flag)
     else
       joined = (place_of(lock, id) or {})[2] or now
     end
-    call('HSET', lock.places, id, cmsgpack.pack(now + PLACE_MS, joined, max, millis, flag == 2, inbox, value))
+    call('HSET', lock.places, id, cmsgpack.pack(now + PLACE_MS, joined, max, millis, inbox, value))
     call('PEXPIRE', lock.queue, PLACE_MS)
     call('PEXPIRE', lock.places, PLACE_MS)
     if lock.lone and sub(lock.lone, STATE, STATE) == '.' then set_state(lock, '+') end
@@ -254,6 +275,7 @@ verbs.try = verbs.ask
 function verbs.renew(lock, value, _, _, millis, flag)
   local id = sub(value, 1, ID)
   if not holds(lock, id) or is_buried(id) then return 0 end
+  if lock.grouped or flag == 1 then claim_memory() end
   if lock.grouped then
     enrol(lock, id, flag == 1 and sub(value, RULE + 1), millis)
     return 1
@@ -269,7 +291,7 @@ end
 -- What `keep` leaves behind no longer answers to its id, so a late renewal cannot prolong it.
 function verbs.release(lock, value, _, _, keep, flag)
   local id = sub(value, 1, ID)
-  if flag == 1 then bury(id, BURIED_MS) end
+  if keep > 0 then claim_memory() end
   open_queue(lock)
   local held = holds(lock, id)
   if not held then
@@ -284,12 +306,12 @@ function verbs.release(lock, value, _, _, keep, flag)
     call('DEL', lock.key)
     lock.lone, lock.count = nil, 0
   end
+  if flag == 1 then bury(id, BURIED_MS) end
   serve(lock)
   return held and 1 or 0
 end
 
-function verbs.fence(lock, value, _, _, floor)
-  if not holds(lock, sub(value, 1, ID)) then return 0 end
+local function next_fence(floor)
   local counter = root .. 'fence'
   local token = math.max(tonumber(call('GET', counter) or 0) + 1, micros, floor)
   -- The counter expires only after the clock has passed it.
@@ -297,66 +319,6 @@ function verbs.fence(lock, value, _, _, floor)
   return token
 end
 
--- The first `most` holders, each as its id, its time left (-1 for none) and its label. The id of a
--- call that has returned ends in "-", and that of another library's lock is empty.
-local function holders(lock, most)
-  local list = {}
-  if lock.grouped then
-    local ends = call('ZRANGEBYSCORE', lock.group, now + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, most)
-    for i = 1, #ends, 2 do
-      list[#list + 1] = { ends[i], ends[i + 1] - now, call('HGET', lock.labels, ends[i]) or '' }
-    end
-  elseif lock.count > 0 then
-    local lone = lock.lone or ''
-    list[1] = { sub(lone, 1, ID) .. (sub(lone, STATE, STATE) == '-' and '-' or ''), call('PTTL', lock.key), sub(lone, RULE + 1) }
-  end
-  return list
+function verbs.fence(lock, value, _, _, floor)
+  return holds(lock, sub(value, 1, ID)) and next_fence(floor) or 0
 end
-
--- `flag` says which keys of others count: 0 none, 1 strings that expire, 2 all.
-function verbs.inspect(lock, _, _, _, most, flag)
-  local held, waiting = holders(lock, most), {}
-  if held[1] and held[1][1] == '' and flag < 2 and (flag == 0 or lock.not_text or held[1][2] < 0) then held = {} end
-  open_queue(lock)
-  for _, id in ipairs(lock.waiting > 0 and call('ZRANGE', lock.queue, 0, most - 1) or {}) do
-    local place = place_of(lock, id)
-    if place and place[1] > now then waiting[#waiting + 1] = { place[2], sub(place[7], RULE + 1) } end
-  end
-  return { lock.rule, held, waiting }
-end
-
-function verbs.revoke(lock, _, _, _, most)
-  local held = holders(lock, -1)
-  for _, holder in ipairs(held) do
-    if #holder[1] == ID then bury(holder[1], math.max(holder[2], 0) + 1) end
-  end
-  return { lock.rule, { unpack(held, 1, math.min(#held, most)) }, {} }
-end
-
-local locks, orders = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
-
-local function run(i)
-  local key, text = KEYS[i], ARGV[2 * i + 2]
-  local order = orders[text]
-  if not order then
-    local verb, rule, max, number, flag = match(text, '^(%a+) (.) (%d+) (%d+) (%d)$')
-    order = { verbs[verb], rule, tonumber(max), tonumber(number), tonumber(flag) }
-    orders[text] = order
-  end
-  locks[key] = locks[key] or open(key)
-  return order[1](locks[key], ARGV[2 * i + 3], unpack(order, 2))
-end
-
--- One key's failure must not spoil the batch.
-local all_done = true
-for i = 1, #KEYS do
-  if not done[i] then
-    local ok, result = pcall(run, i)
-    if not ok then
-      locks[KEYS[i]] = nil
-      result = '-' .. tostring(type(result) == 'table' and result.err or result)
-    end
-    done[i], all_done = result, all_done and result == 1
-  end
-end
-return all_done and {} or done

@@ -4,18 +4,25 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::job::{Batch, Job, Script};
+use super::job::{Batch, Job, Script, Stake};
 use super::layout::Layout;
 use crate::Holder;
 use crate::backend::{Answer, Ask, Exit, Reply, Rule, Ticket, Token};
 
-pub(super) static SCRIPT: Script = Script::new(include_str!("lock.lua"));
+static SCRIPT: Script = Script::new(concat!(
+    include_str!("lock.lua"),
+    include_str!("migration.lua"),
+    include_str!("batch.lua")
+));
 
 /// Begins every id. The digit is the version of the layout.
 const FORMAT: &[u8] = b"cl1 ";
 /// A waiter asks again this often. That keeps its place, and finds a key that was freed without a
 /// message: by expiry, or by another library.
 const CHECK_IN: Duration = Duration::from_millis(500);
+/// With a renewal each second, this leaves time to replace a silent connection and still hear
+/// within 1.5 s that the key is gone.
+const RENEWAL_PATIENCE: Duration = Duration::from_millis(200);
 
 pub(super) fn acquire(layout: &Layout, ticket: &Ticket, ask: Ask, reply: Reply<Answer>) -> Job {
     let lease = ticket.terms.lease;
@@ -23,7 +30,7 @@ pub(super) fn acquire(layout: &Layout, ticket: &Ticket, ask: Ask, reply: Reply<A
     let order = Order::Full(
         verb,
         millis(lease.max(ticket.terms.at_least)),
-        if ask.queue { 2 } else { 0 },
+        ask.queue.into(),
     );
     let mut job = job(
         layout,
@@ -40,7 +47,7 @@ pub(super) fn acquire(layout: &Layout, ticket: &Ticket, ask: Ask, reply: Reply<A
             _ => None,
         },
     );
-    job.admits = true;
+    job.stake = Stake::Admission;
     job
 }
 
@@ -52,9 +59,11 @@ pub(super) fn renew(
 ) -> Job {
     let lease = ticket.terms.lease;
     let order = Order::Full("renew", millis(lease), successor.is_some().into());
-    job(layout, ticket, order, successor, reply, move |result, _| {
+    let mut job = job(layout, ticket, order, successor, reply, move |result, _| {
         Some((number(result)? > 0).then_some(lease))
-    })
+    });
+    (job.stake, job.patience) = (Stake::Lease, job.patience.min(RENEWAL_PATIENCE));
+    job
 }
 
 pub(super) fn release(layout: &Layout, ticket: &Ticket, exit: Exit, reply: Reply<bool>) -> Job {
@@ -77,9 +86,11 @@ pub(super) fn fence(
     reply: Reply<Option<u64>>,
 ) -> Job {
     let order = Order::Full("fence", floor, 0);
-    job(layout, ticket, order, None, reply, |result, _| {
+    let mut job = job(layout, ticket, order, None, reply, |result, _| {
         number(result).map(|token| (token > 0).then_some(token))
-    })
+    });
+    job.stake = Stake::Fence;
+    job
 }
 
 /// Splits a message from the script into its token and key.

@@ -1,11 +1,15 @@
 //! Redis and Valkey.
 //!
-//! A request becomes a [`job::Job`]: one key and two arguments for a script. Each runtime has a
-//! [`lane::Lane`], which sends the jobs that are waiting as one script call over its
-//! [`link::Link`], and an [`inbox::Inbox`] where it hears of hand-overs.
+//! A request becomes a [`job::Job`]: one key and two arguments for a script. The
+//! [`topology::Topology`] picks the primary that owns the key. Each runtime has a [`lane::Lane`] to
+//! that primary, whose [`courier::Courier`] sends the jobs that are waiting as one script call over
+//! a [`link::Link`], and hears of hand-overs in an [`inbox::Inbox`]. What all lanes know about a
+//! primary, such as that it has just been replaced, is in its [`server::Server`].
 
 mod address;
+mod courier;
 mod diagnosis;
+mod dialer;
 mod fault;
 mod inbox;
 mod job;
@@ -13,68 +17,79 @@ mod lane;
 mod layout;
 mod link;
 mod lock;
+mod node;
 mod oversight;
 mod rate;
+mod replicas;
 mod server;
+mod topology;
+mod witness;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 pub(super) use address::Address;
 
 use self::job::Job;
-use self::lane::Lane;
 use self::layout::Layout;
-use self::server::Server;
-use super::{Answer, Ask, Backend, Exit, Rate, Reply, Resource, Setup, Ticket, Verdict};
-use crate::runtime::PerRuntime;
+use self::topology::Topology;
+use super::{Answer, Ask, Backend, Exit, Listener, Rate, Reply, Resource, Setup, Ticket, Verdict};
 
 #[derive(Clone)]
 pub(super) struct Redis {
-    server: Arc<Server>,
-    lanes: Arc<PerRuntime<Lane>>,
-    /// For an operator's commands, which run on the keeper.
-    console: Arc<link::Link>,
+    context: Arc<Context>,
+    topology: Topology,
+}
+
+/// What is the same for every server of one client.
+struct Context {
+    address: Address,
+    layout: Layout,
+    listener: Weak<dyn Listener>,
+    eviction_warning: Once,
 }
 
 impl Redis {
     pub fn new(address: Address, setup: Setup) -> Self {
-        let server = Server::new(address, Layout::new(&setup.prefix), setup.listener);
-        let server = Arc::new(server);
+        let context = Arc::new(Context {
+            address,
+            layout: Layout::new(&setup.prefix),
+            listener: setup.listener,
+            eviction_warning: Once::new(),
+        });
         Self {
-            console: Arc::new(link::Link::new(server.clone())),
-            server,
-            lanes: Arc::default(),
+            topology: Topology::new(&context),
+            context,
         }
     }
 
-    /// Requests go out from the runtime that makes them: a hop to another thread would cost a lone
-    /// caller half its rate.
+    fn layout(&self) -> &Layout {
+        &self.context.layout
+    }
+
     fn submit(&self, job: Job) {
-        self.lanes
-            .current(|| Lane::start(self.server.clone()))
-            .submit(job);
+        self.topology.submit(job);
     }
 }
 
 impl Backend for Redis {
     fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
-        self.submit(lock::acquire(&self.server.layout, ticket, ask, reply));
+        self.submit(lock::acquire(self.layout(), ticket, ask, reply));
     }
 
     fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>) {
-        self.submit(lock::renew(&self.server.layout, ticket, successor, reply));
+        self.submit(lock::renew(self.layout(), ticket, successor, reply));
     }
 
     fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
-        self.submit(lock::release(&self.server.layout, ticket, exit, reply));
+        self.submit(lock::release(self.layout(), ticket, exit, reply));
     }
 
     fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
-        self.submit(lock::fence(&self.server.layout, ticket, floor, reply));
+        self.submit(lock::fence(self.layout(), ticket, floor, reply));
     }
 
     fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
-        self.submit(rate::spend(&self.server.layout, resource, rate, reply));
+        self.submit(rate::spend(self.layout(), resource, rate, reply));
     }
 }

@@ -4,21 +4,29 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
-use redis::{Cmd, FromRedisValue, Value};
+use redis::Value;
 use tokio::sync::oneshot;
 
-use super::job::Job;
-use super::{Redis, diagnosis, lock};
+use super::job::{Job, Script};
+use super::node::Node;
+use super::server::Manner;
+use super::{Redis, diagnosis, fault};
 use crate::Holder;
 use crate::backend::{
     Cursor, Diagnosis, Fault, Holding, LockStatus, Oversight, Page, Pattern, Reply, Resource,
 };
 use crate::runtime::keeper;
 
+static SCRIPT: Script = Script::new(concat!(
+    include_str!("lock.lua"),
+    include_str!("oversight.lua"),
+    include_str!("batch.lua")
+));
+
 /// How many keys one `SCAN` looks at.
 const PAGE: usize = 1000;
 
-// Orders for `lock.lua`, each for the first thousand holders. The last digit of `inspect` says
+// Orders for `oversight.lua`, each for the first thousand holders. The last digit of `inspect` says
 // which keys of others count as locks.
 const INSPECT_OURS: &str = "inspect x 0 1000 0";
 const INSPECT_EXPIRING: &str = "inspect x 0 1000 1";
@@ -26,19 +34,18 @@ const INSPECT_ANY: &str = "inspect x 0 1000 2";
 const REVOKE: &str = "revoke x 0 1000 0";
 
 /// Where a listing has got to.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone)]
 struct Position {
-    glob: usize,
+    /// The scans that are left, each a primary and a glob. The last is under way.
+    scans: Vec<(Arc<Node>, Vec<u8>)>,
     cursor: u64,
 }
 
 impl Oversight for Redis {
     fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
-        let position = cursor.and_then(|cursor| cursor.0.downcast_ref().copied());
+        let position = cursor.and_then(|cursor| cursor.0.downcast_ref().cloned());
         let (this, pattern) = (self.clone(), pattern.clone());
-        keeper().spawn(async move {
-            reply.send(this.page(&pattern, position.unwrap_or_default()).await)
-        });
+        keeper().spawn(async move { reply.send(this.page(&pattern, position).await) });
     }
 
     fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
@@ -62,20 +69,39 @@ impl Oversight for Redis {
 }
 
 impl Redis {
-    async fn page(&self, pattern: &Pattern, at: Position) -> Result<Page, Fault> {
-        let layout = &self.server.layout;
+    async fn first_position(&self, pattern: &Pattern) -> Result<Position, Fault> {
         let start = pattern.literal_start();
         // With no start, the glob for locks takes in the permits too.
-        let globs = &layout.globs(&start)[..if start.is_empty() { 1 } else { 2 }];
+        let globs = &self.layout().globs(&start)[..if start.is_empty() { 1 } else { 2 }];
+        let mut scans = Vec::new();
+        for node in self.topology.primaries().await? {
+            if node.console().await?.manner == Manner::HangsUp {
+                let cause = format_args!(
+                    "{} is a proxy that cannot list keys; list those of each server behind it",
+                    node.server.site
+                );
+                return Err(fault::rejected(node.server.setting(), cause));
+            }
+            scans.extend(globs.iter().map(|glob| (node.clone(), glob.clone())));
+        }
+        Ok(Position { scans, cursor: 0 })
+    }
+
+    async fn page(&self, pattern: &Pattern, at: Option<Position>) -> Result<Page, Fault> {
+        let mut at = match at {
+            Some(at) => at,
+            None => self.first_position(pattern).await?,
+        };
+        let (layout, (node, glob)) = (self.layout(), at.scans.last().ok_or_else(fault::garbled)?);
         let mut scan = redis::cmd("SCAN");
         scan.arg(at.cursor)
             .arg("MATCH")
-            .arg(&globs[at.glob])
+            .arg(glob)
             .arg("COUNT")
             .arg(PAGE)
             .arg("TYPE")
             .arg("string");
-        let (cursor, keys): (u64, Vec<Vec<u8>>) = self.command(scan).await?;
+        let (cursor, keys): (u64, Vec<Vec<u8>>) = node.command(scan).await?;
 
         // Without a prefix, another library's lock looks just like an entry in a cache.
         let order = if layout.prefix().is_empty() {
@@ -89,41 +115,29 @@ impl Redis {
             .map(|resource| answer(move |reply| self.look(order, &resource, reply)));
         let statuses = try_join_all(statuses.collect::<Vec<_>>()).await?;
 
-        let glob = at.glob + usize::from(cursor == 0);
+        at.cursor = cursor;
+        at.scans.pop_if(|_| cursor == 0);
         Ok(Page {
             locks: statuses
                 .into_iter()
                 .flatten()
                 .filter(|status| !status.holders.is_empty())
                 .collect(),
-            next: (glob < globs.len()).then(|| Cursor(Arc::new(Position { glob, cursor }))),
+            next: (!at.scans.is_empty()).then(|| Cursor(Arc::new(at))),
         })
     }
 
     fn look(&self, order: &str, resource: &Resource, reply: Reply<Option<LockStatus>>) {
         let subject = resource.clone();
         self.submit(Job::new(
-            &lock::SCRIPT,
-            &self.server.layout,
+            &SCRIPT,
+            self.layout(),
             resource,
             |out| out.extend_from_slice(order.as_bytes()),
             |_| {},
             reply,
             move |result, _| status(&subject, result),
         ));
-    }
-
-    pub(super) async fn command<T: FromRedisValue>(&self, command: Cmd) -> Result<T, Fault> {
-        let patience = Duration::from_secs(1);
-        let connection = self.console.connection(patience).await?;
-        match self.console.send(&connection, command, patience).await? {
-            Value::ServerError(error) => {
-                let message = format!("{} {}", error.code(), error.details().unwrap_or_default());
-                Err(self.console.refused(&connection, &message))
-            }
-            value => redis::from_redis_value(value)
-                .map_err(|_| Fault::unknown("the server's reply makes no sense")),
-        }
     }
 }
 

@@ -1,120 +1,312 @@
-//! One server, and what all of this client's connections know about it.
+//! One primary, and what all of this client's connections know about it.
 
-use std::sync::Weak;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, RedisError};
 
-use super::layout::Layout;
-use super::{Address, fault};
-use crate::backend::{Fault, FaultKind, Listener};
-use crate::runtime::{Clock, Moment};
+use super::dialer::Dialer;
+use super::job::Stake;
+use super::replicas::Replicas;
+use super::topology::Site;
+use super::witness::Witness;
+use super::{Context, diagnosis, fault};
+use crate::backend::{Fault, FaultKind};
+use crate::runtime::{Clock, Moment, keeper};
+use crate::telemetry;
 
 /// A holder finds out within this time that a restart or failover has lost its key. Nobody who
 /// saw the server change takes a lock before then.
-const SETTLING: Duration = Duration::from_millis(1500);
+pub(super) const SETTLING: Duration = Duration::from_millis(1500);
+/// Roles and replicas change while connections stay open, so they are asked for again this often.
+const SURVEY_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Server {
-    pub address: Address,
-    pub layout: Layout,
-    pub listener: Weak<dyn Listener>,
+    pub context: Arc<Context>,
+    pub site: Arc<dyn Site>,
     history: Mutex<History>,
-    warned: std::sync::Once,
+    witness: Witness,
 }
 
 #[derive(Default)]
 struct History {
     connections: u64,
-    /// The `run_id` at the last connection, if the server tells it.
-    identity: Option<String>,
-    /// A connection has broken or fallen silent since the last was made.
+    /// Changes when the server restarts.
+    run_id: Option<String>,
+    /// Changes when the server is promoted.
+    lineage: Option<String>,
+    /// A connection has broken since the last was made.
     broken: bool,
+    /// Connections that the witness has yet to speak for.
+    unverified: u32,
     settled_at: Moment,
+    /// Connections opened before this may lead to a server that is no longer the primary.
+    current_since: Moment,
+    surveyed_at: Moment,
+    replicas: Replicas,
 }
 
 #[derive(Clone)]
 pub(super) struct Connection {
     pub socket: MultiplexedConnection,
     pub id: u64,
-    /// One script call may carry many keys. A sharding proxy would send them all to the shard of
-    /// the first, so this needs a server that says it is standalone.
-    pub batches: bool,
+    pub opened_at: Moment,
+    pub manner: Manner,
+}
+
+/// How a server takes `INFO`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// It says that it is Redis itself. Anything else may be a sharding proxy.
+    Open,
+    Reticent,
+    /// It closes the connection, as proxies do on a command that they do not know.
+    HangsUp,
+}
+
+/// How to treat the next jobs.
+#[derive(Clone, Copy)]
+pub(super) struct Outlook {
+    /// Nothing may be admitted.
+    pub settling: bool,
+    /// How many replicas must confirm an admission or a fencing token.
+    pub replicas: u32,
+    confirm_renewals: bool,
+    pub survey_is_due: bool,
+}
+
+impl Outlook {
+    pub fn must_confirm(&self, stake: Stake) -> bool {
+        match stake {
+            Stake::Nothing => false,
+            Stake::Lease => self.confirm_renewals,
+            Stake::Admission | Stake::Fence => self.replicas > 0,
+        }
+    }
 }
 
 impl Server {
-    pub fn new(address: Address, layout: Layout, listener: Weak<dyn Listener>) -> Self {
+    pub fn new(context: Arc<Context>, site: Arc<dyn Site>) -> Self {
         Self {
-            address,
-            layout,
-            listener,
+            context,
+            site,
             history: Mutex::default(),
-            warned: std::sync::Once::new(),
+            witness: Witness::default(),
         }
     }
 
-    pub async fn connect(&self) -> Result<Connection, Fault> {
+    pub fn setting(&self) -> &'static str {
+        self.context.address.setting
+    }
+
+    pub async fn connect(self: &Arc<Self>) -> Result<Connection, Fault> {
+        let opened_at = Clock::Real.now();
+        let dialer = self.site.dialer().await?;
         let (socket, info) = self
-            .greet()
+            .greet(&dialer)
             .await
-            .map_err(|error| fault::of_dial(&self.address, &error))?;
-        let field = |name| info.as_ref()?.get::<String>(name);
-        let mode = field("redis_mode").or_else(|| field("server_mode"));
-        if let Some(mode @ ("cluster" | "sentinel")) = mode.as_deref() {
-            let cause = format_args!(
-                "{} runs in {mode} mode; write redis+{mode}://",
-                self.address
-            );
+            .map_err(|error| fault::of_dial(self.setting(), &dialer, &error))?;
+        let manner = match &info {
+            Ok(info) => self.examine(&dialer, info)?,
+            Err(manner) => *manner,
+        };
+        if opened_at < self.current_since() {
             return Err(Fault::new(
-                FaultKind::Rejected {
-                    setting: self.address.setting,
-                },
-                cause,
+                FaultKind::NotYet,
+                "the primary has just changed",
             ));
         }
 
-        if let Some(problem) = info.as_ref().and_then(super::diagnosis::eviction) {
-            self.warned.call_once(|| tracing::warn!(target: "cluster_lock", server = %self.address, fix = problem.fix, "{}", problem.summary));
-        }
-
-        let identity = field("run_id");
+        let promoted_at = self.site.promoted_at();
         let mut history = self.history.lock();
-        let changed = identity != history.identity || identity.is_none() && history.broken;
-        if changed && history.connections > 0 {
-            history.settled_at = Clock::Real.now() + SETTLING;
+        let broken = std::mem::take(&mut history.broken);
+        match info.ok().filter(|_| manner == Manner::Open) {
+            Some(info) => {
+                let run_id = info.get("run_id");
+                if std::mem::replace(&mut history.run_id, run_id.clone()) != run_id
+                    && history.connections > 0
+                {
+                    history.start_over(promoted_at);
+                    history.current_since = opened_at;
+                }
+                history.survey(&info, promoted_at);
+            }
+            None => {
+                history.unverified += 1;
+                keeper().spawn(self.clone().verify(dialer, manner, broken));
+            }
         }
         history.connections += 1;
-        (history.identity, history.broken) = (identity, false);
         Ok(Connection {
             socket,
             id: history.connections,
-            batches: mode.as_deref() == Some("standalone"),
+            opened_at,
+            manner,
         })
     }
 
     /// Opens a socket and asks the server about itself, which it may refuse.
-    async fn greet(&self) -> Result<(MultiplexedConnection, Option<InfoDict>), RedisError> {
-        let mut socket = self.address.connect().await?;
+    async fn greet(
+        &self,
+        dialer: &Dialer,
+    ) -> Result<(MultiplexedConnection, Result<InfoDict, Manner>), RedisError> {
+        let mut socket = dialer.connect().await?;
         match redis::cmd("INFO").query_async(&mut socket).await {
-            Ok(info) => Ok((socket, Some(info))),
+            Ok(info) => Ok((socket, Ok(info))),
             Err(error) if error.code() == Some("NOAUTH") => Err(error),
-            Err(error) if !error.is_io_error() => Ok((socket, None)),
-            // Some proxies hang up on a command that they do not know.
-            Err(_) if self.history.lock().identity.is_none() => {
-                let mut socket = self.address.connect().await?;
+            Err(error) if !error.is_io_error() => Ok((socket, Err(Manner::Reticent))),
+            Err(_) if self.history.lock().run_id.is_none() => {
+                let mut socket = dialer.connect().await?;
                 redis::cmd("PING").exec_async(&mut socket).await?;
-                Ok((socket, None))
+                Ok((socket, Err(Manner::HangsUp)))
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Refuses a server that is not what the URL says, or is not a primary.
+    fn examine(&self, dialer: &Dialer, info: &InfoDict) -> Result<Manner, Fault> {
+        let mode = info
+            .get::<String>("redis_mode")
+            .or_else(|| info.get("server_mode"));
+        match mode.as_deref() {
+            Some(mode) if mode == self.site.mode() => {}
+            Some(mode @ ("standalone" | "cluster" | "sentinel")) => {
+                return Err(fault::wrong_mode(self.setting(), dialer, mode));
+            }
+            _ => return Ok(Manner::Reticent),
+        }
+        if is_replica(info) {
+            return Err(Fault::new(
+                FaultKind::NotYet,
+                format_args!("{dialer} is a replica"),
+            ));
+        }
+        if let Some(problem) = diagnosis::eviction(info) {
+            self.context
+                .eviction_warning
+                .call_once(|| telemetry::risky_server(dialer, &problem));
+        }
+        Ok(Manner::Open)
+    }
+
+    /// Finds out in other ways what `INFO` would have told.
+    async fn verify(self: Arc<Self>, dialer: Dialer, manner: Manner, broken: bool) {
+        let started = Clock::Real.now();
+        let count_replicas = manner == Manner::Reticent && self.context.address.replicas.is_none();
+        let trusted_since = if broken {
+            started
+        } else {
+            self.current_since()
+        };
+        let news = self
+            .witness
+            .consult(&dialer, trusted_since, count_replicas)
+            .await;
+        let mut history = self.history.lock();
+        history.unverified -= 1;
+        if let Some(news) = news {
+            history.replicas = Replicas::default();
+            history.replicas.count(news.replicas, started);
+            if news.changed {
+                history.settled_at = history.settled_at.max(started + SETTLING);
+            }
+        }
+    }
+
+    /// Takes in the reply to `INFO replication`.
+    pub fn survey(&self, connection: &Connection, info: &InfoDict) {
+        if connection.opened_at >= self.current_since() {
+            let promoted_at = self.site.promoted_at();
+            self.history.lock().survey(info, promoted_at);
+        }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let (now, promoted_at, endorsed_at) = (
+            Clock::Real.now(),
+            self.site.promoted_at(),
+            self.site.endorsed_at(),
+        );
+        let mut history = self.history.lock();
+        let replicas = self
+            .context
+            .address
+            .replicas
+            .unwrap_or_else(|| history.replicas.wanted(now, endorsed_at));
+        Outlook {
+            settling: now < history.settled_at.max(promoted_at + SETTLING)
+                || history.unverified > 0,
+            replicas,
+            confirm_renewals: replicas > 0 && history.replicas.guard_renewals(now, endorsed_at),
+            survey_is_due: now >= history.surveyed_at + SURVEY_EVERY,
+        }
+    }
+
+    pub fn current_since(&self) -> Moment {
+        self.site
+            .promoted_at()
+            .max(self.history.lock().current_since)
     }
 
     pub fn note_break(&self) {
         self.history.lock().broken = true;
     }
 
-    pub fn is_settling(&self) -> bool {
-        Clock::Real.now() < self.history.lock().settled_at
+    /// The replicas are slow to confirm what was sent at `since`.
+    pub fn note_lag(&self, since: Moment) {
+        self.history.lock().replicas.note_lag(since);
+        self.site.note_trouble();
     }
+
+    pub fn note_confirmation(&self) {
+        if self.history.lock().replicas.end_lag() {
+            self.site.note_recovery();
+        }
+    }
+}
+
+impl History {
+    /// The server is a new one, and may lack keys that the last had.
+    fn start_over(&mut self, promoted_at: Moment) {
+        let now = Clock::Real.now();
+        // A pause that began when the failover was announced need not begin again.
+        if now >= promoted_at + SETTLING {
+            self.settled_at = now + SETTLING;
+        }
+        self.replicas = Replicas::default();
+    }
+
+    fn survey(&mut self, info: &InfoDict, promoted_at: Moment) {
+        let now = Clock::Real.now();
+        self.surveyed_at = now;
+        let Some(lineage) = info.get::<String>("master_replid2") else {
+            return;
+        };
+        if is_replica(info) {
+            self.current_since = now;
+            return;
+        }
+        // It goes back to zeros when a server starts a new backlog, which loses nothing.
+        let promoted = lineage.bytes().any(|digit| digit != b'0');
+        if self
+            .lineage
+            .replace(lineage.clone())
+            .is_some_and(|old| old != lineage)
+            && promoted
+        {
+            self.start_over(promoted_at);
+        }
+        if self.replicas.count(Replicas::online(info), now) {
+            // They may have left for a new primary, which the host name now leads to.
+            self.current_since = now;
+        }
+    }
+}
+
+fn is_replica(info: &InfoDict) -> bool {
+    info.get::<String>("role")
+        .is_some_and(|role| role != "master")
 }

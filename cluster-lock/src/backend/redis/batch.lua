@@ -1,0 +1,30 @@
+
+-- The end of every script that begins with lock.lua: each order goes to its verb.
+
+local locks, orders = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
+
+local function run(i)
+  local key, text = KEYS[i], ARGV[2 * i + 2]
+  local order = orders[text]
+  if not order then
+    local verb, rule, max, number, flag = match(text, '^(%a+) (.) (%d+) (%d+) (%d)$')
+    order = { verbs[verb], rule, tonumber(max), tonumber(number), tonumber(flag) }
+    orders[text] = order
+  end
+  locks[key] = locks[key] or open(key)
+  return order[1](locks[key], ARGV[2 * i + 3], unpack(order, 2))
+end
+
+-- One key's failure must not spoil the batch.
+local all_done = true
+for i = 1, #KEYS do
+  if not done[i] then
+    local ok, result = pcall(run, i)
+    if not ok then
+      locks[KEYS[i]] = nil
+      result = '-' .. tostring(type(result) == 'table' and result.err or result)
+    end
+    done[i], all_done = result, all_done and result == 1
+  end
+end
+return all_done and {} or done

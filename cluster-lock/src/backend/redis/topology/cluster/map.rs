@@ -1,0 +1,106 @@
+//! Asking a cluster which primary owns each slot.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::Value;
+
+use super::slot::SLOTS;
+use crate::backend::redis::topology::hosts::Host;
+use crate::backend::redis::{Address, fault, link};
+use crate::backend::{Fault, FaultKind};
+use crate::runtime::Clock;
+
+/// A node that takes longer to answer no longer keeps the next from being asked.
+const HEAD_START: Duration = Duration::from_millis(100);
+
+pub(super) struct Range {
+    pub slots: RangeInclusive<usize>,
+    pub primary: Host,
+    pub replicas: Vec<Host>,
+}
+
+/// The map according to the first of `hosts` that has one.
+pub(super) async fn fetch(address: &Address, hosts: &[Host]) -> Result<Vec<Range>, Fault> {
+    let (mut hosts, mut asked, mut faults) = (hosts.iter(), FuturesUnordered::new(), Vec::new());
+    let search = async {
+        loop {
+            asked.extend(hosts.next().map(|host| ask(address, host)));
+            match Clock::Real.within(HEAD_START, asked.next()).await {
+                Some(Some(Ok(ranges))) => return Some(ranges),
+                Some(Some(Err(fault))) => faults.push(fault),
+                Some(None) => return None,
+                None => {}
+            }
+        }
+    };
+    let ranges = Clock::Real.within(link::TIMEOUT, search).await.flatten();
+    faults.push(fault::silent(FaultKind::Down, address));
+    ranges.ok_or_else(|| fault::most_telling(faults))
+}
+
+async fn ask(address: &Address, host: &Host) -> Result<Vec<Range>, Fault> {
+    let dialer = host.dialer(&address.dialer);
+    let query = async {
+        redis::cmd("CLUSTER")
+            .arg("SLOTS")
+            .query_async(&mut dialer.connect().await?)
+            .await
+    };
+    let ranges: Vec<Vec<Value>> = query.await.map_err(|error| match error.detail() {
+        Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
+            address.setting,
+            format_args!("{dialer} is not part of a cluster; write redis://"),
+        ),
+        _ => fault::of_dial(address.setting, &dialer, &error),
+    })?;
+    let ranges: Vec<_> = ranges
+        .iter()
+        .filter_map(|fields| range(fields, host))
+        .collect();
+    if ranges.is_empty() {
+        return Err(Fault::new(
+            FaultKind::Down,
+            format_args!("{dialer} knows of no slots"),
+        ));
+    }
+    Ok(ranges)
+}
+
+fn range(fields: &[Value], asked: &Host) -> Option<Range> {
+    let [first, last, primary, replicas @ ..] = fields else {
+        return None;
+    };
+    let slot = |value| {
+        redis::from_redis_value_ref(value)
+            .ok()
+            .filter(|slot| *slot < SLOTS)
+    };
+    let host = |node: &Value| {
+        let [name, port, ..] = node.as_sequence()? else {
+            return None;
+        };
+        let name: Option<String> = redis::from_redis_value_ref(name).ok()?;
+        Some(named(
+            &name.unwrap_or_default(),
+            redis::from_redis_value_ref(port).ok()?,
+            asked,
+        ))
+    };
+    Some(Range {
+        slots: slot(first)?..=slot(last)?,
+        primary: host(primary)?,
+        replicas: replicas.iter().filter_map(host).collect(),
+    })
+}
+
+/// A node that leaves a name out means the one that it was reached by.
+pub(super) fn named(name: &str, port: u16, speaker: &Host) -> Host {
+    let name = if name.is_empty() { &speaker.name } else { name };
+    Host {
+        name: name.to_owned(),
+        port,
+    }
+}

@@ -1,0 +1,143 @@
+//! Slots, shards and failovers.
+
+use futures_util::TryStreamExt;
+
+use crate::rig::*;
+
+#[test]
+fn locks_find_their_shard() {
+    concurrently![
+        every_primitive_works_whatever_braces_its_name_has,
+        a_holder_keeps_its_lock_through_failovers,
+        a_holder_whose_key_a_failover_loses_stops_first,
+        a_dead_shard_fails_in_time_and_spoils_no_other,
+    ];
+}
+
+async fn every_primitive_works_whatever_braces_its_name_has() {
+    const KEYS: [&str; 8] = ["plain", "{}", "{x}", "}", "{", "a{}{b}", "}{", "{x}{y}"];
+    let cluster = Cluster::start();
+    for prefix in ["", "app", "{app}", "a}b"] {
+        let builder = at(cluster.url()).prefix(prefix);
+        let (a, b) = (connected(builder.clone()).await, connected(builder).await);
+        for rule in [Rule::Plain, Rule::Shared, Rule::Permit(2)] {
+            let calls = KEYS
+                .iter()
+                .flat_map(|key| [&a, &b, &a].map(|client| rule.on(client, key)));
+            let body = async || (sleep(ms(20)).await, fencing_token().await.unwrap());
+            try_join_all(calls.map(|call| call.run(body())))
+                .await
+                .unwrap();
+        }
+        try_join_all(KEYS.map(|key| a.rate_limit(key, 1, 1).check()))
+            .await
+            .unwrap();
+
+        let all = a.lock_all(KEYS).acquire().await.unwrap();
+        all.fencing_token().await.unwrap();
+        let listed: Vec<_> = b.list("*").try_collect().await.unwrap();
+        assert_eq!(listed.len(), KEYS.len(), "{listed:?}");
+        all.release().await.unwrap();
+    }
+    // Bookkeeping in a slot other than its lock's would mostly have been refused.
+    assert!(cluster.nodes.iter().all(|node| node.script_calls() > 0));
+
+    let diagnosis = at(cluster.url()).build().unwrap().diagnose().await.unwrap();
+    assert!(
+        diagnosis.problems.is_empty() && format!("{diagnosis:?}").contains("3 primaries"),
+        "{diagnosis:?}"
+    );
+    let single = RedisServer::start();
+    assert_misconfigured(at(cluster.nodes[0].url()), &["redis+cluster://"]).await;
+    assert_misconfigured(
+        at(format!("redis+cluster://{}", single.addr())),
+        &["redis://"],
+    )
+    .await;
+}
+
+async fn a_holder_keeps_its_lock_through_failovers() {
+    let cluster = Cluster::start_with(1, secs(2));
+    let (a, b) = (
+        connected(at(cluster.url())).await,
+        connected(at(cluster.url())).await,
+    );
+    let first = cluster.owner(cluster.slot(STORED));
+    let (first, second) = (&cluster.nodes[first], first + 3);
+    let held = a.lock("key").lease(20).run(async {
+        let token = fencing_token().await.unwrap();
+        cluster.fail_over(second);
+        assert_error!(b.lock("key").timeout(2).run(forbidden()).await, Busy);
+
+        cluster.await_health();
+        cluster.nodes[second].freeze();
+        let promotion = async {
+            eventually("the first primary is back", || first.is_primary()).await;
+            Instant::now()
+        };
+        let refusal = async {
+            while b
+                .lock("key")
+                .timeout(0)
+                .run(forbidden())
+                .await
+                .is_err_and(|error| !matches!(error, cluster_lock::Error::Busy { .. }))
+            {
+                sleep(ms(20)).await
+            }
+        };
+        assert_took(
+            soon("locks resume", async { join!(promotion, refusal).0 }).await,
+            ms(0),
+            secs(3),
+        );
+        token
+    });
+    let token = held.await.unwrap();
+    assert!(
+        b.lock("key")
+            .timeout(5)
+            .run(fencing_token())
+            .await
+            .unwrap()
+            .unwrap()
+            > token
+    );
+}
+
+async fn a_holder_whose_key_a_failover_loses_stops_first() {
+    let cluster = Cluster::start_with(1, PATIENCE);
+    let builder = at(cluster.url()).replicas(0);
+    let (a, b) = (connected(builder.clone()).await, connected(builder).await);
+    let replica = cluster.owner(cluster.slot(STORED)) + 3;
+    assert_orderly_succession(&a, &b, || {
+        cluster.fail_over(replica);
+        cluster.nodes[replica].run(&["DEL", STORED]);
+    })
+    .await;
+}
+
+async fn a_dead_shard_fails_in_time_and_spoils_no_other() {
+    let mut cluster = Cluster::start();
+    let dead = cluster.owner(cluster.slot(STORED));
+    let elsewhere =
+        (0..).find(|key| cluster.owner(cluster.slot(format!("cluster-lock:{key}"))) != dead);
+    cluster.nodes[dead].stop();
+
+    let (client, start) = (at(cluster.url()).build().unwrap(), Instant::now());
+    assert_error!(client.lock("key").run(forbidden()).await, Unavailable);
+    assert_took(start, ms(0), secs(5));
+    client
+        .lock(elsewhere.unwrap())
+        .timeout(0)
+        .run(async {})
+        .await
+        .unwrap();
+    cluster.nodes[dead].restart();
+    client
+        .lock("key")
+        .timeout(PATIENCE)
+        .run(async {})
+        .await
+        .unwrap();
+}

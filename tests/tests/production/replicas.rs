@@ -1,0 +1,163 @@
+//! Confirmation by replicas, and a primary that is replaced behind one address.
+
+use crate::rig::*;
+
+#[test]
+fn a_replica_has_the_lock_before_the_body_starts() {
+    concurrently![
+        locks_hand_overs_and_fences_wait_for_a_slow_replica,
+        a_frozen_replica_stops_admissions_but_not_renewals,
+        a_number_is_enforced_and_auto_follows_the_replicas,
+        a_denied_wait_is_a_config_error,
+        the_variable_takes_auto_or_a_number,
+        a_demoted_primary_is_left_for_the_new_one,
+        a_holder_on_a_silent_socket_stops_before_the_next_starts,
+    ];
+}
+
+async fn locks_hand_overs_and_fences_wait_for_a_slow_replica() {
+    let primary = RedisServer::start();
+    let (replica, link) = (primary.start_replica(), Proxy::start(primary.addr()));
+    replica.run(&["REPLICAOF", "127.0.0.1", &link.addr().port().to_string()]);
+    eventually("it replicates through the proxy", || {
+        link.accepted() > 0 && replica.info("master_link_status") == Some("up".to_owned())
+    })
+    .await;
+    primary.await_replicas(1);
+    let clients = [
+        connected(at(primary.url())).await,
+        connected(at(user(&primary, &["-info"]))).await,
+    ];
+    link.delay(ms(30));
+
+    let read = |server: &RedisServer, key: &[u8]| {
+        server.send::<Vec<u8>>(redis::cmd("GET").arg(key)).unwrap()
+    };
+    let body = async || {
+        // The value begins with the holder's token.
+        assert_eq!(
+            read(&replica, STORED.as_bytes()).get(..36),
+            read(&primary, STORED.as_bytes()).get(..36)
+        );
+        let token = fencing_token().await.unwrap();
+        assert_eq!(
+            read(&replica, b"cluster-lock:\xfffence"),
+            token.to_string().as_bytes()
+        );
+    };
+    join_all(clients.iter().map(async |client| {
+        for _ in 0..5 {
+            client.lock("key").run(body()).await.unwrap();
+        }
+    }))
+    .await;
+}
+
+async fn a_frozen_replica_stops_admissions_but_not_renewals() {
+    let primary = RedisServer::start();
+    let replica = primary.start_replica();
+    let client = connected(at(primary.url())).await;
+    let held = client.lock("key").lease(2).run(async {
+        replica.freeze();
+        for refused in
+            join_all((0..20).map(|key| client.lock(key).timeout(0).run(forbidden()))).await
+        {
+            assert!(
+                assert_error!(refused, Unavailable)
+                    .to_string()
+                    .contains("replicas")
+            );
+        }
+    });
+    held.await.unwrap();
+    eventually("no key is left", || {
+        primary.leftovers("cluster-lock").is_empty()
+    })
+    .await;
+    connected(at(primary.url()).replicas(0)).await;
+}
+
+async fn a_number_is_enforced_and_auto_follows_the_replicas() {
+    let primary = RedisServer::start();
+    let auto = connected(at(primary.url())).await;
+    let mut replica = primary.start_replica();
+    let strict = connected(at(primary.url()).replicas(1)).await;
+    primary.reset_counts();
+    let confirm = async {
+        while primary.calls("wait") == 0 {
+            auto.lock("key").run(sleep(ms(20))).await.unwrap();
+        }
+    };
+    soon("`auto` notices the new replica", confirm).await;
+
+    replica.stop();
+    let start = Instant::now();
+    let (refused, ()) = join!(strict.lock("strict").timeout(5).run(forbidden()), async {
+        auto.lock("key").run(async {}).await.unwrap();
+        // The replica might have been promoted, so `auto` does not let go of it at once.
+        assert_took(start, secs(2), secs(4));
+    });
+    assert_error!(refused, Unavailable);
+    eventually("no key is left", || {
+        primary.leftovers("cluster-lock").is_empty()
+    })
+    .await;
+}
+
+async fn a_denied_wait_is_a_config_error() {
+    let primary = RedisServer::start();
+    let _replica = primary.start_replica();
+    assert_misconfigured(at(user(&primary, &["-wait"])), &["WAIT", "replicas"]).await;
+}
+
+async fn a_demoted_primary_is_left_for_the_new_one() {
+    join_all([&[][..], &["-info"]].map(async |rules| {
+        let (old, new) = (RedisServer::start(), RedisServer::start());
+        let proxy = Proxy::start(old.addr());
+        user(&old, rules);
+        let url = user(&new, rules).replace(&new.addr().to_string(), &proxy.addr().to_string());
+        let (a, b) = (connected(at(&url)).await, connected(at(&url)).await);
+        assert_orderly_succession(&a, &b, || {
+            proxy.repoint(new.addr());
+            old.run(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
+        })
+        .await;
+    }))
+    .await;
+}
+
+async fn a_holder_on_a_silent_socket_stops_before_the_next_starts() {
+    let mut server = RedisServer::start();
+    let proxy = Proxy::start(server.addr());
+    let (a, b) = (
+        connected(at(proxy.url())).await,
+        connected(at(server.url())).await,
+    );
+    // The first renewal opens the connection that the later ones use.
+    a.lock("key").run(sleep(ms(1200))).await.unwrap();
+    assert_orderly_succession(&a, &b, || {
+        proxy.blackhole_existing();
+        server.restart();
+    })
+    .await;
+}
+
+async fn the_variable_takes_auto_or_a_number() {
+    let server = RedisServer::start();
+    let cases = [
+        (" Auto ", "entered"),
+        ("0", "entered"),
+        ("1", "Unavailable"),
+        ("-1", "CLUSTER_LOCK_REPLICAS"),
+    ];
+    join_all(cases.map(async |(value, outcome)| {
+        let mut actor = actor!([
+            ("CLUSTER_LOCK_URL", &*server.url()),
+            ("CLUSTER_LOCK_REPLICAS", value)
+        ]);
+        actor.call(Rule::Plain, value);
+        let line = actor.hear().await;
+        assert!(line.contains(outcome), "{value:?}: {line}");
+    }))
+    .await;
+}
