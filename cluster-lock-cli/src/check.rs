@@ -8,6 +8,9 @@ use crate::failure::{Failure, Status};
 use crate::print::{self, Table};
 
 const TRIALS: usize = 5;
+/// For a backend that answers and looks sound, yet grants no lock.
+const ACCEPT_WRITES: &str = "use a server that accepts writes: a primary with free memory, \
+                             a working disk, and the replicas that it requires";
 
 pub async fn check(client: &Client) -> Result<(), Failure> {
     let diagnosis = client.diagnose().await?;
@@ -26,27 +29,30 @@ pub async fn check(client: &Client) -> Result<(), Failure> {
     let rows = facts.into_iter();
     let mut text = Table::default().render(rows.map(|(fact, value)| vec![fact.to_owned(), value]));
     for problem in &diagnosis.problems {
-        let level = if problem.serious {
-            "problem"
-        } else {
-            "warning"
-        };
-        let [summary, fix] = [&problem.summary, &problem.fix].map(|text| print::sentence(text));
-        text += &format!("\n{level}: {summary}\n    fix: {fix}\n");
+        text += &paragraph(problem.serious, &problem.summary, &problem.fix);
     }
-    if diagnosis.problems.is_empty() && trial.is_ok() {
-        text += "\nno problems found\n";
+    let unsound = diagnosis.problems.iter().any(|problem| problem.serious);
+    match &trial {
+        Ok(_) if diagnosis.problems.is_empty() => text += "\nno problems found\n",
+        Err(error) if !unsound => text += &paragraph(true, &error.to_string(), ACCEPT_WRITES),
+        _ => {}
     }
     print::out(&text)?;
 
     trial?;
-    if diagnosis.problems.iter().any(|problem| problem.serious) {
+    if unsound {
         return Err(Failure::new(
             Status::Problems,
             "locks on this backend can fail or be lost",
         ));
     }
     Ok(())
+}
+
+fn paragraph(serious: bool, summary: &str, fix: &str) -> String {
+    let level = if serious { "problem" } else { "warning" };
+    let [summary, fix] = [summary, fix].map(print::sentence);
+    format!("\n{level}: {summary}\n    fix: {fix}\n")
 }
 
 /// The median time to take a lock that nobody else asks for.

@@ -79,5 +79,5 @@ async fn denied_channels_are_only_a_warning() {
 async fn a_server_that_grants_no_lock_fails() {
     let rig = Rig::on(RedisServer::start_with(&["--min-replicas-to-write", "1"]));
     let output = rig.cli(&["check"]).await.failed(69, "NOREPLICAS");
-    assert!(!output.out.contains("no problems"), "{output:#?}");
+    assert_says(&output.out, &["trial lock failed", "problem:", "fix:"]);
 }

@@ -37,6 +37,7 @@ fn events() {
         an_overrun_is_a_warning,
         a_lost_lease_is_a_warning,
         a_failed_release_is_a_warning,
+        a_forbidden_release_is_a_warning,
         running_without_a_limit_is_a_warning,
         eviction_is_warned_of_once,
     ];
@@ -118,6 +119,18 @@ async fn a_failed_release_is_a_warning() {
             "release failed; retrying",
             "release failed; the key is left to expire"
         ]
+    );
+}
+
+async fn a_forbidden_release_is_a_warning() {
+    let redis = RedisServer::start();
+    let forbid = async { redis.run(&["ACL", "SETUSER", "default", "-@scripting"]) };
+    let lock = client(&redis.url()).lock("key").name("forbidden");
+    lock.run(forbid).await.unwrap();
+    eventually("a warning", || !warnings("forbidden").is_empty()).await;
+    assert_eq!(
+        warnings("forbidden"),
+        ["release failed; the key is left to expire"]
     );
 }
 
