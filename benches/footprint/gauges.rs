@@ -1,8 +1,8 @@
 //! Readings of this process and of its Redis.
 
 use std::alloc::System;
-use std::env;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use redis::{Commands, Connection, InfoDict};
@@ -18,11 +18,11 @@ pub fn heap() -> f64 {
     stats.bytes_allocated as f64 - stats.bytes_deallocated as f64
 }
 
-/// Sleeps, and returns the processor time that all threads used in each second.
-pub async fn cpu_over(span: Duration) -> Result<f64> {
+/// Blocks, and returns the processor time that all threads used in each second.
+pub fn cpu_over(span: Duration) -> Result<f64> {
     let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
     let before = used()?;
-    tokio::time::sleep(span).await;
+    thread::sleep(span);
     Ok((used()? - before).div_duration_f64(span))
 }
 
@@ -50,14 +50,14 @@ impl Redis {
     }
 
     /// The bytes that other connections send while `work` runs.
-    pub async fn received_during<F: Future>(&mut self, work: F) -> Result<(f64, F::Output)> {
+    pub fn received_during<T>(&mut self, work: impl FnOnce() -> T) -> Result<(f64, T)> {
         let info = redis::cmd("INFO");
         let mut received = || -> Result<f64> {
             let fields: InfoDict = info.query(&mut self.0)?;
             fields.get("total_net_input_bytes").context("no byte count")
         };
         let before = received()?;
-        let output = work.await;
+        let output = work();
         let own = info.get_packed_command().len() as f64;
         Ok((received()? - before - own, output))
     }

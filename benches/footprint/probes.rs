@@ -7,7 +7,7 @@ use anyhow::Result;
 use cluster_lock::{cluster_lock, rate_limit};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::gauges::{Redis, cpu_over, heap};
 use crate::protocol::Metric::*;
@@ -59,7 +59,7 @@ pub async fn run(probe: Probe) -> Result<Figures> {
 async fn held(locks: u64, span: Duration) -> Result<Figures> {
     let mut crowd = Crowd::gather(locks, |id| id).await;
     let taking = crowd.until(&ENTERED, locks).await?;
-    let cpu = cpu_over(span).await?;
+    let cpu = cpu_over(span)?;
     let bytes = crowd.bytes_each();
     let freeing = crowd.let_go().await?;
     let time = (taking + freeing).as_secs_f64() / locks as f64;
@@ -100,7 +100,7 @@ async fn churn(keys: u64) -> Result<Figures> {
 async fn sliding(limit: u32) -> Result<Figures> {
     // About 670 calls in each window, of the 1,000 that fit.
     let mut pace = interval(Duration::from_millis(3));
-    pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for _ in 0..1000 {
         pace.tick().await;
         spend(limit).await?;
@@ -111,8 +111,8 @@ async fn sliding(limit: u32) -> Result<Figures> {
 async fn idle() -> Result<Figures> {
     let mut redis = Redis::connect()?;
     sleep(SETTLE).await;
-    let quiet = cpu_over(Duration::from_secs(5));
-    let (sent, cpu) = redis.received_during(quiet).await?;
+    let quiet = || cpu_over(Duration::from_secs(5));
+    let (sent, cpu) = redis.received_during(quiet)?;
     Ok([(Cpu, cpu?), (Sent, sent)].into())
 }
 

@@ -1,16 +1,17 @@
 //! The servers of one suite. Each starts when a trial first needs it.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 use redis::Value;
-use testbed::{Child, Proxy, RedisServer};
+use testbed::{Child, Cluster, Proxy, RedisServer, Sentinel, TlsServer, ZooKeeperServer, secs};
 
 use crate::plan::Backend;
 use crate::protocol::{Figures, Metric};
 
+/// The proxy's timer rounds this up to its next millisecond.
 const LINK_DELAY_EACH_WAY: Duration = Duration::from_micros(500);
 
 /// Logging faster commands would slow Redis.
@@ -20,6 +21,12 @@ pub struct Servers {
     /// Also keeps the counters that bodies update.
     pub redis: RedisServer,
     slow_link: OnceCell<Proxy>,
+    tls: LazyCell<TlsServer>,
+    /// A primary and its replica.
+    replicated: LazyCell<(RedisServer, RedisServer)>,
+    sentinel: LazyCell<Sentinel>,
+    cluster: LazyCell<Cluster>,
+    zookeeper: LazyCell<ZooKeeperServer>,
 }
 
 impl Servers {
@@ -27,25 +34,43 @@ impl Servers {
         Self {
             redis: RedisServer::start_with(&["--slowlog-max-len", "1000000"]),
             slow_link: OnceCell::new(),
+            tls: LazyCell::new(TlsServer::start),
+            replicated: LazyCell::new(|| {
+                let primary = RedisServer::start();
+                let replica = primary.start_replica();
+                (primary, replica)
+            }),
+            // A busy machine must not look like a dead primary.
+            sentinel: LazyCell::new(|| Sentinel::start(secs(30))),
+            cluster: LazyCell::new(Cluster::start),
+            zookeeper: LazyCell::new(ZooKeeperServer::start),
         }
     }
 
     /// Runs `command` with `backend` as its global client's.
     pub fn spawn(&self, mut command: Command, backend: Backend) -> Child {
-        Child::spawn(command.env("CLUSTER_LOCK_URL", self.url(backend)))
+        let url = match backend {
+            Backend::Memory => "memory://".to_owned(),
+            Backend::Redis => self.redis.url(),
+            Backend::SlowLink => self.slow_link().url(),
+            Backend::Tls => {
+                command.env("SSL_CERT_FILE", self.tls.ca_file());
+                self.tls.url()
+            }
+            Backend::Replicated => self.replicated.0.url(),
+            Backend::Sentinel => self.sentinel.url(),
+            Backend::Cluster => self.cluster.url(),
+            Backend::ZooKeeper => self.zookeeper.url(),
+        };
+        Child::spawn(command.env("CLUSTER_LOCK_URL", url))
     }
 
-    fn url(&self, backend: Backend) -> String {
-        let slow_link = || {
+    fn slow_link(&self) -> &Proxy {
+        self.slow_link.get_or_init(|| {
             let proxy = Proxy::start(self.redis.addr());
             proxy.delay(LINK_DELAY_EACH_WAY);
             proxy
-        };
-        match backend {
-            Backend::Memory => "memory://".to_owned(),
-            Backend::Redis => self.redis.url(),
-            Backend::SlowLink => self.slow_link.get_or_init(slow_link).url(),
-        }
+        })
     }
 
     pub fn clear(&self) {

@@ -1,5 +1,7 @@
 //! What is measured. A suite is a table, whose rows set trials side by side.
 
+// It reads as a table, with a line for each figure.
+#[rustfmt::skip]
 mod suites;
 mod trial;
 

@@ -5,9 +5,7 @@ use testbed::ms;
 use super::Contender::*;
 use super::Feature::*;
 use super::Trial::*;
-use super::{
-    Backend, Body, Column, Contender, Feature, Interface, Keys, Limiter, Load, Row, Suite,
-};
+use super::*;
 use crate::protocol::Metric::*;
 use crate::protocol::Probe;
 
@@ -15,14 +13,8 @@ pub const PEERS: &str = "peers";
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        peers(),
-        wide(),
-        memory(),
-        limits(),
-        features(),
-        http(),
-        scale(),
-        footprint(),
+        peers(), wide(), memory(), limits(), features(), http(), topologies(), zookeeper(),
+        zookeeper_features(), scale(), footprint(),
     ]
 }
 
@@ -35,25 +27,10 @@ const ONE_CALLER: Load = Load {
     body: Body::Empty,
     current_thread: false,
 };
-const DISTINCT: Load = Load {
-    tasks: 256,
-    ..ONE_CALLER
-};
-const HOT: Load = Load {
-    processes: 4,
-    tasks: 16,
-    keys: Keys::One,
-    ..ONE_CALLER
-};
-const HOT_UPDATE: Load = Load {
-    body: Body::Update,
-    ..HOT
-};
-const RELAY: Load = Load {
-    processes: 8,
-    tasks: 1,
-    ..HOT_UPDATE
-};
+const DISTINCT: Load = Load { tasks: 256, ..ONE_CALLER };
+const HOT: Load = Load { processes: 4, tasks: 16, keys: Keys::One, ..ONE_CALLER };
+const HOT_UPDATE: Load = Load { body: Body::Update, ..HOT };
+const RELAY: Load = Load { processes: 8, tasks: 1, ..HOT_UPDATE };
 
 const US: Column = "cluster-lock";
 const BEST_PEER: &[Column] = &["rslock", "async-redis-lock", "distkit"];
@@ -84,7 +61,6 @@ fn beside_peers(name: &str, load: Load) -> Row {
     race(name, load, field.into_iter().filter(able))
 }
 
-#[rustfmt::skip]
 fn peers() -> Suite {
     Suite {
         name: PEERS,
@@ -115,7 +91,6 @@ fn peers() -> Suite {
     }
 }
 
-#[rustfmt::skip]
 fn wide() -> Suite {
     let one_thread = |load| Load { current_thread: true, ..load };
     let slow_link = |load| Load { backend: Backend::SlowLink, ..load };
@@ -132,7 +107,7 @@ fn wide() -> Suite {
         ("1 ms body, distinct keys", sleeping(1, DISTINCT)),
         ("1 ms body, one key, 4 × 4 tasks", sleeping(1, Load { tasks: 4, ..HOT })),
         ("100 ms body, distinct keys", sleeping(100, DISTINCT)),
-        ("100 ms body, one key, 2 × 1 task", sleeping(100, Load { processes: 2, tasks: 1, ..HOT })),
+        ("100 ms body, one key, 2 × 1 task", sleeping(100, Load { processes: 2, ..RELAY })),
     ];
     let row = |(name, load): (_, Load)| {
         let row = beside_peers(name, load).compare(Rate, BEST_PEER);
@@ -142,14 +117,13 @@ fn wide() -> Suite {
         name: "wide",
         about: "The same contenders under other conditions. Distinct keys have 256 tasks; shared \
             keys have 4 processes × 16 tasks unless the row says otherwise. The link is a proxy \
-            that delays each direction by at least 0.5 ms. The update in a body bypasses it.",
+            that delays each direction by about 1 ms. The update in a body bypasses it.",
         rounds: 3,
-        span: ms(350),
+        span: ms(300),
         rows: loads.map(row).into(),
     }
 }
 
-#[rustfmt::skip]
 fn memory() -> Suite {
     const MUTEX: &[Column] = &["tokio Mutex"];
     let load = Load { backend: Backend::Memory, ..ONE_CALLER };
@@ -166,7 +140,6 @@ fn memory() -> Suite {
     }
 }
 
-#[rustfmt::skip]
 fn limits() -> Suite {
     const SCRIPT: &[Column] = &["one script a call"];
     const LOCK: &[Column] = &["plain lock"];
@@ -194,8 +167,36 @@ fn limits() -> Suite {
 }
 
 fn features() -> Suite {
-    const COLUMNS: [Column; 4] = ["attribute", "run", "guard", "layer"];
-    let backends = [("memory", Backend::Memory), ("Redis", Backend::Redis)];
+    let places = [
+        ("memory", Backend::Memory),
+        ("Redis", Backend::Redis),
+        ("Cluster", Backend::Cluster),
+    ];
+    let rows = |(place, backend)| feature_rows(place, Load { backend, ..DISTINCT });
+    Suite {
+        name: "features",
+        about: "Each feature through each interface, with 256 tasks and an empty body, on \
+            distinct keys unless the row says otherwise. For a rate limit the guard is `check`. \
+            The layer is called as a tower service, with no socket.",
+        rounds: 3,
+        span: ms(150),
+        rows: places.into_iter().flat_map(rows).collect(),
+    }
+}
+
+fn zookeeper_features() -> Suite {
+    let load = Load { backend: Backend::ZooKeeper, tasks: 32, ..DISTINCT };
+    Suite {
+        name: "zookeeper-features",
+        about: "Each feature that ZooKeeper has through each interface, with 32 tasks and an \
+            empty body, on distinct keys unless the row says otherwise.",
+        rounds: 3,
+        span: ms(300),
+        rows: feature_rows("ZooKeeper", load).collect(),
+    }
+}
+
+fn feature_rows(place: &str, load: Load) -> impl Iterator<Item = Row> {
     let features = [
         ("plain lock", Plain, Keys::PerTask),
         ("shared lock, one key", Shared, Keys::One),
@@ -207,33 +208,16 @@ fn features() -> Suite {
         ("list of 3 keys", List, Keys::PerTask),
         ("nested call", Nested, Keys::PerTask),
         ("fencing token", Fencing, Keys::PerTask),
-        ("at_least, new keys", AtLeast, Keys::PerCall),
+        ("`at_least`, new keys", AtLeast, Keys::PerCall),
     ];
-    let mut rows = Vec::new();
-    for (place, backend) in backends {
-        for (name, feature, keys) in features {
-            let load = Load {
-                backend,
-                keys,
-                ..DISTINCT
-            };
-            let column = |&interface| (COLUMNS[interface as usize], Ours(feature, interface));
-            let field = feature.interfaces().iter().map(column);
-            rows.push(race(&format!("{place}: {name}"), load, field).show(Rate));
-        }
-    }
-    Suite {
-        name: "features",
-        about: "Each feature through each interface, with 256 tasks and an empty body, on \
-            distinct keys unless the row says otherwise. For a rate limit the guard is `check`. \
-            The layer is called as a tower service, with no socket.",
-        rounds: 3,
-        span: ms(150),
-        rows,
-    }
+    let row = move |(name, feature, keys): (&str, Feature, Keys)| {
+        let column = |&interface: &Interface| (interface.name(), Ours(feature, interface));
+        let field = feature.interfaces().iter().map(column);
+        race(&format!("{place}: {name}"), Load { keys, ..load }, field).show(Rate)
+    };
+    features.into_iter().filter(move |&(_, feature, _)| load.backend.has(feature)).map(row)
 }
 
-#[rustfmt::skip]
 fn http() -> Suite {
     const GOVERNOR: &[Column] = &["tower_governor"];
     let row = |name, backend, others: &[(Column, Limiter)]| {
@@ -241,7 +225,10 @@ fn http() -> Suite {
         let trial = |&(column, limiter)| (column, Requests(limiter, backend));
         Row::new(name, field.iter().chain(others).map(trial)).compare(Rate, GOVERNOR)
     };
-    let others = [("with its headers", Limiter::GovernorWithHeaders), ("bare route", Limiter::None)];
+    let others = [
+        ("tower_governor with headers", Limiter::GovernorWithHeaders),
+        ("bare route", Limiter::None),
+    ];
     Suite {
         name: "http",
         about: "Requests to an axum route, from wrk with one thread and 64 connections. Both \
@@ -256,7 +243,56 @@ fn http() -> Suite {
     }
 }
 
-#[rustfmt::skip]
+fn topologies() -> Suite {
+    let places = [
+        ("one server", Backend::Redis),
+        ("TLS", Backend::Tls),
+        ("replica confirms", Backend::Replicated),
+        ("Sentinel", Backend::Sentinel),
+        ("Cluster", Backend::Cluster),
+    ];
+    let row = |name, load| {
+        let trial = |(column, backend)| (column, Calls(ours(Plain), Load { backend, ..load }));
+        Row::new(name, places.map(trial)).show(Rate)
+    };
+    Suite {
+        name: "topologies",
+        about: "`#[cluster_lock]` on each kind of Redis. Under Sentinel, too, one replica confirms \
+            each lock. The Cluster has three primaries and no replicas. The update in a body \
+            goes to a plain server.",
+        rounds: 3,
+        span: ms(400),
+        rows: vec![
+            row("one caller", ONE_CALLER),
+            row("256 tasks, distinct keys", DISTINCT),
+            row("one key, 4 processes × 16 tasks, GET then SET", HOT_UPDATE).show(Wait),
+            row("one key, 8 processes × 1 task, GET then SET", RELAY).show(Wait),
+        ],
+    }
+}
+
+fn zookeeper() -> Suite {
+    const RECIPE: &[Column] = &["zookeeper-client"];
+    let row = |name, load| {
+        let load = Load { backend: Backend::ZooKeeper, ..load };
+        race(name, load, [(US, ours(Plain)), (RECIPE[0], ZooKeeperRecipe)]).compare(Rate, RECIPE)
+    };
+    Suite {
+        name: "zookeeper",
+        about: "`#[cluster_lock]` beside the lock recipe of zookeeper-client, on one server that \
+            does not sync to disk. The recipe does not wait for its release.",
+        rounds: 5,
+        span: ms(500),
+        rows: vec![
+            row("one caller", ONE_CALLER).target(0.9),
+            row("one key, 4 processes × 16 tasks, empty body", HOT).target(2.0)
+                .compare(Wait, RECIPE),
+            row("one key, 4 processes × 16 tasks, GET then SET", HOT_UPDATE).target(2.0)
+                .compare(Wait, RECIPE),
+        ],
+    }
+}
+
 fn scale() -> Suite {
     const SMALL: &[Column] = &["a tenth the size"];
     /// No growth, with room for noise.
@@ -295,13 +331,12 @@ fn scale() -> Suite {
     }
 }
 
-#[rustfmt::skip]
 fn footprint() -> Suite {
     let probe = |name, probe| Row::new(name, [(US, Footprint(probe))]);
     Suite {
         name: "footprint",
-        about: "What a client and a limit cost at rest. The processor time includes the timer \
-            that ends the measurement.",
+        about: "What a client and a limit cost at rest. The CPU time includes waking up to \
+            end the measurement.",
         rounds: 1,
         span: ms(0),
         rows: vec![

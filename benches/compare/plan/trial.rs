@@ -32,12 +32,18 @@ pub struct Load {
     pub current_thread: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Backend {
     Memory,
     Redis,
     /// Redis behind a proxy that adds delay.
     SlowLink,
+    Tls,
+    /// A primary whose replica confirms each lock.
+    Replicated,
+    Sentinel,
+    Cluster,
+    ZooKeeper,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -106,6 +112,24 @@ pub enum Limiter {
     Ours,
     Governor,
     GovernorWithHeaders,
+}
+
+impl Backend {
+    pub fn has(self, feature: Feature) -> bool {
+        use Feature::*;
+        self != Self::ZooKeeper || !matches!(feature, Sliding | Fixed | Bucket | AtLeast)
+    }
+}
+
+impl Interface {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Attribute => "attribute",
+            Self::Run => "run",
+            Self::Guard => "guard",
+            Self::Layer => "layer",
+        }
+    }
 }
 
 impl Feature {

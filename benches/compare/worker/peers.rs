@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use redis::Script;
 use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Script};
 use zookeeper_client::{Acls, CreateMode, LockOptions, LockPrefix};
 
 use super::routine::Routine;
@@ -15,9 +15,14 @@ use super::{QUOTA, forever};
 /// For those that have no default. It is the same as ours.
 const LEASE: Duration = Duration::from_secs(30);
 
+/// It has no timeouts, since a hundred processes on few cores can outlast the default ones.
 pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
-    Ok(redis::Client::open(url)?
-        .get_multiplexed_async_connection()
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None);
+    let client = redis::Client::open(url)?;
+    Ok(client
+        .get_multiplexed_async_connection_with_config(&config)
         .await?)
 }
 
