@@ -7,6 +7,8 @@ mod actor;
 mod cases;
 mod checks;
 mod child;
+#[cfg(doctest)]
+mod docs;
 mod port;
 mod process;
 mod proxy;

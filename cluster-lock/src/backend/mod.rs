@@ -106,6 +106,7 @@ pub(crate) struct Setup {
     /// Empty, or ending in a colon.
     pub prefix: String,
     /// The client's default lease.
+    #[cfg_attr(not(feature = "zookeeper"), expect(dead_code))]
     pub lease: Duration,
     pub listener: Weak<dyn Listener>,
 }
