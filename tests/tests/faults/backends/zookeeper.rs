@@ -1,0 +1,49 @@
+use std::net::SocketAddr;
+use std::thread::sleep;
+
+use testbed::{ZooKeeperEnsemble, ZooKeeperServer};
+
+use super::{Backend, list};
+use crate::history::FaultKind::{self, FreezeLeader, KillFollower, KillLeader};
+use crate::schedule::Strike;
+use crate::worker::PREFIX;
+
+impl Backend for ZooKeeperEnsemble {
+    fn servers(&self) -> Vec<SocketAddr> {
+        self.nodes.iter().map(ZooKeeperServer::addr).collect()
+    }
+
+    fn url(&self, addresses: &[SocketAddr]) -> String {
+        format!("zookeeper://{}", list(addresses))
+    }
+
+    fn burst(&self) -> usize {
+        4
+    }
+
+    fn faults(&self) -> &'static [FaultKind] {
+        &[KillLeader, FreezeLeader, KillFollower, KillLeader]
+    }
+
+    fn suffer(&mut self, strike: Strike) {
+        let victim = match strike.kind {
+            KillFollower => self.leader() + 1 + strike.pick % 2,
+            _ => self.leader(),
+        };
+        let node = &mut self.nodes[victim % 3];
+        if strike.kind == FreezeLeader {
+            node.freeze();
+            sleep(strike.length);
+            node.resume();
+        } else {
+            node.stop();
+            sleep(strike.length / 2);
+            node.restart();
+        }
+        self.leader();
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        self.nodes[self.leader()].nodes(&format!("/{PREFIX}"))
+    }
+}

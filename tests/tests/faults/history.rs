@@ -1,0 +1,176 @@
+//! What happened in a run: all that the checker is given.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// A reading of the machine's monotonic clock, which all processes share.
+pub type Time = Duration;
+
+pub fn now() -> Time {
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::try_from(time).expect("a time after boot")
+}
+
+#[derive(Default, Serialize)]
+pub struct History {
+    /// The keys in use.
+    pub keys: Vec<String>,
+    pub calls: Vec<Call>,
+    pub rounds: Vec<Round>,
+    /// The store's counters at the end.
+    pub counters: Vec<Counter>,
+    /// What the backend still held after every call had ended.
+    pub leftovers: Vec<String>,
+}
+
+impl History {
+    pub fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.rounds.iter().flat_map(|round| &round.faults)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub process: u32,
+    pub number: u64,
+    pub mode: Mode,
+    pub keys: Vec<String>,
+    pub lease: Duration,
+    pub timeout: Duration,
+    pub duration: Duration,
+    pub asked: Time,
+    /// From a moment within the body's first poll to a moment just before the library last let it
+    /// go on. The library vouched for all of that, however long the process was paused in between.
+    pub inside: Option<Span>,
+    /// The fencing token, and when the body had it.
+    pub token: Option<(u64, Time)>,
+    /// Absent if the process was killed first.
+    pub end: Option<(Outcome, Time)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Mode {
+    Plain,
+    Shared,
+    Permit { max: usize },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    Refused,
+    Unavailable,
+    Expired,
+    Lost,
+    Dropped,
+    /// An error that no fault explains.
+    Unexpected(String),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Span {
+    pub fn meets(self, other: Self) -> bool {
+        self.from < other.to && other.from < self.to
+    }
+}
+
+/// Faults that strike at about the same time, and the calm after them.
+#[derive(Debug, Serialize)]
+pub struct Round {
+    pub faults: Vec<Fault>,
+    pub healed: Time,
+    /// From here on, no lease that a fault has orphaned is in anybody's way.
+    pub cleared: Time,
+    /// The processes that were running once it had healed.
+    pub processes: Vec<u32>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// Absent if it struck the backend.
+    pub process: Option<u32>,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum FaultKind {
+    KillClient,
+    FreezeClient,
+    DropFutures,
+    DropRuntime,
+    CutLinks,
+    RefuseLinks,
+    DelayLinks,
+    SilenceOpenLinks,
+    SilenceAllLinks,
+    HoldReplies,
+    LoseReplies,
+
+    FreezeServer,
+    FlushScripts,
+    RestartEmpty,
+    KillPrimary,
+    FreezePrimary,
+    KillReplica,
+    KillSentinel,
+    /// Sentinel promotes the replica while the primary goes on taking writes.
+    ForceFailover,
+    /// A Cluster replica takes over in good order.
+    SwitchOver,
+    MoveSlots,
+
+    KillLeader,
+    FreezeLeader,
+    KillFollower,
+}
+
+impl FaultKind {
+    /// Whether the backend may come out of it without a key that it had granted.
+    pub fn may_lose_keys(self) -> bool {
+        self == Self::RestartEmpty || self.may_promote_a_laggard()
+    }
+
+    /// Whether a key may be left with nobody to release it. A promoted replica may have missed
+    /// the release.
+    pub fn may_orphan_leases(self) -> bool {
+        self == Self::KillClient || self.may_promote_a_laggard()
+    }
+
+    fn may_promote_a_laggard(self) -> bool {
+        matches!(
+            self,
+            Self::KillPrimary | Self::FreezePrimary | Self::ForceFailover
+        )
+    }
+
+    /// Whether its victim is kept from hearing the backend in time, even by a new connection.
+    pub fn cuts_off(self) -> bool {
+        matches!(
+            self,
+            Self::FreezeClient
+                | Self::RefuseLinks
+                | Self::DelayLinks
+                | Self::SilenceAllLinks
+                | Self::HoldReplies
+                | Self::LoseReplies
+        )
+    }
+}
+
+/// A number that holders raise by reading it and writing it back.
+#[derive(Debug, Serialize)]
+pub struct Counter {
+    pub key: String,
+    pub value: u64,
+    pub accepted_writes: u64,
+    /// Reads and writes that came with an outdated token.
+    pub rejected: u64,
+}
