@@ -51,25 +51,35 @@ fn updates_kept(servers: &Servers) -> u64 {
 }
 
 fn figures(tallies: &[Tally]) -> Result<Figures> {
-    let shares = tallies.iter().flat_map(|tally| &tally.calls_in_time);
-    let shares: Vec<f64> = shares.map(|&calls| calls as f64).collect();
+    let tasks = || tallies.iter().flat_map(|tally| &tally.tasks);
+    let shares: Vec<f64> = tasks()
+        .map(|(from, to)| (to.calls - from.calls) as f64)
+        .collect();
     let calls: f64 = shares.iter().sum();
     ensure!(
         calls > 0.0,
         "no call ended in time; give it more `--seconds`"
     );
 
-    let worst = |of: fn(&Tally) -> Duration| tallies.iter().map(of).max().unwrap_or_default();
-    let elapsed = worst(|tally| tally.last_in_time).as_secs_f64();
+    // From the end of one call to the end of another, so that long bodies leave no rounding error.
+    let opened = longest(tasks().map(|(from, _)| from.at));
+    let elapsed = longest(tasks().map(|(_, to)| to.at)) - opened;
     let squares: f64 = shares.iter().map(|share| share * share).sum();
     Ok(Figures::from([
         (Metric::Rate, calls / elapsed),
         (Metric::TimeEach, elapsed / calls),
-        (Metric::Wait, worst(|tally| tally.p99_wait).as_secs_f64()),
+        (
+            Metric::Wait,
+            longest(tallies.iter().map(|tally| tally.p99_wait)),
+        ),
         // Jain's index: 1 if all tasks made as many calls, and 1/n if one of n made them all.
         (
             Metric::Fairness,
             calls * calls / (shares.len() as f64 * squares),
         ),
     ]))
+}
+
+fn longest(spans: impl Iterator<Item = Duration>) -> f64 {
+    spans.max().unwrap_or_default().as_secs_f64()
 }

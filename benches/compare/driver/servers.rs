@@ -54,7 +54,9 @@ impl Servers {
             Backend::Redis => self.redis.url(),
             Backend::SlowLink => self.slow_link().url(),
             Backend::Tls => {
-                command.env("SSL_CERT_FILE", self.tls.ca_file());
+                command
+                    .env("SSL_CERT_FILE", self.tls.ca_file())
+                    .env_remove("SSL_CERT_DIR");
                 self.tls.url()
             }
             Backend::Replicated => self.replicated.0.url(),

@@ -47,7 +47,8 @@ pub fn setting() -> Result<String> {
         "- Hardware: {processor}, {cores} cores, {memory} GiB, {os}\n\
          - Servers: Redis {redis}, on loopback and on the same cores\n\
          - Build: {}, {build}, with tracing and metrics compiled in but off\n\
-         - Crates: {crates}\n",
+         - Crates: {crates}\n\
+         - Method: the first fifth of each run of calls is a lead-in, and is not counted\n",
         rustc.trim(),
     ))
 }

@@ -1,9 +1,10 @@
 //! The loop that each task runs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
 use super::call::{Call, Entered, Workplace};
@@ -26,7 +27,7 @@ impl Routine {
 
     /// Connects and loads scripts, with an empty body on a key that nobody else wants.
     pub async fn warm_up(&self, place: &'static Workplace, process: u64) -> Result<()> {
-        let mut caller = Caller::new(place, (1 << 20) + process, Instant::now());
+        let mut caller = Caller::new(place, (1 << 20) + process, Instant::now(), Duration::ZERO);
         (caller.keys, caller.body) = (Keys::PerCall, Body::Empty);
         self.spawn(caller).await?.map(drop)
     }
@@ -37,32 +38,44 @@ pub struct Caller {
     task: u64,
     keys: Keys,
     body: Body,
-    deadline: Instant,
+    start: Instant,
+    span: Duration,
     random: fastrand::Rng,
 }
 
+/// How many calls had ended, and when the last of them did.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub calls: u64,
+    pub at: Duration,
+}
+
 /// What one task did.
+///
+/// The first fifth of a run is a lead-in, in which queues fill and connections open. A call that
+/// is under way when time runs out is finished, and its wait counts.
 pub struct Record {
-    pub calls_in_time: u64,
-    pub last_in_time: Option<Instant>,
+    pub after_lead_in: Progress,
+    pub at_the_end: Progress,
     pub all_calls: u64,
     /// In microseconds.
     pub waits: Histogram<u64>,
 }
 
 impl Caller {
-    pub fn new(place: &'static Workplace, task: u64, deadline: Instant) -> Self {
+    pub fn new(place: &'static Workplace, task: u64, start: Instant, span: Duration) -> Self {
         Self {
             place,
             task,
             keys: place.load.keys,
             body: place.load.body,
-            deadline,
+            start,
+            span,
             random: fastrand::Rng::with_seed(task),
         }
     }
 
-    /// Makes calls until one ends after the deadline.
+    /// Makes calls until one ends after time has run out.
     async fn repeat<F>(mut self, call: impl Fn(Call) -> F) -> Result<Record>
     where
         F: Future<Output = Result<Entered>>,
@@ -74,25 +87,33 @@ impl Caller {
             1
         };
         let mut record = Record {
-            calls_in_time: 0,
-            last_in_time: None,
+            after_lead_in: Progress::default(),
+            at_the_end: Progress::default(),
             all_calls: 0,
             waits: Histogram::new(2)?,
         };
+        let (opens, closes) = (self.start + self.span / 5, self.start + self.span);
         let mut now = Instant::now();
         loop {
             for _ in 0..calls_per_reading {
                 let id = self.key_id(record.all_calls);
-                if let Some(entered) = call(self.place.call(id, self.body)).await? {
+                let entered = call(self.place.call(id, self.body)).await?;
+                if let Some(entered) = entered.filter(|&entered| entered >= opens) {
                     record.waits.record((entered - now).as_micros() as u64)?;
                 }
                 record.all_calls += 1;
             }
             now = Instant::now();
-            if now >= self.deadline {
+            if now >= closes {
                 return Ok(record);
             }
-            (record.calls_in_time, record.last_in_time) = (record.all_calls, Some(now));
+            record.at_the_end = Progress {
+                calls: record.all_calls,
+                at: now - self.start,
+            };
+            if now < opens {
+                record.after_lead_in = record.at_the_end;
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::call::Workplace;
-use super::routine::{Caller, Record, Routine};
+use super::routine::{Caller, Progress, Record, Routine};
 use super::{forever, layers, ours, peers, say};
 use crate::plan::{Contender, Interface, Load};
 
@@ -24,14 +24,11 @@ pub struct Shift {
     pub store: String,
 }
 
-/// Calls that are under way when time runs out are finished. They count towards the wait and the
-/// updates, but not towards the rate.
+/// What one process did.
 #[derive(Serialize, Deserialize)]
 pub struct Tally {
-    /// One count for each task.
-    pub calls_in_time: Vec<u64>,
-    /// From the start to the end of the last of those calls.
-    pub last_in_time: Duration,
+    /// Each task's progress after the lead-in, and at the end.
+    pub tasks: Vec<(Progress, Progress)>,
     pub all_calls: u64,
     pub p99_wait: Duration,
 }
@@ -47,13 +44,13 @@ impl Shift {
         let start = hear_start()?;
         let first_task = self.process * self.load.tasks;
         let tasks: Vec<_> = (first_task..first_task + self.load.tasks)
-            .map(|task| routine.spawn(Caller::new(place, task, start + self.span)))
+            .map(|task| routine.spawn(Caller::new(place, task, start, self.span)))
             .collect();
         let mut records = Vec::new();
         for task in tasks {
             records.push(task.await??);
         }
-        say(Ok(Tally::of(&records, start)?));
+        say(Ok(Tally::of(&records)?));
         Ok(())
     }
 
@@ -85,18 +82,14 @@ fn hear_start() -> Result<Instant> {
 }
 
 impl Tally {
-    fn of(records: &[Record], start: Instant) -> Result<Self> {
+    fn of(records: &[Record]) -> Result<Self> {
         let mut waits = records[0].waits.clone();
         for record in &records[1..] {
             waits.add(&record.waits)?;
         }
-        let last_in_time = records
-            .iter()
-            .filter_map(|record| record.last_in_time)
-            .max();
+        let progress = |record: &Record| (record.after_lead_in, record.at_the_end);
         Ok(Self {
-            calls_in_time: records.iter().map(|record| record.calls_in_time).collect(),
-            last_in_time: last_in_time.unwrap_or(start) - start,
+            tasks: records.iter().map(progress).collect(),
             all_calls: records.iter().map(|record| record.all_calls).sum(),
             p99_wait: Duration::from_micros(waits.value_at_quantile(0.99)),
         })
