@@ -71,7 +71,9 @@ impl Cluster {
                 && state.get("cluster_slots_ok") == Some(SLOTS);
             let knows_all = peers.matches("slave").count() == replicas
                 && !peers.contains("fail")
-                && !peers.contains("handshake");
+                && !peers.contains("handshake")
+ // A node refuses its vote to a replica whose primary it does not know yet.
+ && !peers.contains("slave -");
             state
                 .get::<u64>("cluster_current_epoch")
                 .filter(|_| serves && knows_all)

@@ -11,6 +11,7 @@ fn locks_find_their_shard() {
         a_holder_keeps_its_lock_through_failovers,
         a_holder_whose_key_a_failover_loses_stops_first,
         a_dead_shard_fails_in_time_and_spoils_no_other,
+        a_primary_does_without_its_replica_only_on_the_side_of_the_majority,
     ];
 }
 
@@ -140,4 +141,32 @@ async fn a_dead_shard_fails_in_time_and_spoils_no_other() {
         .run(async {})
         .await
         .unwrap();
+}
+
+async fn a_primary_does_without_its_replica_only_on_the_side_of_the_majority() {
+    let mut cluster = Cluster::start_with(1, secs(60));
+    let client = connected(at(cluster.url())).await;
+    let owner = cluster.owner(cluster.slot(STORED));
+    let guard = client.lock("key").lease(4).acquire().await.unwrap();
+    cluster.nodes[owner + 3].freeze();
+    let mut lost = pin!(guard.lost());
+    stays_pending(secs(5), lost.as_mut()).await;
+
+    let others = [(owner + 1) % 3, (owner + 2) % 3];
+    others
+        .iter()
+        .for_each(|&other| cluster.nodes[other].freeze());
+    cluster.nodes[owner + 3].stop();
+    let neighbour = || client.lock(format!("{{{STORED}}}"));
+    let (refused, _) = join!(
+        neighbour().timeout(0).run(forbidden()),
+        soon("the holder stops", lost)
+    );
+    assert_error!(refused, Unavailable);
+
+    others
+        .iter()
+        .for_each(|&other| cluster.nodes[other].resume());
+    cluster.nodes[owner].run(&["SCRIPT", "FLUSH"]);
+    neighbour().timeout(PATIENCE).run(async {}).await.unwrap();
 }

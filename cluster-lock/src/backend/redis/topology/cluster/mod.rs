@@ -143,21 +143,16 @@ impl Cluster {
 
     fn await_map(self: &Arc<Self>, job: Job, hint: Option<Host>) {
         self.start();
-        self.demand.notify_one();
         let mut directory = self.directory.lock();
-        if hint.is_some() {
-            directory.hint = hint;
-        }
+        directory.hint = hint.or(directory.hint.take());
+        self.demand.notify_one();
         match directory.failure.clone() {
             // The cluster is known to be down, so the job need not wait to hear it again.
             Some((fault, at)) if Clock::Real.now() < at + TROUBLED => {
                 drop(directory);
                 job.fail(fault);
             }
-            _ => {
-                directory.waiting.push(job);
-                self.demand.notify_one();
-            }
+            _ => directory.waiting.push(job),
         }
     }
 
