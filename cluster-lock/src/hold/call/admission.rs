@@ -11,7 +11,7 @@ use super::hold::{Hold, Place, label};
 use super::{Tenure, chain};
 use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
 use crate::hold::Engine;
-use crate::hold::queue::{CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
+use crate::hold::queue::{CALL_FIRST_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
 use crate::key::Key;
 use crate::runtime::{Moment, Timer};
 use crate::{Error, OnUnavailable, telemetry};
@@ -57,6 +57,8 @@ pub(crate) struct Admission {
     call: CallId,
     outer: Option<Arc<Hold>>,
     start: Moment,
+    /// Saves reading the clock again, unless the first poll is put off.
+    first_poll: Option<Moment>,
     seated: SmallVec<[Place; 1]>,
     reserve_at: Moment,
     last_chance: Moment,
@@ -74,8 +76,10 @@ impl Admission {
     pub fn new(engine: Arc<Engine>, plan: Plan, chained: bool) -> Result<Self, Error> {
         engine.backend.supports(&plan.terms)?;
         telemetry::waiting(&plan.name, plan.keys.iter());
+        let start = engine.clock.now();
         Ok(Self {
-            start: engine.clock.now(),
+            start,
+            first_poll: Some(start),
             engine,
             plan,
             call: CallId::new(),
@@ -89,9 +93,11 @@ impl Admission {
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
+        let known = self.first_poll.take();
         // Calls that never have to wait must still let other tasks run.
         ready!(coop::poll_proceed(cx)).made_progress();
-        let outcome = ready!(self.poll_keys(cx));
+        let now = known.unwrap_or_else(|| self.engine.clock.now());
+        let outcome = ready!(self.poll_keys(now, cx));
         Poll::Ready(outcome.or_else(|error| {
             self.stand_up();
             let now = self.engine.clock.now();
@@ -106,10 +112,10 @@ impl Admission {
         }))
     }
 
-    fn poll_keys(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
+    fn poll_keys(&mut self, mut now: Moment, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
         let clock = self.engine.clock;
         let timeout_at = self.start + self.plan.timeout;
-        let mut now = clock.now();
+
         loop {
             if now >= self.reserve_at {
                 self.keep_seats(now);
@@ -119,7 +125,6 @@ impl Admission {
                 self.last_chance = self.last_chance.min(now + LAST_CHANCE);
             }
             let Some(key) = self.plan.keys.get(self.seated.len()) else {
-                now = clock.now();
                 match self.begin(now) {
                     Ok(tenure) => return Poll::Ready(Ok(tenure)),
                     Err(error) if now >= gives_up_at || matches!(error, Error::Lost { .. }) => {
@@ -127,6 +132,7 @@ impl Admission {
                     }
                     Err(_) => self.stand_up(),
                 }
+                now = clock.now();
                 continue;
             };
 
@@ -155,17 +161,16 @@ impl Admission {
                 }
                 Turn::Absent => now = clock.now(),
                 Turn::Stopped(obstacle) => return Poll::Ready(Err(self.refusal(key, obstacle))),
-                Turn::Waiting => {
+                Turn::Waiting { first } => {
                     self.waiting = Some(waiting);
                     let deadlines = [timeout_at, gives_up_at, self.last_chance, self.reserve_at];
-                    let next = deadlines
-                        .into_iter()
-                        .filter(|&deadline| deadline > now)
-                        .min();
-                    ready!(
-                        self.timer
-                            .poll_until(clock, next.unwrap_or(Moment::NEVER), cx)
-                    );
+                    let ahead = deadlines.into_iter().filter(|&deadline| deadline > now);
+                    let next = ahead.fold(Moment::NEVER, Moment::min);
+                    // Most calls are first, and are admitted long before they would need a timer.
+                    if first && next > now + CALL_FIRST_EVERY {
+                        return Poll::Pending;
+                    }
+                    ready!(self.timer.poll_until(clock, next, cx));
                     now = clock.now();
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::Plan;
@@ -119,11 +119,19 @@ impl Hold {
         ends.fold(self.deadline, Moment::min).since(now)
     }
 
-    pub fn wake_on_end(&self, waker: &Waker) {
-        let known = &mut self.state.lock().waker;
-        if !known.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            *known = Some(waker.clone());
+    /// Like [`Self::check`], and wakes `waker` when the answer may have changed.
+    pub fn watch(&self, waker: &Waker) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        match &mut state.waker {
+            Some(known) => known.clone_from(waker),
+            unknown => *unknown = Some(waker.clone()),
         }
+        let now = self.clock.now();
+        if state.end.is_none() && now < state.safe_until {
+            return Ok(());
+        }
+        drop(state);
+        self.check(now)
     }
 
     fn end_by(&self, now: Moment) -> Option<End> {
@@ -181,12 +189,11 @@ impl Hold {
         state.end = Some(end);
         if let End::Left = end {
             state.waker = None;
-        }
-        drop(state);
-        if !matches!(end, End::Left) {
+            Self::signal(state);
+        } else {
+            Self::signal(state);
             telemetry::stopped(&self.name, &self.error(end));
         }
-        self.signal();
         end
     }
 
@@ -230,8 +237,7 @@ impl Hold {
         }
     }
 
-    fn signal(&self) {
-        let mut state = self.state.lock();
+    fn signal(mut state: MutexGuard<'_, State>) {
         state.safe_until = Moment::LONG_AGO;
         state.wakes = state.wakes.wrapping_add(1);
         let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
@@ -241,7 +247,7 @@ impl Hold {
         borrowers
             .iter()
             .filter_map(Weak::upgrade)
-            .for_each(|borrower| borrower.signal());
+            .for_each(|borrower| Self::signal(borrower.state.lock()));
     }
 
     fn add_borrower(&self, borrower: &Arc<Self>) {
@@ -317,6 +323,6 @@ impl Hold {
 /// An entry has found one of the leases lost.
 impl Wake for Hold {
     fn wake(self: Arc<Self>) {
-        self.signal();
+        Self::signal(self.state.lock());
     }
 }

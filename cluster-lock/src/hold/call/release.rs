@@ -3,18 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::hold::Hold;
 use crate::hold::queue::{Loss, Parting};
-use crate::runtime::{Moment, Timer};
+use crate::runtime::Moment;
 use crate::{Error, telemetry};
-
-/// After this the caller goes on, and the release is retried in the background.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Ends with the reason why the hold did not last, if it did not.
 pub(crate) struct Release {
@@ -22,8 +18,6 @@ pub(crate) struct Release {
     outcome: Result<(), Box<Error>>,
     /// The places whose release is unanswered.
     pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
-    deadline: Moment,
-    timer: Timer,
 }
 
 impl Release {
@@ -49,8 +43,6 @@ impl Release {
             hold,
             outcome: outcome.map_err(Box::new),
             pending,
-            deadline: now + LONGEST_WAIT,
-            timer: Timer::default(),
         }
     }
 }
@@ -61,12 +53,7 @@ impl Future for Release {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         while let Some((place, intact)) = this.pending.last_mut() {
-            let Poll::Ready(intact) = Pin::new(intact).poll(cx) else {
-                ready!(this.timer.poll_until(this.hold.clock, this.deadline, cx));
-                this.pending.clear();
-                break;
-            };
-            if intact == Ok(false) && this.outcome.is_ok() {
+            if ready!(Pin::new(intact).poll(cx)) == Ok(false) && this.outcome.is_ok() {
                 let error = this.hold.lost(*place, Loss::Gone);
                 telemetry::stopped(&this.hold.name, &error);
                 this.outcome = Err(error.into());

@@ -60,8 +60,7 @@ impl Tenure {
     /// Whether the hold has ended. If not, `waker` is woken when that may have changed.
     /// It takes the place of the waker given before.
     pub fn check(&self, waker: &Waker) -> Result<(), Error> {
-        self.hold.wake_on_end(waker);
-        self.hold.check(self.hold.clock.now())
+        self.hold.watch(waker)
     }
 
     /// Sleeps until `duration` ends.

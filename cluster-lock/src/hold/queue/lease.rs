@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::line::CallId;
@@ -24,6 +23,9 @@ const SILENCE: Duration = Duration::from_secs(1);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// Time for a stopped call to drop its body, before its key is freed without it.
 const GRACE: Duration = Duration::from_millis(200);
+
+/// After this a caller goes on, and its release is retried in the background.
+const CALLER_WAITS: Duration = Duration::from_secs(1);
 
 /// The pause before a request is sent again.
 pub(in crate::hold) fn backoff(failures: u8) -> Duration {
@@ -92,8 +94,10 @@ pub(super) struct Leaving {
     attempts: u8,
     /// No caller waits for this release, and it has not failed yet.
     pub stray: bool,
-    /// Told whether the lease was intact to the end.
-    pub watchers: SmallVec<[oneshot::Sender<bool>; 1]>,
+    /// Told whether the lease was intact to the end, or at the given time that it need not wait.
+    pub caller: Option<(oneshot::Sender<bool>, Moment)>,
+    /// Calls of `flush`, which wait to the end.
+    pub watchers: Vec<oneshot::Sender<bool>>,
 }
 
 /// Why a lease ended under its user.
@@ -213,7 +217,7 @@ impl Lease {
     pub fn leave(
         &mut self,
         keep_until: Moment,
-        watcher: Option<oneshot::Sender<bool>>,
+        caller: Option<oneshot::Sender<bool>>,
         now: Moment,
     ) {
         let lease = match &self.stage {
@@ -221,13 +225,14 @@ impl Lease {
             _ => self.ticket.terms.lease,
         };
         let give_up = now + lease + SILENCE;
-        let (stray, watchers) = (watcher.is_none(), watcher.into_iter().collect());
+
         self.stage = Stage::Leaving(Leaving {
             keep_until,
             give_up,
             attempts: 0,
-            stray,
-            watchers,
+            stray: caller.is_none(),
+            caller: caller.map(|caller| (caller, now + CALLER_WAITS)),
+            watchers: Vec::new(),
         });
         self.send_at = now;
         self.failures = 0;
@@ -303,6 +308,14 @@ impl Lease {
                 };
             }
             _ => {}
+        }
+        if let Stage::Leaving(Leaving { caller, .. }) = &mut self.stage {
+            let expired = caller.take_if(|(_, until)| now >= *until);
+            step.outcomes
+                .extend(expired.map(|(caller, _)| (caller, true)));
+            return caller
+                .as_ref()
+                .map_or(self.send_at, |(_, until)| self.send_at.min(*until));
         }
         self.send_at
     }

@@ -14,7 +14,7 @@ use super::step::Step;
 use crate::backend::{Name, Terms};
 use crate::runtime::Moment;
 
-const CALL_FIRST_EVERY: Duration = Duration::from_millis(500);
+pub(in crate::hold) const CALL_FIRST_EVERY: Duration = Duration::from_millis(500);
 const CALL_ALL_AFTER: Duration = Duration::from_millis(250);
 const ABSENT_AFTER: Duration = Duration::from_millis(750);
 
@@ -55,7 +55,8 @@ impl Waiter {
 }
 
 pub(super) struct Line {
-    waiters: BTreeMap<CallId, Waiter>,
+    /// Boxed, or the map would take over a kilobyte for a single waiter.
+    waiters: BTreeMap<CallId, Box<Waiter>>,
     /// Every waiter before this one has an offer.
     unserved: CallId,
     /// Those past their timeout, which only wait for the backend to say yes or no.
@@ -79,21 +80,29 @@ impl Line {
         self.waiters.is_empty()
     }
 
-    pub fn join(&mut self, id: CallId, wish: Wish) {
+    pub fn join(&mut self, id: CallId, wish: Wish, step: &mut Step) {
+        // It may count on being called, and is about to be second.
+        if let Some(mut first) = self.waiters.first_entry().filter(|first| id < *first.key()) {
+            first.get_mut().call(step);
+        }
         self.unserved = self.unserved.min(id);
-        self.waiters.insert(
-            id,
-            Waiter {
-                wish,
-                offer: None,
-                waker: None,
-                called: Moment::NEVER,
-            },
-        );
+        let waiter = Waiter {
+            wish,
+            offer: None,
+            waker: None,
+            called: Moment::NEVER,
+        };
+        self.waiters.insert(id, Box::new(waiter));
     }
 
-    pub fn remove(&mut self, id: CallId) -> Option<Waiter> {
+    pub fn remove(&mut self, id: CallId) -> Option<Box<Waiter>> {
         self.waiters.remove(&id)
+    }
+
+    pub fn is_first(&self, id: CallId) -> bool {
+        self.waiters
+            .first_key_value()
+            .is_some_and(|(&first, _)| first == id)
     }
 
     /// Notes that a waiter is being polled.
@@ -145,7 +154,7 @@ impl Line {
     }
 
     /// Takes out the first waiter if it has been silent for too long.
-    pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Waiter)> {
+    pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Box<Waiter>)> {
         let mut first = self.waiters.first_entry()?;
         if step.now >= self.next_call {
             self.next_call = step.now + CALL_FIRST_EVERY;

@@ -54,7 +54,7 @@ impl Slot {
             });
             let state = slot.state.lock();
             if !state.retired {
-                slot.apply(state, now, |state, _| state.entry.join(call, wish, now));
+                slot.apply(state, now, |state, step| state.entry.join(call, wish, step));
                 return slot;
             }
             drop(state);
@@ -74,7 +74,7 @@ impl Slot {
         self.apply(self.state.lock(), now, |state, step| {
             let turn = state.entry.poll(call, waker, reserve_until, gives_up, step);
             match turn {
-                Turn::Waiting => state.alarm.attend(self.engine.clock),
+                Turn::Waiting { .. } => state.alarm.attend(self.engine.clock),
                 Turn::Stopped(_) => step.in_background = true,
                 _ => {}
             }
@@ -198,7 +198,12 @@ impl Slot {
         if idle {
             self.engine.table.remove(self);
         }
-        step.wakers.drain(..).for_each(Waker::wake);
+        while let Some((watcher, intact)) = step.outcomes.pop() {
+            let _ = watcher.send(intact);
+        }
+        if !step.wakers.is_empty() {
+            step.wakers.drain(..).for_each(Waker::wake);
+        }
         if by_keeper {
             let _entered = keeper().enter();
             step.requests

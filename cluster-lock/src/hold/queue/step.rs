@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use smallvec::SmallVec;
+use tokio::sync::oneshot;
 
 use crate::backend::{Ask, Exit, Name, Ticket};
 use crate::runtime::Moment;
@@ -11,6 +12,8 @@ use crate::runtime::Moment;
 pub(super) struct Step {
     pub now: Moment,
     pub wakers: SmallVec<[Waker; 2]>,
+    /// For those who wait for a release: whether the lease was intact to the end.
+    pub outcomes: SmallVec<[(oneshot::Sender<bool>, bool); 1]>,
     pub requests: SmallVec<[Request; 2]>,
     /// The caller's runtime may never run again, so the keeper must send the requests.
     pub in_background: bool,
@@ -21,6 +24,7 @@ impl Step {
         Self {
             now,
             wakers: SmallVec::new(),
+            outcomes: SmallVec::new(),
             requests: SmallVec::new(),
             in_background: false,
         }

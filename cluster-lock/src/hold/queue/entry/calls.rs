@@ -27,7 +27,10 @@ pub(in crate::hold) struct Seat {
 /// What a waiter finds when it is polled.
 pub(in crate::hold) enum Turn {
     Seated(Seat),
-    Waiting,
+    /// The first in line is woken regularly.
+    Waiting {
+        first: bool,
+    },
     /// It was not polled for a while, and has to join the line again.
     Absent,
     /// It has given up, and left the line.
@@ -51,12 +54,12 @@ pub(in crate::hold) enum Parting {
 }
 
 impl Entry {
-    pub fn join(&mut self, call: CallId, wish: Wish, now: Moment) {
+    pub fn join(&mut self, call: CallId, wish: Wish, step: &mut Step) {
         self.last_call = self.last_call.max(call);
         let waiting = self
             .waiting
-            .get_or_insert_with(|| Box::new(Waiting::new(now)));
-        waiting.line.join(call, wish);
+            .get_or_insert_with(|| Box::new(Waiting::new(step.now)));
+        waiting.line.join(call, wish, step);
     }
 
     /// `gives_up` says whether the call has had enough of a failing backend. A seat is the call's
@@ -96,13 +99,17 @@ impl Entry {
                 .and_then(|waiting| waiting.fault.as_ref());
             gives_up(fault).then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
         };
-        if let Some(waiting) = &mut self.waiting {
-            match obstacle {
-                Some(_) => drop(waiting.line.remove(call)),
-                None => waiting.line.keep_waiting(call, waker, now),
-            }
+        let Some(waiting) = &mut self.waiting else {
+            return Turn::Absent;
+        };
+        if let Some(obstacle) = obstacle {
+            waiting.line.remove(call);
+            return Turn::Stopped(obstacle);
         }
-        obstacle.map_or(Turn::Waiting, Turn::Stopped)
+        waiting.line.keep_waiting(call, waker, now);
+        Turn::Waiting {
+            first: waiting.line.is_first(call),
+        }
     }
 
     /// Takes a dropped call out of the line.

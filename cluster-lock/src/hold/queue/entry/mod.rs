@@ -146,26 +146,29 @@ impl Entry {
         &mut self,
         index: usize,
         keep_until: Moment,
-        watcher: Option<oneshot::Sender<bool>>,
+        caller: Option<oneshot::Sender<bool>>,
         step: &mut Step,
     ) {
-        self.strays += u32::from(watcher.is_none());
-        self.leases[index].leave(keep_until, watcher, step.now);
+        self.strays += u32::from(caller.is_none());
+        self.leases[index].leave(keep_until, caller, step.now);
         self.drive(index, step);
     }
 
-    fn abandon(&mut self, index: usize, fault: &Fault) {
+    fn abandon(&mut self, index: usize, fault: &Fault, step: &mut Step) {
         telemetry::release_failed(&self.leases[index].ticket, fault);
-        self.forget(index, true);
+        self.forget(index, true, step);
     }
 
-    fn forget(&mut self, index: usize, intact: bool) {
+    fn forget(&mut self, index: usize, intact: bool, step: &mut Step) {
         if let Stage::Leaving(leaving) = self.leases.remove(index).stage {
             self.strays -= u32::from(leaving.stray);
-            leaving
-                .watchers
-                .into_iter()
-                .for_each(|watcher| _ = watcher.send(intact));
+            let caller = leaving.caller.map(|(caller, _)| caller);
+            step.outcomes.extend(
+                caller
+                    .into_iter()
+                    .chain(leaving.watchers)
+                    .map(|watcher| (watcher, intact)),
+            );
         }
     }
 

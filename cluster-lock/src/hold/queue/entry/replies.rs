@@ -75,8 +75,8 @@ impl Entry {
             self.retry_after_strays(step);
         }
         match (finished, outcome) {
-            (Some(intact), Ok(_)) => self.forget(origin.index, intact),
-            (Some(_), Err(fault)) => self.abandon(origin.index, &fault),
+            (Some(intact), Ok(_)) => self.forget(origin.index, intact, step),
+            (Some(_), Err(fault)) => self.abandon(origin.index, &fault, step),
             (None, _) => self.drive(origin.index, step),
         }
     }

@@ -42,7 +42,7 @@ impl Entry {
                         waiting.fault.get_or_insert_with(Fault::silence);
                     }
                 }
-                Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence()),
+                Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence(), step),
                 _ => {}
             }
             self.drive(index, step);
