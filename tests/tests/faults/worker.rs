@@ -186,6 +186,8 @@ impl Worker {
             7 => (Mode::Shared, rng.choose_multiple(workload.locks, 2)),
             _ => (Mode::Permit { max }, vec![&permits]),
         };
+        // A list keeps its first key idle while it waits, which would look like a stall.
+        let timeouts = &workload.timeouts[..if keys.len() > 1 { 3 } else { 4 }];
         let hurried = rng.u8(..10) == 0;
         Call {
             process: self.setup.process,
@@ -193,7 +195,7 @@ impl Worker {
             mode,
             keys: keys.into_iter().map(|&key| key.to_owned()).collect(),
             lease: self.setup.lease,
-            timeout: workload.timeouts[rng.usize(..4)],
+            timeout: timeouts[rng.usize(..timeouts.len())],
             duration: if hurried { ms(300) } else { secs(60) },
             asked: now(),
             inside: None,

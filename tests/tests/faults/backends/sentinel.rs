@@ -61,18 +61,27 @@ impl Backend for Sentinel {
             KillSentinel => kill(&mut self.sentinels[pick % 3], length),
             other => unreachable!("{other:?} does not strike Sentinel"),
         }
-        eventually_blocking("the Sentinels agree on a healthy primary", || {
-            let port = self.nodes[self.primary()].port().to_string();
-            self.sentinels.iter().all(|sentinel| {
-                let view: HashMap<String, String> =
-                    sentinel.query(&["SENTINEL", "MASTER", Self::NAME]);
-                view["port"] == port && view["flags"] == "master"
-            })
-        });
-        self.rejoin();
+        eventually_blocking("a healthy primary has its replica", || heal(self));
     }
 
     fn leftovers(&self) -> Vec<String> {
         self.nodes[self.primary()].leftovers(PREFIX)
     }
+}
+
+/// Has the other node follow the primary, which the Sentinels would take ten seconds to do, and
+/// tells whether it does. A busy machine can set off another failover at any time.
+fn heal(sentinel: &Sentinel) -> bool {
+    let index = sentinel.primary();
+    let (primary, other) = (&sentinel.nodes[index], &sentinel.nodes[1 - index]);
+    let port = primary.port().to_string();
+    let agreed = sentinel.sentinels.iter().all(|watcher| {
+        let view: HashMap<String, String> = watcher.query(&["SENTINEL", "MASTER", Sentinel::NAME]);
+        view["port"] == port && view["flags"] == "master"
+    });
+    if !agreed || !primary.is_primary() {
+        return false;
+    }
+    other.run(&["REPLICAOF", "127.0.0.1", &port]);
+    matches!(primary.try_query(&["WAIT", "1", "100"]), Ok(1))
 }
