@@ -2,7 +2,8 @@
 
 use cluster_lock::{Client, Error, Revocation};
 use futures_util::TryStreamExt;
-use testbed::{RedisServer, concurrently, soon};
+
+use crate::rig::*;
 
 #[test]
 fn oversight() {
@@ -72,18 +73,7 @@ async fn a_revoked_holder_stops() {
 async fn a_diagnosis_names_each_problem_with_its_fix() {
     let server =
         RedisServer::start_with(&["--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru"]);
-    server.run(&[
-        "ACL",
-        "SETUSER",
-        "app",
-        "on",
-        ">secret",
-        "~*",
-        "resetchannels",
-        "+@all",
-        "-zadd",
-    ]);
-    let url = format!("redis://app:secret@{}", server.addr());
+    let url = user(&server, &["resetchannels", "-zadd"]);
     let diagnosis = Client::builder()
         .url(url)
         .build()
