@@ -103,8 +103,6 @@ struct Report {
     primary: Host,
     /// Rises with each failover.
     epoch: u64,
-    /// The Sentinel reaches the primary, and is not replacing it.
-    healthy: bool,
     asked_at: Moment,
 }
 
@@ -195,7 +193,8 @@ impl View {
         let agreeing = || reports().filter(|report| report.primary == latest.primary);
         let majority = self.reports.len() / 2 + 1;
 
-        // A lone Sentinel with an old epoch has missed a failover. A majority have been set up anew.
+        // A lone Sentinel with no later epoch has missed a failover. A majority are believed anyway:
+        // they may have been set up anew.
         let known = self.primary.as_ref();
         if known.is_some_and(|known| known.primary != latest.primary) {
             if known.is_some_and(|known| latest.epoch <= known.epoch)
@@ -207,10 +206,7 @@ impl View {
         }
         self.primary = Some(latest.clone());
 
-        let mut times: Vec<_> = agreeing()
-            .filter(|report| report.healthy)
-            .map(|report| report.asked_at)
-            .collect();
+        let mut times: Vec<_> = agreeing().map(|report| report.asked_at).collect();
         times.sort_unstable();
         self.endorsed_at = times.into_iter().nth_back(majority - 1).unwrap_or_default();
     }
@@ -222,7 +218,8 @@ struct Asker {
     title: String,
     name: String,
     dialer: Dialer,
-    socket: Option<MultiplexedConnection>,
+    /// With the last report that came on it.
+    socket: Option<(MultiplexedConnection, Report)>,
 }
 
 impl Asker {
@@ -244,39 +241,35 @@ impl Asker {
 
     async fn query(&mut self) -> RedisResult<Option<Report>> {
         let asked_at = Clock::Real.now();
-        let mut socket = match self.socket.take() {
-            Some(socket) => socket,
-            None => self.dialer.connect().await?,
+        let (mut socket, last) = match self.socket.take() {
+            Some((socket, last)) => (socket, Some(last)),
+            None => (self.dialer.connect().await?, None),
         };
-        // During a failover only the second reply names the promoted replica.
-        let mut questions = redis::pipe();
-        questions.ignore_errors();
-        for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
-            questions.cmd("SENTINEL").arg(question).arg(&self.name);
-        }
-        type Answers = (
-            RedisResult<HashMap<String, String>>,
-            RedisResult<Option<(String, u16)>>,
-        );
-        let (state, address): Answers = questions.query_async(&mut socket).await?;
-        self.socket = Some(socket);
-
-        let Some((name, port)) = address? else {
+        let question = |word| redis::cmd("SENTINEL").arg(word).arg(&self.name).take();
+        let address: Option<(String, u16)> = question("GET-MASTER-ADDR-BY-NAME")
+            .query_async(&mut socket)
+            .await?;
+        let Some(primary) = address.map(|(name, port)| Host { name, port }) else {
             return Ok(None);
         };
-        let state = state?;
-        let number = |field| {
-            state
-                .get(field)
-                .and_then(|text| text.parse::<u64>().ok())
-                .unwrap_or(0)
+
+        let epoch = match last.filter(|last| last.primary == primary) {
+            Some(last) => last.epoch,
+            None => {
+                let state: HashMap<String, String> =
+                    question("MASTER").query_async(&mut socket).await?;
+                state
+                    .get("config-epoch")
+                    .and_then(|epoch| epoch.parse().ok())
+                    .unwrap_or(0)
+            }
         };
-        Ok(Some(Report {
-            primary: Host { name, port },
-            epoch: number("config-epoch"),
-            healthy: state.get("flags").is_some_and(|flags| flags == "master")
-                && number("last-ping-sent") < 1000,
+        let report = Report {
+            primary,
+            epoch,
             asked_at,
-        }))
+        };
+        self.socket = Some((socket, report.clone()));
+        Ok(Some(report))
     }
 }
