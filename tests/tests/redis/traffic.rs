@@ -11,6 +11,7 @@ fn redis_sees_little_and_waiters_learn_quickly() {
         a_nested_call_costs_nothing,
         a_thousand_waiters_cost_as_much_as_one,
         waiters_are_woken_not_polled,
+        a_long_wait_keeps_its_subscriptions,
         thousands_of_keys_are_awaited_on_a_few_connections,
         a_foreign_lock_is_respected_until_it_ends,
         waiters_without_channel_rights_still_enter,
@@ -234,4 +235,26 @@ async fn a_key_of_the_wrong_type_spoils_no_other() {
             .query::<Vec<String>>(&["LRANGE", STORED, "0", "-1"]),
         ["data"]
     );
+}
+
+async fn a_long_wait_keeps_its_subscriptions() {
+    let rig = Rig::start().await;
+    let held = rig.a.lock("key").acquire().await.unwrap();
+    let waiter = tokio::spawn(rig.b.lock("key").run(async {}));
+    let channels = || {
+        rig.server
+            .query::<Vec<Vec<u8>>>(&["PUBSUB", "CHANNELS"])
+            .len()
+    };
+    // One for the caller's runtime, and one for the keeper, which checks in.
+    eventually("both are open", || channels() == 2).await;
+    let pings = rig.server.calls("PING");
+    eventually("several heartbeats pass", || {
+        rig.server.calls("PING") >= pings + 8
+    })
+    .await;
+    eventually("both are still open", || channels() == 2).await;
+    drop(held);
+    waiter.await.unwrap().unwrap();
+    eventually("both are closed", || channels() == 0).await;
 }

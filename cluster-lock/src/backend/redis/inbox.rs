@@ -1,7 +1,9 @@
 //! Where a lane hears that one of its tickets has reached the head of a queue.
 //!
 //! One subscription serves any number of keys. It opens when a ticket first has to queue, and
-//! closes when none has for a while. Until it is open, or if it is denied, waiters poll.
+//! closes when none of this client's has for a while: a long wait checks in through the keeper's
+//! lane, and the caller's lane is about to be needed again. Until it is open, or if it is denied,
+//! waiters poll.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,7 +31,7 @@ struct Shared {
     /// A letter that `lock.lua` explains, and a name: for claims only, and for leases too.
     addresses: [Vec<u8>; 2],
     listening: AtomicBool,
-    needed: AtomicBool,
+
     wake_up: Notify,
 }
 
@@ -42,12 +44,11 @@ impl Inbox {
         };
         let name = server.context.layout.inbox();
         let addresses = kinds.map(|kind| [kind, &name[..]].concat());
-        let (listening, needed) = (AtomicBool::new(false), AtomicBool::new(false));
+
         Self(Arc::new(Shared {
             server,
             addresses,
-            listening,
-            needed,
+            listening: AtomicBool::new(false),
             wake_up: Notify::new(),
         }))
     }
@@ -62,7 +63,7 @@ impl Inbox {
 
     /// Notes that a ticket has queued, and tells whether a message for it would be heard.
     pub fn expect(&self, was_listening: bool) -> bool {
-        self.0.needed.store(true, Ordering::Relaxed);
+        self.0.server.queuings.fetch_add(1, Ordering::Relaxed);
         let listening = self.is_listening();
         if !listening {
             self.0.wake_up.notify_one();
@@ -92,7 +93,11 @@ impl Shared {
     /// Ends when the inbox is no longer needed, or on any failure.
     async fn listen(&self) -> Option<()> {
         let (name, opened_at) = (&self.addresses[0][1..], Clock::Real.now());
-        let is_current = || opened_at >= self.server.current_since();
+        let mut seen = None;
+        let mut is_needed = || {
+            let queuings = self.server.queuings.load(Ordering::Relaxed);
+            opened_at >= self.server.current_since() && seen.replace(queuings) != Some(queuings)
+        };
         let dialer = self.server.site.dialer().await.ok()?;
         match dialer {
             Dialer::Direct(_) => {
@@ -106,7 +111,7 @@ impl Shared {
                     None
                 };
                 let beat = async {
-                    while is_current() && self.needed.swap(false, Ordering::Relaxed) {
+                    while is_needed() {
                         Clock::Real.sleep(HEARTBEAT).await;
                         soon(commands.ping::<redis::Value>()).await?;
                     }
@@ -125,7 +130,7 @@ impl Shared {
                     self.listening.store(true, Ordering::Relaxed);
                     match popped {
                         Some((_, message)) => self.deliver(&message),
-                        None if is_current() && self.needed.swap(false, Ordering::Relaxed) => {}
+                        None if is_needed() => {}
                         None => return Some(()),
                     }
                 }

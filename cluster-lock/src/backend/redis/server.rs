@@ -1,6 +1,7 @@
 //! One primary, and what all of this client's connections know about it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,6 +27,8 @@ const SURVEY_EVERY: Duration = Duration::from_millis(500);
 pub(super) struct Server {
     pub context: Arc<Context>,
     pub site: Arc<dyn Site>,
+    /// Counts the times that a ticket has joined a queue or checked in.
+    pub queuings: AtomicU32,
     history: Mutex<History>,
     witness: Witness,
 }
@@ -92,6 +95,7 @@ impl Server {
         Self {
             context,
             site,
+            queuings: AtomicU32::new(0),
             history: Mutex::default(),
             witness: Witness::default(),
         }
