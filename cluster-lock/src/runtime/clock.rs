@@ -113,7 +113,10 @@ pub(crate) struct Timer(Option<(Moment, Pin<Box<Sleep>>)>);
 
 impl Timer {
     pub fn poll_until(&mut self, clock: Clock, moment: Moment, cx: &mut Context<'_>) -> Poll<()> {
-        while moment < Moment::NEVER {
+        if moment == Moment::NEVER {
+            return Poll::Pending;
+        }
+        loop {
             match &mut self.0 {
                 // A timer that is set too early is left alone: most are dropped before they ring.
                 Some((set_for, sleep)) if *set_for <= moment => {
@@ -126,6 +129,5 @@ impl Timer {
                 _ => self.0 = Some((moment, Box::pin(clock.sleep_until(moment)))),
             }
         }
-        Poll::Pending
     }
 }
