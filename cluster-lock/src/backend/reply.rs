@@ -4,14 +4,15 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::Error;
+use crate::runtime::keeper;
 
 type Callback<T> = Box<dyn FnOnce(Result<T, Fault>) + Send>;
 
 /// Takes the outcome of one request, exactly once.
 ///
 /// Dropping it reports an unknown outcome, which is how a dying runtime hands its requests back.
-/// It runs the asker's code, so a backend must hold no lock while it completes or drops one.
-pub(crate) struct Reply<T>(Option<Callback<T>>);
+/// It runs the asker's code, so a backend must hold no lock while it completes one.
+pub(crate) struct Reply<T: 'static>(Option<Callback<T>>);
 
 impl<T> Reply<T> {
     pub fn new(callback: impl FnOnce(Result<T, Fault>) + Send + 'static) -> Self {
@@ -25,12 +26,12 @@ impl<T> Reply<T> {
     }
 }
 
-impl<T> Drop for Reply<T> {
+impl<T: 'static> Drop for Reply<T> {
     fn drop(&mut self) {
         if let Some(callback) = self.0.take() {
-            callback(Err(Fault::unknown(
-                "the runtime that sent the request shut down",
-            )));
+            let fault = Fault::unknown("the runtime that sent the request shut down");
+            // The asker may set a timer, which cannot be done from every destructor.
+            keeper().spawn(async { callback(Err(fault)) });
         }
     }
 }

@@ -53,7 +53,7 @@ impl Alarm {
 
     /// Makes sure that `waker` is woken no later than `due`. It must not take the entry's lock.
     pub fn set(&mut self, clock: Clock, due: Moment, waker: impl FnOnce() -> Waker) {
-        if due >= self.set_for {
+        if !self.is_later_than(due) {
             return;
         }
         match (clock, &mut self.bell) {
@@ -85,6 +85,10 @@ impl Alarm {
             (Clock::Tokio, _) => return,
         }
         self.set_for = due;
+    }
+
+    pub fn is_later_than(&self, due: Moment) -> bool {
+        self.set_for > due
     }
 
     pub fn rang(&mut self) {

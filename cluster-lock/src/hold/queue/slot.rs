@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::alarm::Alarm;
@@ -83,7 +82,7 @@ impl Slot {
     }
 
     pub fn withdraw(self: &Arc<Self>, call: CallId) {
-        self.in_background(move |entry, step| entry.withdraw(call, step));
+        self.in_background(|entry, step| entry.withdraw(call, step));
     }
 
     /// See [`Entry::reserve`].
@@ -122,12 +121,12 @@ impl Slot {
 
     /// Gives up a seat for a call that cannot wait.
     pub fn abandon(self: &Arc<Self>, seat: Seat, parting: Parting) {
-        self.in_background(move |entry, step| drop(entry.vacate(seat, parting, false, step)));
+        self.in_background(|entry, step| drop(entry.vacate(seat, parting, false, step)));
     }
 
     /// See [`Entry::hurry`].
     pub fn hurry(self: &Arc<Self>, seat: Seat) {
-        self.in_background(move |entry, step| entry.hurry(seat, step));
+        self.in_background(|entry, step| entry.hurry(seat, step));
     }
 
     pub fn releases(&self) -> Vec<oneshot::Receiver<bool>> {
@@ -139,21 +138,11 @@ impl Slot {
     }
 
     /// For changes after which the caller's runtime may never run again.
-    fn in_background(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut Entry, &mut Step) + Send + 'static,
-    ) {
-        let change = |state: &mut State, step: &mut Step| {
+    fn in_background(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
+        self.update(|state, step| {
             step.in_background = true;
             change(&mut state.entry, step);
-        };
-        // The destructor of a thread-local can neither enter a runtime nor set a timer.
-        if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
-            let slot = self.clone();
-            keeper().spawn(async move { slot.update(change) });
-        } else {
-            self.update(change);
-        }
+        });
     }
 
     fn update(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Step)) {
@@ -178,16 +167,18 @@ impl Slot {
         state.entry.catch_up(step);
         state.entry.settle(&self.resource, step);
 
+        // A destructor may run where no runtime can be entered, as setting a timer needs: inside
+        // `tokio::spawn`, or as its thread ends. So it leaves that to the keeper too.
+        let by_keeper = step.in_background && self.engine.clock == Clock::Real;
         let idle = state.entry.is_idle();
         if idle {
             state.retired = true;
             state.alarm = Alarm::default();
-        } else {
+        } else if !by_keeper {
             self.set_alarm(&mut state);
         }
-        // The keeper's connection is not ordered with the caller's, so these need no outbox.
-        let by_keeper =
-            step.in_background && self.engine.clock == Clock::Real && !step.requests.is_empty();
+        let alarm_is_late = !idle && state.alarm.is_later_than(state.entry.due);
+        // The keeper's connection is not ordered with the caller's, so its requests need no outbox.
         match &mut state.outbox {
             _ if by_keeper || step.requests.is_empty() => {}
             Some(outbox) => outbox.extend(step.requests.drain(..)),
@@ -198,17 +189,13 @@ impl Slot {
         if idle {
             self.engine.table.remove(self);
         }
-        while let Some((watcher, intact)) = step.outcomes.pop() {
-            let _ = watcher.send(intact);
-        }
-        if !step.wakers.is_empty() {
-            step.wakers.drain(..).for_each(Waker::wake);
-        }
-        if by_keeper {
-            let _entered = keeper().enter();
-            step.requests
-                .drain(..)
-                .for_each(|request| self.send(request));
+        step.wake();
+        if by_keeper && (alarm_is_late || !step.requests.is_empty()) {
+            let (slot, requests) = (self.clone(), std::mem::take(&mut step.requests));
+            keeper().spawn(async move {
+                requests.into_iter().for_each(|request| slot.send(request));
+                slot.update(|_, _| ());
+            });
         } else if !step.requests.is_empty() {
             step.requests
                 .drain(..)

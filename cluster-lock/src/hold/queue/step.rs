@@ -29,6 +29,15 @@ impl Step {
             in_background: false,
         }
     }
+
+    pub fn wake(&mut self) {
+        while let Some((watcher, intact)) = self.outcomes.pop() {
+            let _ = watcher.send(intact);
+        }
+        if !self.wakers.is_empty() {
+            self.wakers.drain(..).for_each(Waker::wake);
+        }
+    }
 }
 
 pub(super) struct Request {

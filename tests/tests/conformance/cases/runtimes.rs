@@ -10,6 +10,7 @@ use super::prelude::*;
 pub fn add_all(suite: &mut Suite) {
     add!(suite, EXCLUSIVE:
         a_guard_outlives_its_runtime_and_its_client,
+        a_guard_spawned_onto_a_dead_runtime_frees_the_key,
         a_client_outlives_the_runtimes_that_used_it,
         an_idle_runtime_holds_up_no_other,
         a_runtime_dropped_mid_body_frees_the_key,
@@ -114,4 +115,17 @@ async fn a_runtime_dropped_mid_wait_leaves_the_line_working(site: &Site) {
     let start = Instant::now();
     second.await.unwrap().unwrap();
     assert_took(start, ms(0), secs(2));
+}
+
+/// `tokio::spawn` then drops the task at once, while no other runtime can be entered.
+async fn a_guard_spawned_onto_a_dead_runtime_frees_the_key(site: &Site) {
+    let guard = site.node().take("key").await;
+    let spawner = thread::spawn(|| {
+        let dead = testbed::runtime().handle().clone();
+        let _entered = dead.enter();
+        tokio::spawn(async { drop(guard) }).now_or_never()
+    });
+    let outcome = spawner.join().unwrap().expect("the task has ended");
+    assert!(outcome.unwrap_err().is_cancelled());
+    site.assert_freed("key").await;
 }
