@@ -65,6 +65,7 @@ mod backend;
 mod client;
 mod config;
 mod error;
+mod expansion;
 mod hold;
 mod holder;
 mod key;
@@ -75,20 +76,21 @@ mod run;
 mod runtime;
 mod telemetry;
 
-#[doc(hidden)]
-pub mod expansion;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub mod http;
 
 pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use client::{Client, init};
-pub use cluster_lock_macros::*;
+pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};
 pub use config::{ClientBuilder, Count, OnLost, OnUnavailable, Time};
 pub use error::Error;
-#[doc(hidden)]
-pub use expansion as __private;
 pub use holder::Holder;
 pub use lock::{ConcurrencyLimit, Guard, Lock, fencing_token};
-pub use operate::*;
-pub use rate::*;
+pub use operate::Revocation;
+pub use rate::{Algorithm, Quota, RateLimit};
 pub use run::Run;
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::expansion::*;
+}

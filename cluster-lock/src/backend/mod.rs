@@ -18,7 +18,8 @@ use std::time::Duration;
 
 pub(crate) use oversight::{Cursor, Oversight, Page, Pattern};
 pub use oversight::{Diagnosis, Holding, LockStatus, Mode, Problem};
-pub use rate::*;
+pub use rate::Algorithm;
+pub(crate) use rate::{Rate, Verdict};
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::Target;
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token};

@@ -17,6 +17,7 @@ fn admission_ends_in_time_and_never_without_the_server() {
         a_waiter_rides_out_an_outage,
         a_closed_or_silent_connection_is_replaced,
         a_slow_link_still_admits,
+        a_link_too_slow_for_its_lease_keeps_nobody_else_out,
         only_limits_can_choose_to_run_without_the_server,
     ];
 }
@@ -195,4 +196,19 @@ async fn a_paused_clock_times_nothing_out() {
         fencing_token().await.map(|_| server.exists(STORED))
     });
     assert!(call.await.unwrap().unwrap());
+}
+
+async fn a_link_too_slow_for_its_lease_keeps_nobody_else_out() {
+    let rig = Rig::start().await;
+    // Each grant comes with too little left to use, yet soon enough to be asked for again in time.
+    rig.proxy.delay(ms(350));
+    let hopeless = rig.a.lock("key").lease(1).timeout(60).run(forbidden());
+    let other = async {
+        eventually("the slow client has the key", || rig.server.exists(STORED)).await;
+        rig.b.lock("key").timeout(10).run(async {}).await.unwrap();
+    };
+    select! {
+        outcome = hopeless => panic!("{outcome:?}"),
+        () = other => {}
+    }
 }

@@ -36,6 +36,7 @@ pub(super) struct Server {
 #[derive(Default)]
 struct History {
     connections: u64,
+    connected_at: Moment,
     /// Changes when the server restarts.
     run_id: Option<String>,
     /// Changes when the server is promoted.
@@ -143,6 +144,7 @@ impl Server {
             }
         }
         history.connections += 1;
+        history.connected_at = history.connected_at.max(opened_at);
         Ok(Connection {
             socket,
             id: history.connections,
@@ -156,18 +158,25 @@ impl Server {
         &self,
         dialer: &Dialer,
     ) -> Result<(MultiplexedConnection, Result<InfoDict, Manner>), RedisError> {
-        let mut socket = dialer.connect().await?;
-        match redis::cmd("INFO").query_async(&mut socket).await {
-            Ok(info) => Ok((socket, Ok(info))),
-            Err(error) if error.code() == Some("NOAUTH") => Err(error),
-            Err(error) if !error.is_io_error() => Ok((socket, Err(Manner::Reticent))),
-            Err(_) if self.history.lock().run_id.is_none() => {
-                let mut socket = dialer.connect().await?;
-                redis::cmd("PING").exec_async(&mut socket).await?;
-                Ok((socket, Err(Manner::HangsUp)))
+        // Only a lone address can be a proxy, and one hang-up may be a cut link.
+        let may_be_proxy =
+            self.site.endorsed_at().is_none() && self.history.lock().run_id.is_none();
+        for _ in 0..2 {
+            let mut socket = dialer.connect().await?;
+            match redis::cmd("INFO").query_async(&mut socket).await {
+                Ok(info) => return Ok((socket, Ok(info))),
+                // Taking a passing error for a denial would stop the watch on replicas for good.
+                Err(error) if matches!(error.code(), Some("NOAUTH" | "BUSY" | "LOADING")) => {
+                    return Err(error);
+                }
+                Err(error) if !error.is_io_error() => return Ok((socket, Err(Manner::Reticent))),
+                Err(error) if !may_be_proxy => return Err(error),
+                Err(_) => {}
             }
-            Err(error) => Err(error),
         }
+        let mut socket = dialer.connect().await?;
+        redis::cmd("PING").exec_async(&mut socket).await?;
+        Ok((socket, Err(Manner::HangsUp)))
     }
 
     /// Refuses a server that is not what the URL says, or is not a primary.
@@ -276,8 +285,8 @@ impl History {
     /// The server is a new one, and may lack keys that the last had.
     fn start_over(&mut self, promoted_at: Moment) {
         let now = Clock::Real.now();
-        // A pause that began when the failover was announced need not begin again.
-        if now >= promoted_at + SETTLING {
+        // The pause that began when a failover was announced covers the first server met since.
+        if now >= promoted_at + SETTLING || self.connected_at >= promoted_at {
             self.settled_at = now + SETTLING;
         }
         self.replicas = Replicas::default();

@@ -66,6 +66,8 @@ pub(super) struct Wanted {
     pub races_stray: bool,
     /// The backend has refused it, and is healthy as far as is known.
     pub refused: bool,
+    /// Since when its requests may have taken the key without that being of any use.
+    pub futile_since: Moment,
 }
 
 pub(super) struct Held {
@@ -188,6 +190,7 @@ impl Lease {
                 queue: true,
                 races_stray: false,
                 refused: false,
+                futile_since: Moment::NEVER,
             },
         );
         lease.asks.left_a_trace = true;

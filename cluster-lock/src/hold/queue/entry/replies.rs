@@ -13,6 +13,10 @@ use crate::runtime::Moment;
 /// How long a call with one try waits for the release of a dropped call that was in its way.
 const STRAY_RELEASE: Duration = Duration::from_millis(100);
 
+/// How long a ticket may keep a key from others with grants that it cannot use, because they come
+/// too late or no replica confirms them.
+const FUTILITY: Duration = Duration::from_secs(2);
+
 impl Entry {
     pub fn asked(&mut self, origin: Origin, outcome: Result<Answer, Fault>, step: &mut Step) {
         let Origin { index, sent, .. } = origin;
@@ -26,6 +30,14 @@ impl Entry {
         lease.asked(sent, &outcome, step.now);
         if let (Stage::Wanted(_), Some(waiting)) = (&self.leases[index].stage, &mut self.waiting) {
             waiting.line.call_overdue(step);
+            let may_hold = matches!(
+                outcome,
+                Ok(Answer::Granted { .. })
+                    | Err(Fault {
+                        kind: FaultKind::Unknown,
+                        ..
+                    })
+            );
             match outcome {
                 Ok(Answer::Granted { valid_for }) => self.granted(index, sent, valid_for, step),
                 Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
@@ -40,6 +52,7 @@ impl Entry {
                     waiting.fault = Some(fault);
                 }
             }
+            self.yield_if_futile(index, may_hold, step);
         }
         self.drive(index, step);
     }
@@ -152,6 +165,25 @@ impl Entry {
                 };
         } else {
             waiting.refused_through = waiting.refused_through.max(waiting.asked_through);
+            self.discard(index, step);
+        }
+    }
+
+    /// Sends a ticket that is still wanted to the back of the queue, by replacing it.
+    fn yield_if_futile(&mut self, index: usize, may_hold: bool, step: &mut Step) {
+        let Some(Lease {
+            stage: Stage::Wanted(wanted),
+            ..
+        }) = self.leases.get_mut(index)
+        else {
+            return;
+        };
+        wanted.futile_since = if may_hold {
+            wanted.futile_since.min(step.now)
+        } else {
+            Moment::NEVER
+        };
+        if step.now >= wanted.futile_since + FUTILITY {
             self.discard(index, step);
         }
     }

@@ -139,6 +139,7 @@ impl Entry {
                 queue: std::mem::take(&mut queue),
                 races_stray,
                 refused: false,
+                futile_since: Moment::NEVER,
             };
             let index = self.leases.insert(Lease::wanted(Arc::new(ticket), stage));
             wanted.push(index);

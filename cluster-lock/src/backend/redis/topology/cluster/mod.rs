@@ -260,10 +260,13 @@ impl Cluster {
     async fn call_the_roll(&self) {
         let (asked_at, primaries) = (Clock::Real.now(), self.directory.lock().primaries.clone());
         let majority = primaries.len() / 2 + 1;
-        let pings = primaries.iter().map(|member| member.node.is_reachable());
+        // Each ping runs to its end, which is what replaces a silent connection.
+        let ping =
+            |member: Arc<Member>| keeper().spawn(async move { member.node.is_reachable().await });
+        let pings = primaries.into_iter().map(ping);
         let answers = pings
             .collect::<FuturesUnordered<_>>()
-            .filter(|&answered| std::future::ready(answered));
+            .filter(|answered| std::future::ready(matches!(answered, Ok(true))));
         if Clock::Real
             .within(WATCH_EVERY, answers.take(majority).count())
             .await
