@@ -12,6 +12,7 @@ pub fn add_all<'a>(cases: &mut Cases<'a>, server: &'a ZooKeeperServer) {
     add!(cases, server:
         a_lock_wakes_only_the_next_waiter,
         permits_wake_waiters_in_turn,
+        a_single_try_that_must_fail_makes_no_node,
         the_layout_is_as_documented,
         folders_go_with_their_last_node,
         a_holder_hears_that_its_node_is_gone,
@@ -63,6 +64,17 @@ async fn permits_wake_waiters_in_turn(scene: &Scene<'_>) {
     let _second = admitted(second).await;
     drop(first);
     drop(admitted(third).await);
+}
+
+async fn a_single_try_that_must_fail_makes_no_node(scene: &Scene<'_>) {
+    let _guard = take(&scene.client()).await;
+    let other = scene.client();
+    assert!(!Rule::Plain.on(&other, "key").is_free().await);
+    assert!(!Rule::Shared.on(&other, "key").is_free().await);
+    let folder = format!("/{}/lock:key", scene.prefix);
+    let reading = async |client: &zookeeper_client::Client| client.get_data(&folder).await;
+    let changes = scene.server.with_client(reading).unwrap().1.cversion;
+    assert_eq!(changes, 1, "only the holder has made a node");
 }
 
 /// Other versions of the library read these nodes.

@@ -43,6 +43,15 @@ struct Node {
     founder: bool,
 }
 
+/// How an attempt to make a node ended.
+enum Arrival {
+    /// The node has the key to itself.
+    Alone,
+    Joined(Line),
+    /// It would have had to wait, and may not. No node was made.
+    TurnedAway(Line),
+}
+
 impl Claim {
     pub fn new(ensemble: Arc<Ensemble>, ticket: Arc<Ticket>, folder: Folder) -> Self {
         Self {
@@ -76,9 +85,12 @@ impl Claim {
         let created = self.node.is_none();
         let mut line = match (created, had_node) {
             (true, true) => return Ok(None),
-            (true, false) => match self.create(link).await? {
-                Some(line) => line,
-                None => return Ok(Some(granted)),
+            (true, false) => match self.create(link, queue).await? {
+                Arrival::Alone => return Ok(Some(granted)),
+                Arrival::Joined(line) => line,
+                Arrival::TurnedAway(line) => {
+                    return Ok(Some(refusal(self.holder(link, &line).await)));
+                }
             },
             (false, _) => link.line(&self.folder).await?,
         };
@@ -183,8 +195,7 @@ impl Claim {
         note
     }
 
-    /// Makes the node and returns its line, or `None` if it had the key to itself.
-    async fn create(&mut self, link: &Link) -> Result<Option<Line>, Error> {
+    async fn create(&mut self, link: &Link, queue: bool) -> Result<Arrival, Error> {
         let (stem, note) = (stem(&self.ticket), self.note());
         let (path, data) = (self.folder.child(&stem), note.to_bytes());
         let as_node = CreateMode::EphemeralSequential.with_acls(link.acls);
@@ -203,10 +214,20 @@ impl Claim {
                     };
                     let name = path.split_off(self.folder.path.len() + 1);
                     self.node = Some(Node::new(name, note, true));
-                    return Ok(None);
+                    return Ok(Arrival::Alone);
                 }
                 Err(Error::NoNode) => self.ensemble.make_root(link).await?,
                 Err(Error::NodeExists) => {
+                    // The node of a call that gives up would refuse others until it was removed.
+                    // Even a follower's line is fresh here: a failed write goes through the leader
+                    // too, and is answered only after all the writes before it are applied.
+                    if !queue {
+                        let line = link.line(&self.folder).await?;
+                        if !line.has_room_for(self.ticket.terms.rule) {
+                            self.forget();
+                            return Ok(Arrival::TurnedAway(line));
+                        }
+                    }
                     let creating = link.client.create(&path, &data, &as_node);
                     let (created, names) = tokio::join!(creating, link.children(&self.folder.path));
                     if let Some((_, sequence)) = found(created)? {
@@ -214,7 +235,7 @@ impl Claim {
                         let listed = names.iter().find(|name| name.starts_with(&stem)).cloned();
                         let name = listed.unwrap_or_else(|| format!("{stem}{sequence}"));
                         self.node = Some(Node::new(name, note, false));
-                        return Ok(Some(Line::new(names)));
+                        return Ok(Arrival::Joined(Line::new(names)));
                     }
                 }
                 Err(error) => return Err(error),

@@ -63,9 +63,22 @@ impl Line {
         let Some(position) = self.0.iter().position(|place| place.name == name) else {
             return Turn::Missing;
         };
-        let (ahead, rule) = (&self.0[..position], self.0[position].rule);
+        let rule = self.0[position].rule;
+        let awaited = matches!(rule, Rule::Permit { .. }) && position + 1 < self.0.len();
+        self.cue(position, rule)
+            .map_or(Turn::Admitted { awaited }, Turn::Waiting)
+    }
+
+    /// Whether a node that joined now would be admitted at once.
+    pub fn has_room_for(&self, rule: Rule) -> bool {
+        self.cue(self.0.len(), rule).is_none()
+    }
+
+    /// What a node at `position` must wait for, if anything.
+    fn cue(&self, position: usize, rule: Rule) -> Option<Cue> {
+        let ahead = &self.0[..position];
         let leaves = |place: &Place| Cue::Leaves(place.name.clone());
-        let cue = match rule {
+        match rule {
             Rule::Plain => ahead.last().map(leaves),
             Rule::Shared => ahead.iter().rfind(|place| place.rule != rule).map(leaves),
             Rule::Permit { max } if position < max as usize => None,
@@ -75,9 +88,7 @@ impl Line {
                 }
                 _ => Cue::Anything,
             }),
-        };
-        let awaited = matches!(rule, Rule::Permit { .. }) && position + 1 < self.0.len();
-        cue.map_or(Turn::Admitted { awaited }, Turn::Waiting)
+        }
     }
 
     /// The holders and the waiters.
