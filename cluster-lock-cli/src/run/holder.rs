@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use cluster_lock::{Client, Guard, Lock};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::family::Family;
 use super::link::{Deadline, Ending, Order, ToWarden};
@@ -140,6 +140,9 @@ async fn supervise(
 ) -> Option<Ending> {
     let mut lost = pin!(guard.lost());
     let mut held = true;
+    // One timer for all rounds, so that a stream of signals cannot put the updates off.
+    let mut updates = interval((notice / 2).max(Duration::from_millis(1)));
+    updates.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let order = tokio::select! {
             ending = warden.ending() => return ending,
@@ -148,7 +151,7 @@ async fn supervise(
                 held = false;
                 Order::Deadline(Deadline::now(GRACE_AFTER_LOSS))
             }
-            () = sleep(notice / 2), if held => match guard.expires_in() {
+            _ = updates.tick(), if held => match guard.expires_in() {
                 Duration::ZERO => continue,
                 _ => Order::Deadline(Deadline::of(guard, notice)),
             },

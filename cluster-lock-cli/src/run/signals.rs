@@ -16,6 +16,8 @@ use super::family::status_field;
 pub const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// Those that ask a program to end.
 pub const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Those that a terminal has keys for.
+pub const TYPED: [i32; 2] = [SIGINT, SIGQUIT];
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Caught {
@@ -31,7 +33,7 @@ pub fn listen(numbers: &[i32], handle: impl Fn(Caught) + Send + 'static) -> io::
         for origin in &mut signals {
             handle(Caught {
                 number: origin.signal,
-                typed: matches!(origin.signal, SIGINT | SIGQUIT) && origin.process.is_none(),
+                typed: TYPED.contains(&origin.signal) && origin.process.is_none(),
             });
         }
     })?;

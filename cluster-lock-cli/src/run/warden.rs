@@ -29,6 +29,8 @@ struct Warden {
     deadline: Deadline,
     /// A signal has asked the command to end.
     interrupted: Arc<AtomicBool>,
+    /// The terminal has signalled this process group since the command joined it.
+    typed_since_start: Arc<AtomicBool>,
 }
 
 pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
@@ -64,6 +66,7 @@ pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
                 status: None,
                 deadline,
                 interrupted,
+                typed_since_start: signals::flag(&signals::TYPED)?,
             };
             warden.watch(&events)
         }
@@ -135,7 +138,10 @@ impl Warden {
             self.interrupted.store(true, Ordering::SeqCst);
         }
         // The terminal signals the whole group, and many programs take a second Ctrl-C as force.
-        let has_it = signal.typed && getpgid(Some(self.command)) == Ok(getpgrp());
+        // But one that was typed before the command existed has not reached it.
+        let has_it = signal.typed
+            && self.typed_since_start.load(Ordering::SeqCst)
+            && getpgid(Some(self.command)) == Ok(getpgrp());
         if let Some(signal) = Signal::from_named_raw(signal.number).filter(|_| !has_it) {
             self.signal_command(signal);
         }

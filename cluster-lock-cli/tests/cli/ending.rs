@@ -16,6 +16,7 @@ fn ending() {
         when_the_key_is_gone,
         when_duration_ends,
         but_not_for_a_short_outage,
+        nor_for_a_stream_of_signals,
     ];
 }
 
@@ -111,5 +112,16 @@ async fn but_not_for_a_short_outage() {
     proxy.refuse();
     tokio::time::sleep(testbed::secs(3)).await;
     proxy.heal();
+    job.end().await.ok();
+}
+
+async fn nor_for_a_stream_of_signals() {
+    let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "8s");
+    let mut job = rig.job(&[], "trap '' USR1; echo in; sleep 9");
+    job.until("in").await;
+    while job.process.exit_status().is_none() {
+        job.signal(Signal::USR1);
+        tokio::time::sleep(testbed::ms(20)).await;
+    }
     job.end().await.ok();
 }
