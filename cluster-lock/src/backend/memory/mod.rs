@@ -4,6 +4,7 @@
 //! the store only records who holds what, and refuses a key that `at_least` still covers. Its
 //! leases never end, since a holder cannot crash without taking the store along.
 
+mod expiring;
 mod oversight;
 mod rate;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use self::expiring::{Ends, Expiring};
 use super::{
     Answer, Ask, Backend, Exit, Listener, Rate, Reply, Resource, Rule, Setup, Ticket, Token,
     Verdict,
@@ -31,7 +33,7 @@ pub(super) struct Memory {
 struct Leases {
     held: HashMap<Token, Grant>,
     /// Released grants that `at_least` still covers, by whether they are shared.
-    kept: HashMap<(Resource, bool), (Grant, Moment)>,
+    kept: Expiring<(Resource, bool), (Grant, Moment)>,
 }
 
 struct Grant {
@@ -43,6 +45,12 @@ struct Grant {
 impl Grant {
     fn holder(&self) -> Holder {
         Holder::here(&self.ticket.name, self.since)
+    }
+}
+
+impl Ends for (Grant, Moment) {
+    fn ends(&self) -> Moment {
+        self.1
     }
 }
 
@@ -74,7 +82,8 @@ impl Leases {
     }
 
     fn refusal(&self, ticket: &Ticket) -> Option<Answer> {
-        if self.kept.is_empty() {
+        let kept = self.kept.lock();
+        if kept.is_empty() {
             return None;
         }
         let now = Clock::Tokio.now();
@@ -85,7 +94,7 @@ impl Leases {
         };
         let (grant, until) = rivals
             .iter()
-            .filter_map(|&shared| self.kept.get(&(ticket.resource.clone(), shared)))
+            .filter_map(|&shared| kept.get(&(ticket.resource.clone(), shared)))
             .find(|(_, until)| *until > now)?;
         Some(Answer::Refused {
             ask_again: until.since(now),
@@ -102,18 +111,10 @@ impl Leases {
         }
         if !keep.is_zero() {
             let now = Clock::Tokio.now();
-            // Sweeping only when the map would grow keeps the cost per call constant.
-            if self.kept.len() == self.kept.capacity() {
-                self.kept.retain(|_, (_, until)| *until > now);
-                self.kept.reserve(self.kept.len());
-            }
+            let mut kept = self.kept.lock();
             let key = (ticket.resource.clone(), ticket.terms.rule == Rule::Shared);
-            if self
-                .kept
-                .get(&key)
-                .is_none_or(|(_, until)| *until < now + keep)
-            {
-                self.kept.insert(key, (grant, now + keep));
+            if kept.get(&key).is_none_or(|(_, until)| *until < now + keep) {
+                kept.insert(key, (grant, now + keep), now);
             }
         }
         true

@@ -12,7 +12,8 @@ impl Leases {
     fn statuses(&self, wanted: impl Fn(&Resource) -> bool) -> Vec<LockStatus> {
         let now = Clock::Tokio.now();
         let held = self.held.values().map(|grant| (grant, None));
-        let kept = self.kept.values().filter(|(_, until)| *until > now);
+        let released = self.kept.lock();
+        let kept = released.values().filter(|(_, until)| *until > now);
         let kept = kept.map(|(grant, until)| (grant, Some(until.since(now))));
 
         let mut statuses = HashMap::default();

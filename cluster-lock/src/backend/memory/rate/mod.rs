@@ -3,30 +3,18 @@
 mod bucket;
 mod window;
 
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
-use hashbrown::{Equivalent, HashMap};
-use parking_lot::Mutex;
-use tokio::task::JoinHandle;
+use hashbrown::Equivalent;
 
 use self::bucket::Bucket;
 use self::window::Window;
+use super::expiring::{Ends, Expiring};
 use crate::backend::{Algorithm, Rate, Resource, Verdict};
 use crate::runtime::{Clock, Moment};
 
-/// So few states are not worth a sweep, nor a timer that would move a test's paused clock.
-const FEW: usize = 256;
-
 #[derive(Default)]
-pub(super) struct Quotas(Arc<Mutex<Table>>);
-
-#[derive(Default)]
-struct Table {
-    states: HashMap<Id<Resource>, State, RandomState>,
-    sweeper: Option<JoinHandle<()>>,
-}
+pub(super) struct Quotas(Expiring<Id<Resource>, State>);
 
 /// Owns its resource in the table, and borrows it for a lookup.
 #[derive(PartialEq, Eq, Hash)]
@@ -45,55 +33,31 @@ enum State {
 
 impl Quotas {
     pub fn spend(&self, resource: &Resource, rate: &Rate) -> Verdict {
-        let mut table = self.0.lock();
+        let mut states = self.0.lock();
         // Read under the lock, so that no state sees time go back.
         let now = Clock::Tokio.now();
         let id = Id(resource, rate.algorithm, rate.per);
-        if let Some(state) = table.states.get_mut(&id) {
+        if let Some(state) = states.get_mut(&id) {
             if state.ends() <= now {
                 *state = State::new(rate, now);
             }
             return state.spend(rate, now);
         }
 
-        if table.states.len() >= FEW {
-            // Sweeping whenever the map would grow costs a constant for each call.
-            if table.states.len() == table.states.capacity() {
-                table.sweep(now);
-            }
-            if table.sweeper.as_ref().is_none_or(JoinHandle::is_finished) {
-                let sweeper = sweep_while_many(Arc::downgrade(&self.0));
-                table.sweeper = Some(Clock::Tokio.runtime().spawn(sweeper));
-            }
-        }
         let mut state = State::new(rate, now);
         let verdict = state.spend(rate, now);
         let id = Id(resource.clone(), rate.algorithm, rate.per);
-        table.states.insert(id, state);
+        states.insert(id, state, now);
         verdict
     }
 }
 
-impl Table {
-    /// Drops the states that have ended, and leaves room for as many again as are left.
-    fn sweep(&mut self, now: Moment) {
-        self.states.retain(|_, state| state.ends() > now);
-        let live = self.states.len();
-        self.states.shrink_to(2 * live);
-        self.states.reserve(live / 2);
-    }
-}
-
-/// Gives the memory back after calls have stopped.
-async fn sweep_while_many(table: Weak<Mutex<Table>>) {
-    let mut live = FEW;
-    while live >= FEW {
-        // A sweep holds up all calls, so a large table is swept less often.
-        tokio::time::sleep(Duration::from_micros(1_000_000 + 4 * live as u64)).await;
-        let Some(table) = table.upgrade() else { return };
-        let mut table = table.lock();
-        table.sweep(Clock::Tokio.now());
-        live = table.states.len();
+impl Ends for State {
+    fn ends(&self) -> Moment {
+        match self {
+            Self::Window(window) => window.ends(),
+            Self::Bucket(bucket) => bucket.ends(),
+        }
     }
 }
 
@@ -102,14 +66,6 @@ impl State {
         match rate.algorithm {
             Algorithm::Sliding | Algorithm::Fixed => Self::Window(Window::new(rate, now)),
             Algorithm::Bucket => Self::Bucket(Bucket::new(now)),
-        }
-    }
-
-    /// From then on it is as good as new.
-    fn ends(&self) -> Moment {
-        match self {
-            Self::Window(window) => window.ends(),
-            Self::Bucket(bucket) => bucket.ends(),
         }
     }
 
@@ -125,6 +81,7 @@ impl State {
 mod tests {
     use super::*;
     use crate::backend::Kind;
+    use crate::backend::memory::expiring::FEW;
     use crate::key::Key;
 
     const RATE: Rate = Rate {
@@ -152,7 +109,7 @@ mod tests {
         assert!((0..50_000).all(|key| admits(&quotas, key, &RATE)));
 
         tokio::time::sleep(Duration::from_secs(3)).await;
-        assert!(quotas.0.lock().states.capacity() < FEW);
+        assert!(quotas.0.lock().capacity() < FEW);
         assert!(!admits(&quotas, 0, &Rate { per, ..RATE }));
     }
 }
