@@ -23,8 +23,8 @@ pub enum Revocation {
     NotHeld,
     /// These holders have stopped and let go.
     Freed(Vec<Holding>),
-    /// These holders have not let go. They cannot renew, so the key is free when their leases end.
-    /// A lock of another library's is never touched.
+    /// These holders were not seen to let go. They cannot renew, so the key is free when their
+    /// leases end. A lock of another library's is never touched.
     StillHeld(Vec<Holding>),
 }
 
@@ -96,22 +96,22 @@ impl Client {
         if revoked.is_empty() {
             return Ok(Revocation::NotHeld);
         }
-        loop {
-            let mut left = self
-                .status(&resource)
-                .await?
-                .map(|status| status.holders)
-                .unwrap_or_default();
+        // The revocation has taken effect, so a look that fails leaves only its result unknown.
+        let look = || clock.within(deadline.since(clock.now()), self.status(&resource));
+        let mut left = revoked.clone();
+        while let Some(Ok(status)) = look().await {
+            left = status.map(|status| status.holders).unwrap_or_default();
             left.retain(|holding| revoked.iter().any(|revoked| revoked.id == holding.id));
             if left.is_empty() {
                 return Ok(Revocation::Freed(revoked));
             }
             let may_let_go = |holding: &Holding| holding.holder.is_some() && !holding.finished;
             if clock.now() >= deadline || !left.iter().any(may_let_go) {
-                return Ok(Revocation::StillHeld(left));
+                break;
             }
             clock.sleep(LOOK_EVERY).await;
         }
+        Ok(Revocation::StillHeld(left))
     }
 
     /// Asks the backend how it is set up, and what about that is bad for locks.

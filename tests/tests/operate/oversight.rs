@@ -7,7 +7,7 @@ use cluster_lock::{Client, Error, Guard, Holder, LockStatus, Mode, Revocation};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
-    Cases, Cluster, PATIENCE, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
+    Cases, Cluster, PATIENCE, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
     eventually, ms, secs, soon,
 };
 use tokio::join;
@@ -35,6 +35,30 @@ fn on_a_cluster() {
 #[test]
 fn on_zookeeper() {
     suite(&ZooKeeperServer::start().url());
+}
+
+#[tokio::test]
+async fn an_outage_after_a_revocation_does_not_hide_it() {
+    let redis = RedisServer::start();
+    let proxy = Proxy::start(redis.addr());
+    let [app, operator] =
+        [redis.url(), proxy.url()].map(|url| Client::builder().url(url).build().unwrap());
+    let guard = take(&app, "key").await;
+    let outage = async {
+        guard.lost().await;
+        let sent = proxy.bytes_sent();
+        eventually("the operator looks", || proxy.bytes_sent() > sent).await;
+        proxy.blackhole_all();
+        pending().await
+    };
+    let revocation = tokio::select! {
+        revocation = operator.revoke("key") => revocation,
+        never = outage => never,
+    };
+    assert!(
+        matches!(&revocation, Ok(Revocation::StillHeld(all)) if all.len() == 1),
+        "{revocation:?}"
+    );
 }
 
 fn suite(url: &str) {
