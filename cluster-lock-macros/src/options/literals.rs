@@ -9,6 +9,8 @@ use syn::{Error, Expr, ExprLit, ExprUnary, Lit, LitStr, Path, UnOp};
 use crate::tokens::{generated, ungrouped};
 
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
+const SHORTEST_PER: Duration = Duration::from_millis(1);
+const LONGEST_PER: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
 
 /// The argument for the builder's method `option`.
 pub fn setting(option: &str, value: &Expr, krate: &TokenStream) -> syn::Result<TokenStream> {
@@ -139,6 +141,9 @@ fn time(option: &str, value: &Expr) -> Checked {
             Err("`duration` must be longer than zero; for no limit, write \"forever\"".into())
         }
         "lease" | "per" if time.is_zero() => Err(format!("`{option}` must be longer than zero")),
+        "per" if !(SHORTEST_PER..=LONGEST_PER).contains(&time) => {
+            Err("`per` must be from 1 ms to ten years".into())
+        }
         "lease" if time > LONGEST_LEASE => {
             Err("a lease is at most a day; it is renewed while the body runs".into())
         }
@@ -173,4 +178,23 @@ fn choice(option: &str, value: &Expr, ty: &str, variants: &[&str]) -> Checked {
         .map(|variant| format!("{:?}", variant.to_lowercase()))
         .collect();
     Err(format!("`{option}` is {}", words.join(" or ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn per_has_the_range_that_a_call_accepts() {
+        let per = |text: &str| time("per", &syn::parse_quote!(#text));
+        for text in ["1ms", "10years"] {
+            assert!(per(text).is_ok(), "{text}");
+        }
+        for text in ["100us", "11years", "forever"] {
+            assert_eq!(
+                per(text).unwrap_err(),
+                "`per` must be from 1 ms to ten years"
+            );
+        }
+    }
 }
