@@ -117,6 +117,8 @@ pub enum FaultKind {
     FreezeServer,
     FlushScripts,
     RestartEmpty,
+    /// It comes back empty, perhaps too late to stay the primary.
+    RestartPrimary,
     KillPrimary,
     FreezePrimary,
     KillReplica,
@@ -147,7 +149,7 @@ impl FaultKind {
     fn may_promote_a_laggard(self) -> bool {
         matches!(
             self,
-            Self::KillPrimary | Self::FreezePrimary | Self::ForceFailover
+            Self::RestartPrimary | Self::KillPrimary | Self::FreezePrimary | Self::ForceFailover
         )
     }
 

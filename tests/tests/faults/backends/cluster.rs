@@ -9,7 +9,7 @@ use testbed::{Cluster, Migration, RedisServer, eventually_blocking};
 
 use super::{Backend, FAILOVER_AFTER, freeze, kill, list};
 use crate::history::FaultKind::{
-    self, FreezePrimary, KillPrimary, KillReplica, MoveSlots, RestartEmpty, SwitchOver,
+    self, FreezePrimary, KillPrimary, KillReplica, MoveSlots, RestartPrimary, SwitchOver,
 };
 use crate::schedule::Strike;
 use crate::worker::{self, PREFIX};
@@ -34,7 +34,7 @@ impl Backend for Cluster {
             SwitchOver,
             FreezePrimary,
             MoveSlots,
-            RestartEmpty,
+            RestartPrimary,
             KillReplica,
         ]
     }
@@ -63,7 +63,7 @@ impl Backend for Cluster {
             }
             SwitchOver => self.fail_over(replica),
             FreezePrimary => freeze(&self.nodes[primary], FAILOVER_AFTER + length),
-            RestartEmpty => kill(&mut self.nodes[primary], length / 5),
+            RestartPrimary => kill(&mut self.nodes[primary], length / 5),
             KillReplica => kill(&mut self.nodes[replica], length),
             MoveSlots => move_slots(self, primary, length, Rng::with_seed(pick as u64)),
             other => unreachable!("{other:?} does not strike a cluster"),

@@ -6,7 +6,7 @@ use testbed::{RedisServer, Sentinel, eventually_blocking};
 
 use super::{Backend, FAILOVER_AFTER, freeze, kill, list};
 use crate::history::FaultKind::{
-    self, ForceFailover, FreezePrimary, KillPrimary, KillReplica, KillSentinel, RestartEmpty,
+    self, ForceFailover, FreezePrimary, KillPrimary, KillReplica, KillSentinel, RestartPrimary,
 };
 use crate::schedule::Strike;
 use crate::worker::PREFIX;
@@ -31,7 +31,7 @@ impl Backend for Sentinel {
             KillPrimary,
             ForceFailover,
             FreezePrimary,
-            RestartEmpty,
+            RestartPrimary,
             KillReplica,
             KillSentinel,
         ]
@@ -56,7 +56,7 @@ impl Backend for Sentinel {
                 sleep(length);
             }
             FreezePrimary => freeze(&self.nodes[primary], FAILOVER_AFTER + length),
-            RestartEmpty => kill(&mut self.nodes[primary], length / 5),
+            RestartPrimary => kill(&mut self.nodes[primary], length / 5),
             KillReplica => kill(&mut self.nodes[1 - primary], length),
             KillSentinel => kill(&mut self.sentinels[pick % 3], length),
             other => unreachable!("{other:?} does not strike Sentinel"),
