@@ -50,11 +50,7 @@ impl Host {
 #[tokio::main]
 async fn main() -> Result<()> {
     let mut settings = ClientBuilder::from_env();
-    if env::var("CLUSTER_LOCK_URL")
-        .unwrap_or_default()
-        .trim()
-        .is_empty()
-    {
+    if env::var("CLUSTER_LOCK_URL").unwrap_or_default().trim().is_empty() {
         settings = settings.url("memory://");
     }
     let mut hosts = Vec::new();

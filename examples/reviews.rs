@@ -57,12 +57,7 @@ impl Table {
 
     async fn insert(&self, review: Review) {
         tokio::time::sleep(Self::ROUND_TRIP).await;
-        self.0
-            .lock()
-            .unwrap()
-            .entry(review.order_id)
-            .or_default()
-            .push(review.stars);
+        self.0.lock().unwrap().entry(review.order_id).or_default().push(review.stars);
     }
 }
 
@@ -75,16 +70,11 @@ async fn main() -> Result<()> {
         println!("Backend: memory://");
         locks = locks.url("memory://");
     }
-    let service = ReviewService {
-        locks: locks.build()?,
-        table: Table::default(),
-    };
+    let service = ReviewService { locks: locks.build()?, table: Table::default() };
     let click = |order_id| Review { order_id, stars: 5 };
 
-    let outcomes = tokio::join!(
-        service.check_then_insert(click(1)),
-        service.check_then_insert(click(1))
-    );
+    let outcomes =
+        tokio::join!(service.check_then_insert(click(1)), service.check_then_insert(click(1)));
     println!(
         "A double click without the lock: {outcomes:?}. Reviews: {}",
         service.table.count(1).await

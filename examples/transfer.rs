@@ -57,16 +57,10 @@ impl Bank {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    if env::var("CLUSTER_LOCK_URL")
-        .unwrap_or_default()
-        .trim()
-        .is_empty()
-    {
+    if env::var("CLUSTER_LOCK_URL").unwrap_or_default().trim().is_empty() {
         cluster_lock::init(Client::builder().url("memory://").build()?)?;
     }
-    let bank = Bank {
-        balances: [OPENING_BALANCE; ACCOUNTS].map(AtomicI64::new),
-    };
+    let bank = Bank { balances: [OPENING_BALANCE; ACCOUNTS].map(AtomicI64::new) };
 
     // Every pair of accounts in both directions, several times over, and all at once.
     let orders = (0..160).map(|n| (n % ACCOUNTS, n / ACCOUNTS % ACCOUNTS, n as i64 * 3 % 250));
@@ -89,9 +83,7 @@ async fn main() -> Result<()> {
     println!("balances: {:?}", bank.balances);
     println!("totals that the audits saw: {totals:?}");
     ensure!(
-        totals
-            .iter()
-            .all(|&total| total == OPENING_BALANCE * ACCOUNTS as i64),
+        totals.iter().all(|&total| total == OPENING_BALANCE * ACCOUNTS as i64),
         "money was lost or made"
     );
     Ok(())

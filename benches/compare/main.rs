@@ -37,11 +37,7 @@ fn main() -> Result<()> {
     for suite in &suites {
         let results = driver::measure(suite);
         println!("{}", report::section(suite, &results));
-        failures += results
-            .iter()
-            .flatten()
-            .filter(|cell| cell.is_err())
-            .count();
+        failures += results.iter().flatten().filter(|cell| cell.is_err()).count();
         if let (Some(path), plan::PEERS) = (&options.chart, suite.name) {
             report::draw(path, suite, &results)?;
         }

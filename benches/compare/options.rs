@@ -60,19 +60,14 @@ impl Options {
             suite.span = self.seconds.unwrap_or(suite.span);
             suite.rows.retain_mut(|row| {
                 row.trials.retain(|(column, _)| {
-                    wanted(self.only.as_slice(), |only| {
-                        only.eq_ignore_ascii_case(column)
-                    })
+                    wanted(self.only.as_slice(), |only| only.eq_ignore_ascii_case(column))
                 });
                 let name = row.name.to_lowercase();
                 !row.trials.is_empty() && wanted(&row_names, |part| name.contains(part))
             });
         }
         suites.retain(|suite| !suite.rows.is_empty());
-        ensure!(
-            !suites.is_empty(),
-            "nothing matches; `--list` names the suites and rows"
-        );
+        ensure!(!suites.is_empty(), "nothing matches; `--list` names the suites and rows");
         Ok(suites)
     }
 }

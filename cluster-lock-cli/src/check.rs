@@ -21,11 +21,7 @@ pub async fn check(client: &Client) -> Result<(), Failure> {
         Ok(_) => ("trial lock", "taken and freed".to_owned()),
         Err(_) => ("trial lock", "failed".to_owned()),
     });
-    facts.extend(
-        trial
-            .iter()
-            .map(|time| ("round trip", format!("{time:.2?}"))),
-    );
+    facts.extend(trial.iter().map(|time| ("round trip", format!("{time:.2?}"))));
     let rows = facts.into_iter();
     let mut text = Table::default().render(rows.map(|(fact, value)| vec![fact.to_owned(), value]));
     for problem in &diagnosis.problems {
@@ -41,10 +37,7 @@ pub async fn check(client: &Client) -> Result<(), Failure> {
 
     trial?;
     if unsound {
-        return Err(Failure::new(
-            Status::Problems,
-            "locks on this backend can fail or be lost",
-        ));
+        return Err(Failure::new(Status::Problems, "locks on this backend can fail or be lost"));
     }
     Ok(())
 }

@@ -62,10 +62,9 @@ impl From<Error> for Failure {
             }
             Error::Config { .. } => Self::new(Status::Config, error),
             Error::Key { .. } => Self::new(Status::Usage, error),
-            Error::Unavailable { cause, .. } => Self::new(
-                Status::Unavailable,
-                format!("the backend is unavailable: {cause}"),
-            ),
+            Error::Unavailable { cause, .. } => {
+                Self::new(Status::Unavailable, format!("the backend is unavailable: {cause}"))
+            }
             Error::Lost { .. } => Self::new(Status::Lost, error),
             Error::Expired { .. } => Self::new(Status::Expired, error),
             _ if error.is_refusal() => Self::new(Status::Busy, error),

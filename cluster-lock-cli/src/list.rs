@@ -12,9 +12,7 @@ use crate::print::{self, Table, json};
 /// This many locks are sorted and lined up at a time, which bounds the memory of any listing.
 const PART: usize = 1000;
 
-const HEADINGS: [&str; 8] = [
-    "KEY", "MODE", "WAITING", "HOST", "PID", "NAME", "AGE", "EXPIRES",
-];
+const HEADINGS: [&str; 8] = ["KEY", "MODE", "WAITING", "HOST", "PID", "NAME", "AGE", "EXPIRES"];
 
 pub async fn list(client: &Client, pattern: &str, format: Format) -> Result<(), Failure> {
     let mut parts = pin!(client.list(pattern).try_chunks(PART));

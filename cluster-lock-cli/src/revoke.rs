@@ -27,10 +27,7 @@ fn still_held(key: &str, holdings: &[Holding]) -> String {
     };
     let who = print::who(last);
     let (reason, end) = if last.holder.is_none() {
-        (
-            "holds it, and cannot be told to stop",
-            "that lets go, or its key expires",
-        )
+        ("holds it, and cannot be told to stop", "that lets go, or its key expires")
     } else if last.finished {
         ("has finished", "its at-least time ends")
     } else {

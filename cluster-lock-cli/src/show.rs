@@ -19,13 +19,10 @@ pub async fn show(client: &Client, key: &str, format: Format) -> Result<(), Fail
 }
 
 fn describe(lock: &LockStatus) -> String {
-    let holders = lock.holders.iter().map(|holding| {
-        row(
-            "holder",
-            holding.holder.as_ref(),
-            print::expiry_cell(holding),
-        )
-    });
+    let holders = lock
+        .holders
+        .iter()
+        .map(|holding| row("holder", holding.holder.as_ref(), print::expiry_cell(holding)));
     let waiters = lock.waiters.iter();
     let rows = std::iter::once(HEADINGS.map(str::to_owned).into())
         .chain(holders)

@@ -68,11 +68,7 @@ impl Guard<'_> {
         body: TokenStream,
         on_entry: &mut TokenStream,
     ) -> syn::Result<TokenStream> {
-        let Self {
-            private,
-            output: Output { ty, framework },
-            ..
-        } = self;
+        let Self { private, output: Output { ty, framework }, .. } = self;
         let span = generated();
 
         let run = self.run(&scope)?;
@@ -118,15 +114,7 @@ impl Guard<'_> {
 
     /// A `Run` from the runtime's builder, with every option set.
     fn run(&self, scope: &Scope) -> syn::Result<TokenStream> {
-        let Options {
-            krate,
-            client,
-            required,
-            settings,
-            name,
-            when,
-            ..
-        } = self.options;
+        let Options { krate, client, required, settings, name, when, .. } = self.options;
         let (private, span) = (&self.private, generated());
         let builder = Ident::new(self.kind.builder(), span);
         let client = match client {
@@ -166,10 +154,7 @@ impl Guard<'_> {
                     .map(|key| mistakes.note(template::lower(key, scope, private)))
                     .collect();
                 mistakes.finish()?;
-                (
-                    "from_keys",
-                    quote_spanned!(span=> #private::Key::list([#(#keys),*])),
-                )
+                ("from_keys", quote_spanned!(span=> #private::Key::list([#(#keys),*])))
             }
             Keys::Computed(keys) => ("from_keys", quote_spanned!(span=> #private::keys(#keys))),
         })
@@ -193,11 +178,7 @@ impl Guard<'_> {
 
     /// Calls the fallback, and keeps what it uses out of the body's hands.
     fn fallback(&self, fallback: &Fallback, scope: &mut Scope) -> TokenStream {
-        let Self {
-            private,
-            output: Output { ty, .. },
-            ..
-        } = self;
+        let Self { private, output: Output { ty, .. }, .. } = self;
         let span = generated();
         let function = in_scope(fallback.function.clone(), scope);
 

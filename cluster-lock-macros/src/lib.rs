@@ -213,10 +213,7 @@ fn attribute(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream
         Err(error) => {
             let error = error.into_compile_error();
             // An argument that only the key uses is no second mistake.
-            TokenStream::from_iter([
-                quote::quote!(#error #[allow(unused_variables)]).into(),
-                item,
-            ])
+            TokenStream::from_iter([quote::quote!(#error #[allow(unused_variables)]).into(), item])
         }
     }
 }

@@ -43,10 +43,7 @@ pub struct Variable {
 impl Scope {
     /// Every variable that the body might use.
     pub fn variables(&self) -> impl Iterator<Item = &Ident> {
-        self.receiver
-            .iter()
-            .chain(self.arguments.iter().flatten())
-            .chain(&self.locals)
+        self.receiver.iter().chain(self.arguments.iter().flatten()).chain(&self.locals)
     }
 }
 
@@ -57,14 +54,7 @@ pub fn wrap_marked(
 ) -> syn::Result<Option<TokenStream>> {
     let mut tokens: Vec<_> = tokens.into_iter().collect();
     // #  [cfg(false)]  MARKER  !  {scope}  body…
-    if let [
-        _,
-        _,
-        TokenTree::Ident(name),
-        _,
-        TokenTree::Group(scope),
-        body @ ..,
-    ] = &tokens[..]
+    if let [_, _, TokenTree::Ident(name), _, TokenTree::Group(scope), body @ ..] = &tokens[..]
         && name == MARKER
     {
         return wrap(syn::parse2(scope.stream())?, body.iter().cloned().collect()).map(Some);
@@ -85,16 +75,7 @@ pub fn wrap_marked(
 /// The marker. It must be the first statement of its block.
 impl ToTokens for Scope {
     fn to_tokens(&self, tokens: &mut TokenStream) {
-        let Self {
-            receiver,
-            arguments,
-            locals,
-            owned,
-            peeks,
-            borrows,
-            eager,
-            outer,
-        } = self;
+        let Self { receiver, arguments, locals, owned, peeks, borrows, eager, outer } = self;
         let marker = Ident::new(MARKER, generated());
         tokens.extend(quote_spanned! {generated()=>
             #[cfg(false)]

@@ -115,31 +115,20 @@ impl Error {
     ///
     /// If not, the call had no effect and is safe to repeat.
     pub fn body_started(&self) -> bool {
-        matches!(
-            self,
-            Self::Expired { .. } | Self::Lost { started: true, .. }
-        )
+        matches!(self, Self::Expired { .. } | Self::Lost { started: true, .. })
     }
 
     /// Whether a healthy backend turned the call away: `Busy`, `AtCapacity` or `RateLimited`.
     pub fn is_refusal(&self) -> bool {
-        matches!(
-            self,
-            Self::Busy { .. } | Self::AtCapacity { .. } | Self::RateLimited { .. }
-        )
+        matches!(self, Self::Busy { .. } | Self::AtCapacity { .. } | Self::RateLimited { .. })
     }
 
     pub(crate) fn key(cause: impl Display) -> Self {
-        Self::Key {
-            cause: cause.to_string(),
-        }
+        Self::Key { cause: cause.to_string() }
     }
 
     pub(crate) fn config(setting: &'static str, cause: impl Display) -> Self {
-        Self::Config {
-            setting,
-            cause: cause.to_string(),
-        }
+        Self::Config { setting, cause: cause.to_string() }
     }
 }
 

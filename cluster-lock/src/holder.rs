@@ -20,31 +20,20 @@ pub struct Holder {
 }
 
 /// This machine's name, without spaces so that it is one word of a label.
-static HOST: Lazy<String> = Lazy::new(|| {
-    gethostname::gethostname()
-        .to_string_lossy()
-        .replace(' ', "-")
-});
+static HOST: Lazy<String> =
+    Lazy::new(|| gethostname::gethostname().to_string_lossy().replace(' ', "-"));
 
 /// The part of a label that is the same for the whole process.
 static PROCESS: Lazy<String> = Lazy::new(|| format!(" {} {} ", std::process::id(), *HOST));
 
 impl Holder {
     pub(crate) fn here(name: &str, since: SystemTime) -> Self {
-        Self {
-            host: HOST.clone(),
-            pid: std::process::id(),
-            name: name.to_owned(),
-            since,
-        }
+        Self { host: HOST.clone(), pid: std::process::id(), name: name.to_owned(), since }
     }
 
     /// Appends `SINCE PID HOST NAME` for this process: the form in which servers store a holder.
     pub(crate) fn write_label(name: &str, out: &mut Vec<u8>) {
-        let since = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_millis() as u64;
+        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         out.extend_from_slice(itoa::Buffer::new().format(since).as_bytes());
         out.extend_from_slice(PROCESS.as_bytes());
         out.extend_from_slice(name.as_bytes());
@@ -70,11 +59,6 @@ impl fmt::Display for Holder {
             write!(f, "{} in ", self.name.escape_debug())?;
         }
         let since = humantime::format_rfc3339_seconds(self.since.max(SystemTime::UNIX_EPOCH));
-        write!(
-            f,
-            "process {} on {} since {since}",
-            self.pid,
-            self.host.escape_debug()
-        )
+        write!(f, "process {} on {} since {since}", self.pid, self.host.escape_debug())
     }
 }

@@ -52,12 +52,8 @@ enum Stage {
 
 impl<F: Future> Run<F> {
     pub(crate) fn holding(request: Result<Request, Error>, body: F) -> Self {
-        let on_lost = request
-            .as_ref()
-            .map_or(OnLost::Cancel, |request| request.on_lost);
-        let stage = request
-            .map(Box::new)
-            .map_or_else(Stage::Refused, Stage::Requested);
+        let on_lost = request.as_ref().map_or(OnLost::Cancel, |request| request.on_lost);
+        let stage = request.map(Box::new).map_or_else(Stage::Refused, Stage::Requested);
         Self::new(stage, on_lost, body)
     }
 
@@ -75,11 +71,7 @@ impl<F: Future> Run<F> {
     }
 
     fn new(stage: Stage, on_lost: OnLost, body: F) -> Self {
-        Self {
-            body: Some(body),
-            output: None,
-            gate: Gate { stage, on_lost },
-        }
+        Self { body: Some(body), output: None, gate: Gate { stage, on_lost } }
     }
 }
 
@@ -166,10 +158,9 @@ impl Stage {
     /// The two moves that use up the stage before them.
     fn advance(self) -> Self {
         match self {
-            Self::Requested(request) => request
-                .begin(true)
-                .map(Box::new)
-                .map_or_else(Self::Refused, Self::Waiting),
+            Self::Requested(request) => {
+                request.begin(true).map(Box::new).map_or_else(Self::Refused, Self::Waiting)
+            }
             Self::Guarded(mut tenure) => {
                 tenure.abandon();
                 Self::Overrunning(tenure)

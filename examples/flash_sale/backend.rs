@@ -19,25 +19,16 @@ pub struct Backend {
 impl Backend {
     /// Makes the choice this process's global client, and checks that it answers.
     pub async fn choose(folder: &Path) -> Result<Self> {
-        let given = env::var("CLUSTER_LOCK_URL")
-            .ok()
-            .filter(|url| !url.trim().is_empty());
+        let given = env::var("CLUSTER_LOCK_URL").ok().filter(|url| !url.trim().is_empty());
         let backend = match given {
-            Some(url) => Self {
-                url,
-                description: "at CLUSTER_LOCK_URL",
-                _server: None,
-            },
+            Some(url) => Self { url, description: "at CLUSTER_LOCK_URL", _server: None },
             None => {
                 let backend = Self::start(folder).await?;
                 cluster_lock::init(ClientBuilder::from_env().url(&backend.url).build()?)?;
                 backend
             }
         };
-        Client::global()?
-            .lock("flash-sale:check")
-            .run(async {})
-            .await?;
+        Client::global()?.lock("flash-sale:check").run(async {}).await?;
         Ok(backend)
     }
 

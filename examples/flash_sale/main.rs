@@ -83,19 +83,12 @@ async fn buyers(shop: &Shop, count: u32, guarded: bool) -> Result<u32> {
     let buyer = async || {
         let mut bought = 0;
         for _ in 0..ORDERS_EACH {
-            let sold = if guarded {
-                shop.sell().await?
-            } else {
-                shop.sell_unguarded().await?
-            };
+            let sold = if guarded { shop.sell().await? } else { shop.sell_unguarded().await? };
             bought += u32::from(sold);
         }
         anyhow::Ok(bought)
     };
-    Ok(try_join_all((0..count).map(|_| buyer()))
-        .await?
-        .iter()
-        .sum())
+    Ok(try_join_all((0..count).map(|_| buyer())).await?.iter().sum())
 }
 
 async fn buyers_in_a_process(shop: &Shop, backend: &Backend, guarded: bool) -> Result<u32> {

@@ -15,10 +15,7 @@ pub struct Shop {
 
 impl Shop {
     pub fn at(ledger: impl Into<PathBuf>) -> Self {
-        Self {
-            id: 7,
-            ledger: ledger.into(),
-        }
+        Self { id: 7, ledger: ledger.into() }
     }
 
     /// Sells one item, if there is one. One caller a shop is inside, across every process.
@@ -42,12 +39,8 @@ impl Shop {
 
     pub async fn restock(&self, stock: u32) -> Result<()> {
         // Written in place, so that a reader never finds the file empty.
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&self.ledger)
-            .await?;
+        let mut file =
+            File::options().write(true).create(true).truncate(false).open(&self.ledger).await?;
         file.write_u32(stock).await?;
         Ok(file.flush().await?)
     }

@@ -32,9 +32,7 @@ impl Actor {
     /// Waits for a call's body to start, and returns its fencing token.
     pub async fn entered(&mut self) -> u64 {
         let line = self.hear().await;
-        let token = line
-            .strip_prefix("entered ")
-            .and_then(|token| token.parse().ok());
+        let token = line.strip_prefix("entered ").and_then(|token| token.parse().ok());
         token.unwrap_or_else(|| panic!("the actor did not enter: {line}"))
     }
 

@@ -50,12 +50,7 @@ impl<'a> Cases<'a> {
                 scope.spawn(|| {
                     while let Some((name, case)) = next() {
                         let thread = thread::Builder::new().name(name.clone());
-                        if thread
-                            .spawn_scoped(scope, case)
-                            .expect("a thread")
-                            .join()
-                            .is_err()
-                        {
+                        if thread.spawn_scoped(scope, case).expect("a thread").join().is_err() {
                             failed.lock().unwrap().push(name);
                         }
                     }
@@ -69,10 +64,7 @@ impl<'a> Cases<'a> {
 
 /// A new single-threaded runtime.
 pub fn runtime() -> Runtime {
-    Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .expect("a runtime")
+    Builder::new_current_thread().enable_all().build().expect("a runtime")
 }
 
 /// Starts `work` on another thread and a new runtime, which is dropped when it ends.
@@ -81,9 +73,5 @@ where
     F: Future<Output: Send> + Send + 'static,
 {
     let thread = tokio::task::spawn_blocking(move || runtime().block_on(work));
-    async {
-        thread
-            .await
-            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-    }
+    async { thread.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) }
 }

@@ -65,9 +65,7 @@ impl Room {
                 self.0.inside.fetch_sub(1, SeqCst);
             }
         }
-        self.0
-            .peak
-            .fetch_max(self.0.inside.fetch_add(1, SeqCst) + 1, SeqCst);
+        self.0.peak.fetch_max(self.0.inside.fetch_add(1, SeqCst) + 1, SeqCst);
         self.0.visits.fetch_add(1, SeqCst);
         let _exit = Exit(&self.0);
         stay.await

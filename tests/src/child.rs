@@ -40,16 +40,10 @@ impl Child {
     ///
     /// Call it from the test's own thread, which bears the test's name.
     pub fn rerun(variables: &[(&str, &str)]) -> Self {
-        let test = thread::current()
-            .name()
-            .expect("a test's thread")
-            .to_owned();
+        let test = thread::current().name().expect("a test's thread").to_owned();
         let mut command = Command::new(env::current_exe().expect("the test binary"));
         command.args([&test, "--exact", "--nocapture", "--include-ignored"]);
-        command
-            .env(RERUN, "1")
-            .envs(variables.iter().copied())
-            .stdout(Stdio::null());
+        command.env(RERUN, "1").envs(variables.iter().copied()).stdout(Stdio::null());
         let (ours, theirs) = UnixStream::pair().expect("a socket pair");
         Self::start(&mut command, ours, theirs)
     }
@@ -72,17 +66,9 @@ impl Child {
         let (sender, lines) = mpsc::unbounded_channel();
         let reader = BufReader::new(socket.try_clone().expect("a descriptor"));
         thread::spawn(move || {
-            reader
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
+            reader.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Self {
-            process,
-            socket,
-            lines,
-            _nowhere: nowhere,
-        }
+        Self { process, socket, lines, _nowhere: nowhere }
     }
 
     pub fn say(&self, line: impl Display) {
@@ -97,9 +83,7 @@ impl Child {
 
     /// The next line, however long it takes. For use outside a runtime.
     pub fn hear_blocking(&mut self) -> String {
-        self.lines
-            .blocking_recv()
-            .expect("the child ended without a word")
+        self.lines.blocking_recv().expect("the child ended without a word")
     }
 
     /// The next line, if it has come.
@@ -125,10 +109,7 @@ impl Child {
         }
         eventually("the child exits", || self.exit_status().is_some()).await;
         let status = self.exit_status().expect("an exit status");
-        assert!(
-            status.success(),
-            "the child failed with {status} after {rest:?}"
-        );
+        assert!(status.success(), "the child failed with {status} after {rest:?}");
         rest
     }
 }
@@ -168,13 +149,8 @@ impl Parent {
     pub fn of_rerun() -> Option<Self> {
         env::var_os(RERUN)?;
         // The test harness writes to standard output, so answers go back through the input socket.
-        let socket = io::stdin()
-            .as_fd()
-            .try_clone_to_owned()
-            .expect("a descriptor");
-        Some(Self {
-            socket: socket.into(),
-        })
+        let socket = io::stdin().as_fd().try_clone_to_owned().expect("a descriptor");
+        Some(Self { socket: socket.into() })
     }
 
     pub fn say(&self, line: impl Display) {
@@ -183,16 +159,10 @@ impl Parent {
 
     /// Blocks the thread until the parent says a line.
     pub fn hear(&self) -> String {
-        io::stdin()
-            .lines()
-            .next()
-            .expect("the parent hung up")
-            .expect("a line of text")
+        io::stdin().lines().next().expect("the parent hung up").expect("a line of text")
     }
 }
 
 fn write_line(mut socket: &UnixStream, line: impl Display) {
-    socket
-        .write_all(format!("{line}\n").as_bytes())
-        .expect("the other process hung up");
+    socket.write_all(format!("{line}\n").as_bytes()).expect("the other process hung up");
 }

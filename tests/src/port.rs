@@ -23,11 +23,8 @@ impl Port {
     /// The port with this number, if nobody has it. Zero is any.
     pub(crate) fn try_reserve(number: u16) -> Option<Self> {
         // The BSDs share a port only between different addresses.
-        let ip = if cfg!(target_os = "linux") {
-            Ipv4Addr::LOCALHOST
-        } else {
-            Ipv4Addr::UNSPECIFIED
-        };
+        let ip =
+            if cfg!(target_os = "linux") { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
         let socket = TcpSocket::new_v4().expect("a socket");
         socket.bind((ip, number).into()).ok()?;
         // Set any earlier, it would let two reservations share a port.

@@ -25,13 +25,10 @@ impl Process {
             .spawn()
             .expect("a shell");
         let group = Pid::from_child(&watchdog).as_raw_pid();
-        let program = command
-            .process_group(group)
-            .spawn()
-            .unwrap_or_else(|error| {
-                let name = command.get_program().display();
-                panic!("cannot run `{name}`: {error}; scripts/test installs the servers")
-            });
+        let program = command.process_group(group).spawn().unwrap_or_else(|error| {
+            let name = command.get_program().display();
+            panic!("cannot run `{name}`: {error}; scripts/test installs the servers")
+        });
         Self { program, watchdog }
     }
 

@@ -55,11 +55,8 @@ enum Direction {
 
 impl Proxy {
     pub fn start(target: SocketAddr) -> Self {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
-            .thread_name("proxy")
-            .enable_all()
-            .build();
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).thread_name("proxy").enable_all().build();
         let proxy = Self {
             runtime: Some(runtime.expect("a runtime")),
             acceptor: Mutex::default(),
@@ -89,8 +86,7 @@ impl Proxy {
 
     /// Closes the open links, and drops what they had not delivered. New ones work.
     pub fn cut(&self) {
-        self.state
-            .send_modify(|state| state.cut_below = state.accepted);
+        self.state.send_modify(|state| state.cut_below = state.accepted);
     }
 
     /// Closes the open links, and refuses new ones.
@@ -98,8 +94,7 @@ impl Proxy {
         if let Some(acceptor) = self.acceptor.lock().unwrap().take() {
             acceptor.abort();
             let (done, closed) = blocking::channel();
-            self.runtime()
-                .spawn(async move { done.send(acceptor.await) });
+            self.runtime().spawn(async move { done.send(acceptor.await) });
             closed.recv().expect("the proxy's thread").ok();
         }
         self.cut();
@@ -109,38 +104,32 @@ impl Proxy {
     ///
     /// As on a real network, what was sent meanwhile arrives late if the link heals.
     pub fn blackhole_existing(&self) {
-        self.state
-            .send_modify(|state| state.faults.silent_below = state.accepted);
+        self.state.send_modify(|state| state.faults.silent_below = state.accepted);
     }
 
     /// Silences the open links, and accepts new ones only to silence them too.
     pub fn blackhole_all(&self) {
-        self.state
-            .send_modify(|state| state.faults.silent_below = u64::MAX);
+        self.state.send_modify(|state| state.faults.silent_below = u64::MAX);
     }
 
     /// Delays everything by `each_way`, so a round trip takes twice that.
     pub fn delay(&self, each_way: Duration) {
-        self.state
-            .send_modify(|state| state.faults.delay = each_way);
+        self.state.send_modify(|state| state.faults.delay = each_way);
     }
 
     /// Lets requests through, and keeps the replies back.
     pub fn hold_replies(&self) {
-        self.state
-            .send_modify(|state| state.faults.hold_replies = true);
+        self.state.send_modify(|state| state.faults.hold_replies = true);
     }
 
     /// Lets requests through, and closes each link in place of its reply.
     pub fn lose_replies(&self) {
-        self.state
-            .send_modify(|state| state.faults.replies_to_lose = u64::MAX);
+        self.state.send_modify(|state| state.faults.replies_to_lose = u64::MAX);
     }
 
     /// Like [`lose_replies`](Self::lose_replies), for one reply.
     pub fn lose_next_reply(&self) {
-        self.state
-            .send_modify(|state| state.faults.replies_to_lose = 1);
+        self.state.send_modify(|state| state.faults.replies_to_lose = 1);
     }
 
     /// Sends new links to another server. Open ones stay where they are.
@@ -150,18 +139,13 @@ impl Proxy {
 
     /// Passes the replies through `edit`, in the pieces in which they are read.
     pub fn edit_replies(&self, edit: impl Fn(&mut [u8]) + Send + Sync + 'static) {
-        self.state
-            .send_modify(|state| state.edit_reply = Box::new(edit));
+        self.state.send_modify(|state| state.edit_reply = Box::new(edit));
     }
 
     /// Ends every fault, and delivers what was kept back.
     pub fn heal(&self) {
-        self.state
-            .send_modify(|state| state.faults = Faults::default());
-        let listen = || {
-            self.runtime()
-                .spawn(accept(self.listen(), self.state.clone()))
-        };
+        self.state.send_modify(|state| state.faults = Faults::default());
+        let listen = || self.runtime().spawn(accept(self.listen(), self.state.clone()));
         self.acceptor.lock().unwrap().get_or_insert_with(listen);
     }
 
@@ -221,13 +205,7 @@ async fn accept(listener: TcpListener, state: watch::Sender<State>) {
             number = state.accepted;
             state.accepted += 1;
         });
-        tokio::spawn(
-            Link {
-                number,
-                state: state.clone(),
-            }
-            .run(client),
-        );
+        tokio::spawn(Link { number, state: state.clone() }.run(client));
     }
 }
 
@@ -324,10 +302,6 @@ impl Link {
     }
 
     async fn until(&self, condition: impl FnMut(&State) -> bool) {
-        self.state
-            .subscribe()
-            .wait_for(condition)
-            .await
-            .expect("the link holds a sender");
+        self.state.subscribe().wait_for(condition).await.expect("the link holds a sender");
     }
 }

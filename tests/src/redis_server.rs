@@ -78,23 +78,12 @@ impl RedisServer {
         // Replication writes a dump even with saving turned off.
         fs::remove_file(dump).ok();
         // Sentinel needs a file to keep its state in.
-        File::options()
-            .create(true)
-            .append(true)
-            .open(&config)
-            .expect("a configuration file");
+        File::options().create(true).append(true).open(&config).expect("a configuration file");
         let output = File::create(&log).expect("a log file");
         let mut process = Process::spawn(
             Command::new(env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
                 .arg(config)
-                .args([
-                    "--bind",
-                    "127.0.0.1",
-                    "--port",
-                    &self.port.to_string(),
-                    "--save",
-                    "",
-                ])
+                .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
                 .args(&self.args)
                 .current_dir(self.dir())
                 .stdin(Stdio::null())
@@ -109,9 +98,7 @@ impl RedisServer {
                 );
             }
             // An error with a code, such as NOAUTH, is an answer too.
-            self.try_query::<()>(&["PING"])
-                .err()
-                .is_none_or(|error| error.code().is_some())
+            self.try_query::<()>(&["PING"]).err().is_none_or(|error| error.code().is_some())
         });
         self.process = Some(process);
     }
@@ -134,12 +121,7 @@ impl RedisServer {
         let mut connection =
             redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
-        if let Some(password) = self
-            .args
-            .iter()
-            .skip_while(|&arg| arg != "--requirepass")
-            .nth(1)
-        {
+        if let Some(password) = self.args.iter().skip_while(|&arg| arg != "--requirepass").nth(1) {
             redis::cmd("AUTH").arg(password).exec(&mut connection)?;
         }
         Ok(connection)
@@ -199,9 +181,7 @@ impl RedisServer {
             key.contains(r"\xff") && (key.ends_with("fence") || key.ends_with("buried"))
         };
         let keys = self.keys_like(&format!("{prefix}:*")).into_iter();
-        keys.filter(|(key, ttl)| *ttl < 0 || !is_common(key))
-            .map(|(key, _)| key)
-            .collect()
+        keys.filter(|(key, ttl)| *ttl < 0 || !is_common(key)).map(|(key, _)| key).collect()
     }
 
     fn keys_like(&self, pattern: &str) -> BTreeMap<String, i64> {
@@ -219,20 +199,15 @@ impl RedisServer {
 
     /// One field of `INFO`, such as `connected_clients`.
     pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
-        self.query::<redis::InfoDict>(&["INFO", "everything"])
-            .get(field)
+        self.query::<redis::InfoDict>(&["INFO", "everything"]).get(field)
     }
 
     /// How often a command has run, from scripts too, since [`reset_counts`](Self::reset_counts).
     pub fn calls(&self, command: &str) -> u64 {
         let stats = self.info::<String>(&format!("cmdstat_{}", command.to_lowercase()));
         stats.map_or(0, |stats| {
-            let calls = stats
-                .split(',')
-                .find_map(|field| field.strip_prefix("calls="));
-            calls
-                .and_then(|calls| calls.parse().ok())
-                .expect("a count of calls")
+            let calls = stats.split(',').find_map(|field| field.strip_prefix("calls="));
+            calls.and_then(|calls| calls.parse().ok()).expect("a count of calls")
         })
     }
 

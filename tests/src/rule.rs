@@ -39,12 +39,7 @@ macro_rules! options {
 }
 
 impl Hold {
-    options!(
-        timeout(impl Time),
-        duration(impl Time),
-        lease(impl Time),
-        on_lost(OnLost)
-    );
+    options!(timeout(impl Time), duration(impl Time), lease(impl Time), on_lost(OnLost));
 
     pub fn run<F: Future>(self, body: F) -> Run<F> {
         match self {

@@ -44,10 +44,7 @@ pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn eventually_blocking(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(
-            start.elapsed() < PATIENCE,
-            "waited {PATIENCE:?} in vain: {what}"
-        );
+        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain: {what}");
         thread::sleep(PAUSE);
     }
 }

@@ -70,12 +70,7 @@ impl ZooKeeperServer {
         fs::write(dir.path().join("zoo.cfg"), config).expect("a configuration file");
         fs::create_dir(dir.path().join("data")).expect("a data folder");
         fs::write(dir.path().join("data/myid"), id.to_string()).expect("an id file");
-        Self {
-            process: None,
-            properties: Vec::new(),
-            port,
-            dir,
-        }
+        Self { process: None, properties: Vec::new(), port, dir }
     }
 
     pub fn addr(&self) -> SocketAddr {
@@ -168,9 +163,7 @@ impl ZooKeeperServer {
         self.with_client(async |client| {
             let ephemeral = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
             let mut write = client.new_multi_writer();
-            write
-                .add_create("/warm-up", &[], &ephemeral)
-                .expect("a path");
+            write.add_create("/warm-up", &[], &ephemeral).expect("a path");
             write.commit().await.expect("a write");
         });
     }
@@ -184,10 +177,7 @@ impl ZooKeeperServer {
                 .args(JAVA_FLAGS)
                 .args(&self.properties)
                 .args(["-cp", &classpath])
-                .args([
-                    "org.apache.zookeeper.server.quorum.QuorumPeerMain",
-                    "./zoo.cfg",
-                ])
+                .args(["org.apache.zookeeper.server.quorum.QuorumPeerMain", "./zoo.cfg"])
                 .current_dir(self.dir.path())
                 .stdin(Stdio::null())
                 .stderr(output.try_clone().expect("a descriptor"))
@@ -216,10 +206,7 @@ fn installation() -> (String, String) {
         .find(|opt| Path::new(opt).join("zookeeper").exists());
     match (env::var("ZOOKEEPER_CLASSPATH"), homebrew) {
         (Ok(classpath), _) => ("java".into(), classpath),
-        (_, Some(opt)) => (
-            format!("{opt}/openjdk/bin/java"),
-            format!("{opt}/zookeeper/libexec/*"),
-        ),
+        (_, Some(opt)) => (format!("{opt}/openjdk/bin/java"), format!("{opt}/zookeeper/libexec/*")),
         _ => ("java".into(), "/usr/share/java/zookeeper.jar".into()),
     }
 }
@@ -241,10 +228,7 @@ impl ZooKeeperEnsemble {
         nodes.iter_mut().for_each(ZooKeeperServer::launch);
         nodes.iter_mut().for_each(ZooKeeperServer::await_service);
         nodes.iter().for_each(ZooKeeperServer::warm_up);
-        Self {
-            nodes,
-            _peer_ports: peer_ports,
-        }
+        Self { nodes, _peer_ports: peer_ports }
     }
 
     /// `zookeeper://` and all three addresses.

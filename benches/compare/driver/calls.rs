@@ -36,10 +36,7 @@ pub fn run(contender: Contender, load: Load, span: Duration, servers: &Servers) 
     if let Body::Update = load.body {
         let made: u64 = tallies.iter().map(|tally| tally.all_calls).sum();
         let kept = updates_kept(servers);
-        ensure!(
-            kept == made,
-            "{made} updates were made, and {kept} were kept"
-        );
+        ensure!(kept == made, "{made} updates were made, and {kept} were kept");
     }
     figures(&tallies)
 }
@@ -52,14 +49,9 @@ fn updates_kept(servers: &Servers) -> u64 {
 
 fn figures(tallies: &[Tally]) -> Result<Figures> {
     let tasks = || tallies.iter().flat_map(|tally| &tally.tasks);
-    let shares: Vec<f64> = tasks()
-        .map(|(from, to)| (to.calls - from.calls) as f64)
-        .collect();
+    let shares: Vec<f64> = tasks().map(|(from, to)| (to.calls - from.calls) as f64).collect();
     let calls: f64 = shares.iter().sum();
-    ensure!(
-        calls > 0.0,
-        "no call ended in time; give it more `--seconds`"
-    );
+    ensure!(calls > 0.0, "no call ended in time; give it more `--seconds`");
 
     // From the end of one call to the end of another, so that long bodies leave no rounding error.
     let opened = longest(tasks().map(|(from, _)| from.at));
@@ -68,15 +60,9 @@ fn figures(tallies: &[Tally]) -> Result<Figures> {
     Ok(Figures::from([
         (Metric::Rate, calls / elapsed),
         (Metric::TimeEach, elapsed / calls),
-        (
-            Metric::Wait,
-            longest(tallies.iter().map(|tally| tally.p99_wait)),
-        ),
+        (Metric::Wait, longest(tallies.iter().map(|tally| tally.p99_wait))),
         // Jain's index: 1 if all tasks made as many calls, and 1/n if one of n made them all.
-        (
-            Metric::Fairness,
-            calls * calls / (shares.len() as f64 * squares),
-        ),
+        (Metric::Fairness, calls * calls / (shares.len() as f64 * squares)),
     ]))
 }
 

@@ -23,14 +23,7 @@ pub fn run(
     // wrk counts in whole seconds.
     let seconds = span.as_secs_f64().ceil().to_string();
     let output = Command::new("wrk")
-        .args([
-            "--threads",
-            "1",
-            "--connections",
-            "64",
-            "--duration",
-            &seconds,
-        ])
+        .args(["--threads", "1", "--connections", "64", "--duration", &seconds])
         .arg(format!("http://{address}/"))
         .output()
         .context("cannot run `wrk`; is it installed?")?;

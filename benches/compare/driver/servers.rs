@@ -54,9 +54,7 @@ impl Servers {
             Backend::Redis => self.redis.url(),
             Backend::SlowLink => self.slow_link().url(),
             Backend::Tls => {
-                command
-                    .env("SSL_CERT_FILE", self.tls.ca_file())
-                    .env_remove("SSL_CERT_DIR");
+                command.env("SSL_CERT_FILE", self.tls.ca_file()).env_remove("SSL_CERT_DIR");
                 self.tls.url()
             }
             Backend::Replicated => self.replicated.0.url(),
@@ -82,8 +80,7 @@ impl Servers {
     /// Adds the longest script that Redis ran to the figures of `trial`.
     pub fn log_scripts(&self, trial: impl FnOnce() -> Result<Figures>) -> Result<Figures> {
         let threshold = SHORTEST_LOGGED_MICROS.to_string();
-        self.redis
-            .run(&["CONFIG", "SET", "slowlog-log-slower-than", &threshold]);
+        self.redis.run(&["CONFIG", "SET", "slowlog-log-slower-than", &threshold]);
         self.redis.run(&["SLOWLOG", "RESET"]);
         let mut figures = trial()?;
 

@@ -44,12 +44,7 @@ impl Row {
     /// The first trial is the subject.
     fn new(name: impl Into<String>, trials: impl IntoIterator<Item = (Column, Trial)>) -> Self {
         let trials = Vec::from_iter(trials);
-        Self {
-            name: name.into(),
-            subject: trials[0].0,
-            trials,
-            lines: Vec::new(),
-        }
+        Self { name: name.into(), subject: trials[0].0, trials, lines: Vec::new() }
     }
 
     fn show(self, metric: Metric) -> Self {
@@ -57,11 +52,7 @@ impl Row {
     }
 
     fn compare(mut self, metric: Metric, rivals: &'static [Column]) -> Self {
-        self.lines.push(Line {
-            metric,
-            rivals,
-            target: None,
-        });
+        self.lines.push(Line { metric, rivals, target: None });
         self
     }
 

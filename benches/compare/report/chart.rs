@@ -27,10 +27,7 @@ const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);
 
 const PANELS: [(Metric, &str); 2] = [
     (Metric::Rate, "calls a second (more is better)"),
-    (
-        Metric::Wait,
-        "p99 wait of the worst-off process (less is better)",
-    ),
+    (Metric::Wait, "p99 wait of the worst-off process (less is better)"),
 ];
 
 pub fn draw(path: &Path, suite: &Suite, results: &[Cells]) -> Result<()> {
@@ -42,12 +39,7 @@ pub fn draw(path: &Path, suite: &Suite, results: &[Cells]) -> Result<()> {
 
     let left = |panel: usize| MARGIN + NAMES + panel as i32 * PANEL;
     for (panel, (_, title)) in PANELS.iter().enumerate() {
-        write(
-            &area,
-            title,
-            FontStyle::Normal,
-            (left(panel), MARGIN + LINE / 2),
-        )?;
+        write(&area, title, FontStyle::Normal, (left(panel), MARGIN + LINE / 2))?;
     }
     let mut y = MARGIN + 2 * LINE;
     for (row, cells) in suite.rows.iter().zip(results) {
@@ -74,21 +66,9 @@ fn bars(area: &Area, measured: &Measured, metric: Metric, (x, mut y): (i32, i32)
     for column in columns {
         y += LINE;
         let end = x + (value(column) / largest * f64::from(LONGEST_BAR)).ceil() as i32;
-        let colour = if column == measured.row.subject {
-            OURS
-        } else {
-            THEIRS
-        };
-        area.draw(&Rectangle::new(
-            [(x, y - LINE / 3), (end, y + LINE / 3)],
-            colour.filled(),
-        ))?;
-        write(
-            area,
-            &measured.text(column, metric),
-            FontStyle::Normal,
-            (end + 6, y),
-        )?;
+        let colour = if column == measured.row.subject { OURS } else { THEIRS };
+        area.draw(&Rectangle::new([(x, y - LINE / 3), (end, y + LINE / 3)], colour.filled()))?;
+        write(area, &measured.text(column, metric), FontStyle::Normal, (end + 6, y))?;
     }
     Ok(())
 }

@@ -32,11 +32,7 @@ impl Metric {
 
     /// Whether `value` is as good as `mark`.
     pub fn reaches(self, value: f64, mark: f64) -> bool {
-        if self.more_is_better() {
-            value >= mark
-        } else {
-            value <= mark
-        }
+        if self.more_is_better() { value >= mark } else { value <= mark }
     }
 
     pub fn format(self, value: f64) -> String {

@@ -28,32 +28,19 @@ pub fn section(suite: &Suite, results: &[Cells]) -> String {
         for (index, line) in row.lines.iter().enumerate() {
             let name = if index == 0 { &row.name } else { "" };
             let mut texts = vec![name.to_owned(), line.metric.label().to_owned()];
-            texts.extend(
-                columns
-                    .iter()
-                    .map(|column| measured.text(column, line.metric)),
-            );
+            texts.extend(columns.iter().map(|column| measured.text(column, line.metric)));
             texts.extend(measured.verdict(line));
             lines.push(texts);
         }
     }
     let header = [&["workload", "figure"], &columns[..], &["ratio", "target"]].concat();
 
-    let Suite {
-        name,
-        about,
-        rounds,
-        span,
-        ..
-    } = suite;
+    let Suite { name, about, rounds, span, .. } = suite;
     let runs = match rounds {
         1 => "Each figure is from one run.".to_owned(),
         _ => format!("Each figure is the median of {rounds} interleaved runs of {span:?}."),
     };
-    format!(
-        "## {name}\n\n{about} {runs}\n\n{}\n",
-        table(&header, &lines)
-    )
+    format!("## {name}\n\n{about} {runs}\n\n{}\n", table(&header, &lines))
 }
 
 /// Leaves out the columns that are blank throughout.
@@ -64,11 +51,7 @@ fn table(header: &[&str], lines: &[Vec<String>]) -> Table {
     table
         .load_style(ASCII_MARKDOWN)
         .set_header(shown.iter().map(|&index| header[index]))
-        .add_rows(
-            lines
-                .iter()
-                .map(|line| shown.iter().map(|&index| &line[index])),
-        );
+        .add_rows(lines.iter().map(|line| shown.iter().map(|&index| &line[index])));
     table
 }
 
@@ -91,11 +74,7 @@ struct Measured<'a> {
 
 impl Measured<'_> {
     fn cell(&self, column: Column) -> Option<&anyhow::Result<Figures>> {
-        let index = self
-            .row
-            .trials
-            .iter()
-            .position(|&(name, _)| name == column)?;
+        let index = self.row.trials.iter().position(|&(name, _)| name == column)?;
         Some(&self.cells[index])
     }
 
@@ -116,13 +95,7 @@ impl Measured<'_> {
         let metric = line.metric;
         let (best, rival) = (line.rivals.iter())
             .filter_map(|&rival| Some((self.value(rival, metric)?, rival)))
-            .reduce(|best, next| {
-                if metric.reaches(best.0, next.0) {
-                    best
-                } else {
-                    next
-                }
-            })?;
+            .reduce(|best, next| if metric.reaches(best.0, next.0) { best } else { next })?;
         Some((self.value(self.row.subject, metric)? / best, rival))
     }
 
@@ -135,16 +108,8 @@ impl Measured<'_> {
             _ => (ratio.map(|(ratio, _)| ratio), Metric::format_ratio),
         };
         let target = judged.zip(line.target).map(|(judged, target)| {
-            let bound = if metric.more_is_better() {
-                '≥'
-            } else {
-                '≤'
-            };
-            let outcome = if metric.reaches(judged, target) {
-                "met"
-            } else {
-                "**missed**"
-            };
+            let bound = if metric.more_is_better() { '≥' } else { '≤' };
+            let outcome = if metric.reaches(judged, target) { "met" } else { "**missed**" };
             format!("{bound} {}: {outcome}", format(metric, target))
         });
         let ratio = ratio.map(|(ratio, rival)| format!("{} ({rival})", metric.format_ratio(ratio)));

@@ -30,18 +30,10 @@ pub fn setting() -> Result<String> {
     let memory = system.total_memory() >> 30;
     let os = System::long_os_version().unwrap_or_default();
 
-    let redis: String = RedisServer::start()
-        .info("redis_version")
-        .context("no Redis version")?;
+    let redis: String = RedisServer::start().info("redis_version").context("no Redis version")?;
     let rustc = String::from_utf8(Command::new("rustc").arg("--version").output()?.stdout)?;
-    let build = if cfg!(debug_assertions) {
-        "**not optimised**"
-    } else {
-        "optimised"
-    };
-    let crates = CRATES
-        .map(|name| format!("{name} {}", locked_version(name)))
-        .join(", ");
+    let build = if cfg!(debug_assertions) { "**not optimised**" } else { "optimised" };
+    let crates = CRATES.map(|name| format!("{name} {}", locked_version(name))).join(", ");
 
     Ok(format!(
         "- Hardware: {processor}, {cores} cores, {memory} GiB, {os}\n\
@@ -55,7 +47,5 @@ pub fn setting() -> Result<String> {
 
 fn locked_version(name: &str) -> &'static str {
     let entry = LOCK_FILE.split_once(&format!("name = \"{name}\"\nversion = \""));
-    entry
-        .and_then(|(_, rest)| rest.split('"').next())
-        .expect("a dependency of the benchmark")
+    entry.and_then(|(_, rest)| rest.split('"').next()).expect("a dependency of the benchmark")
 }

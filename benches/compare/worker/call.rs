@@ -30,14 +30,7 @@ impl Workplace {
     }
 
     pub fn call(&'static self, id: u64, body: Body) -> Call {
-        Call {
-            key: Key {
-                stem: &self.stem,
-                id,
-            },
-            body,
-            place: self,
-        }
+        Call { key: Key { stem: &self.stem, id }, body, place: self }
     }
 }
 
@@ -67,10 +60,7 @@ pub type Entered = Option<Instant>;
 impl Call {
     /// Three keys that no other task's list has.
     pub fn keys(self) -> [Key; 3] {
-        [0, 1, 2].map(|offset| Key {
-            id: self.key.id * 3 + offset,
-            ..self.key
-        })
+        [0, 1, 2].map(|offset| Key { id: self.key.id * 3 + offset, ..self.key })
     }
 
     pub async fn body(self) -> Result<Entered> {

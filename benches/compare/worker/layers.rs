@@ -44,11 +44,7 @@ where
     Routine::of(move |call| async move {
         let request = Request::builder().extension(call).body(())?;
         let response = service.clone().oneshot(request).await?;
-        ensure!(
-            response.status().is_success(),
-            "refused with {}",
-            response.status()
-        );
+        ensure!(response.status().is_success(), "refused with {}", response.status());
         // A lock is held until the response's body ends.
         axum::body::to_bytes(Body::new(response.into_body()), usize::MAX).await?;
         Ok(None)

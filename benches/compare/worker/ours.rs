@@ -132,9 +132,7 @@ fn permits(client: &Client, call: Call) -> cluster_lock::ConcurrencyLimit {
 }
 
 fn quota(client: &Client, feature: Feature, call: Call) -> RateLimit {
-    client
-        .rate_limit(call.key, QUOTA, 1)
-        .algorithm(algorithm(feature))
+    client.rate_limit(call.key, QUOTA, 1).algorithm(algorithm(feature))
 }
 
 pub fn algorithm(feature: Feature) -> Algorithm {

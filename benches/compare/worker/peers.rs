@@ -17,19 +17,14 @@ const LEASE: Duration = Duration::from_secs(30);
 
 /// It has no timeouts, since a hundred processes on few cores can outlast the default ones.
 pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None);
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let client = redis::Client::open(url)?;
-    Ok(client
-        .get_multiplexed_async_connection_with_config(&config)
-        .await?)
+    Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
 }
 
 pub fn rslock(url: &str) -> Result<Routine> {
-    let manager = forever(rslock::LockManager::from_clients(vec![
-        redis::Client::open(url)?,
-    ]));
+    let manager = forever(rslock::LockManager::from_clients(vec![redis::Client::open(url)?]));
     Ok(Routine::of(move |call| async move {
         let key = call.key.to_string();
         let guard = manager.acquire(key.as_bytes(), LEASE).await?;
@@ -76,20 +71,12 @@ pub async fn bare_commands(url: &str) -> Result<Routine> {
         let (key, token) = (call.key.to_string(), fastrand::u64(..));
         let mut connection = connection.clone();
         let mut set = redis::cmd("SET");
-        set.arg(&key)
-            .arg(token)
-            .arg("NX")
-            .arg("PX")
-            .arg(LEASE.as_millis() as u64);
+        set.arg(&key).arg(token).arg("NX").arg("PX").arg(LEASE.as_millis() as u64);
         while !set.query_async::<bool>(&mut connection).await? {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         let entered = call.body().await;
-        release
-            .key(&key)
-            .arg(token)
-            .invoke_async::<()>(&mut connection)
-            .await?;
+        release.key(&key).arg(token).invoke_async::<()>(&mut connection).await?;
         entered
     }))
 }
@@ -113,12 +100,7 @@ pub fn tokio_mutex() -> Routine {
     let locks = forever(Mutex::<HashMap<String, Arc<tokio::sync::Mutex<()>>>>::default());
     Routine::of(move |call| async move {
         let key = format!("{}{}", call.key.stem, call.key.id);
-        let lock = locks
-            .lock()
-            .expect("no panic")
-            .entry(key)
-            .or_default()
-            .clone();
+        let lock = locks.lock().expect("no panic").entry(key).or_default().clone();
         let _guard = lock.lock().await;
         call.body().await
     })

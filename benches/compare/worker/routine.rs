@@ -81,11 +81,7 @@ impl Caller {
         F: Future<Output = Result<Entered>>,
     {
         // In memory, reading the clock would be a fair part of a call.
-        let calls_per_reading = if self.place.load.backend == Backend::Memory {
-            16
-        } else {
-            1
-        };
+        let calls_per_reading = if self.place.load.backend == Backend::Memory { 16 } else { 1 };
         let mut record = Record {
             after_lead_in: Progress::default(),
             at_the_end: Progress::default(),
@@ -107,10 +103,7 @@ impl Caller {
             if now >= closes {
                 return Ok(record);
             }
-            record.at_the_end = Progress {
-                calls: record.all_calls,
-                at: now - self.start,
-            };
+            record.at_the_end = Progress { calls: record.all_calls, at: now - self.start };
             if now < opens {
                 record.after_lead_in = record.at_the_end;
             }

@@ -16,9 +16,7 @@ use crate::plan::Limiter;
 /// Says its address, and serves until it is ended.
 pub async fn serve(limiter: Limiter) -> Result<()> {
     let mut governor = GovernorConfigBuilder::default();
-    governor
-        .per_nanosecond(1_000_000_000 / u64::from(QUOTA))
-        .burst_size(QUOTA);
+    governor.per_nanosecond(1_000_000_000 / u64::from(QUOTA)).burst_size(QUOTA);
 
     let route = Router::new().route("/", get("done"));
     let app = match limiter {

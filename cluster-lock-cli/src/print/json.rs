@@ -44,10 +44,7 @@ pub fn held(status: &LockStatus) -> String {
 }
 
 pub fn free(key: &str) -> String {
-    line(&Lock {
-        key,
-        ..Lock::default()
-    })
+    line(&Lock { key, ..Lock::default() })
 }
 
 fn lease(holding: &Holding) -> Lease<'_> {

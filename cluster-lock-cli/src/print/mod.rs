@@ -19,10 +19,9 @@ pub fn out(text: &str) -> Result<bool, Failure> {
     match stdout.write_all(text.as_bytes()).and(stdout.flush()) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Failure::new(
-            Status::System,
-            format!("cannot write the output: {error}"),
-        )),
+        Err(error) => {
+            Err(Failure::new(Status::System, format!("cannot write the output: {error}")))
+        }
     }
 }
 

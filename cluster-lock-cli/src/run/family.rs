@@ -23,9 +23,7 @@ impl Family {
         // Without children there is no need to read all of /proc.
         let childless = wait(WaitOptions::NOHANG).is_err();
         let strangers = (!childless).then(|| children_by_parent().remove(&getpid()));
-        Ok(Self {
-            strangers: strangers.flatten().unwrap_or_default(),
-        })
+        Ok(Self { strangers: strangers.flatten().unwrap_or_default() })
     }
 
     /// Parents come before their children, so that a shell is ended before it can start its next

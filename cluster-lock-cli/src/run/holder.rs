@@ -108,9 +108,7 @@ async fn hold(
     let notice = LONGEST_NOTICE.min(guard.expires_in() / 16);
     let family = Family::adopt()?;
     let mut command = super::helper(super::WARDEN)?;
-    command
-        .args(&job.command)
-        .env("CLUSTER_LOCK_FENCING_TOKEN", token.to_string());
+    command.args(&job.command).env("CLUSTER_LOCK_FENCING_TOKEN", token.to_string());
     let mut warden = ToWarden::spawn(command, Deadline::of(&guard, notice))?;
 
     let ending = supervise(&guard, notice, &mut warden, caught).await;

@@ -54,17 +54,11 @@ impl Deadline {
     /// SIGTERM comes `notice` before the hold ends, and SIGKILL in time for it to take effect.
     pub fn of(guard: &Guard, notice: Duration) -> Self {
         let end = now().saturating_add(guard.expires_in());
-        Self {
-            term_at: end.saturating_sub(notice),
-            kill_at: end.saturating_sub(notice / 4),
-        }
+        Self { term_at: end.saturating_sub(notice), kill_at: end.saturating_sub(notice / 4) }
     }
 
     pub fn now(grace: Duration) -> Self {
-        Self {
-            term_at: Duration::ZERO,
-            kill_at: now() + grace,
-        }
+        Self { term_at: Duration::ZERO, kill_at: now() + grace }
     }
 }
 
@@ -86,12 +80,7 @@ impl ToWarden {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        sendmsg(
-            &ours,
-            &[IoSlice::new(&[0])],
-            &mut control,
-            SendFlags::empty(),
-        )?;
+        sendmsg(&ours, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
         ours.write_all(&line(&Order::Deadline(first)))?;
 
         ours.set_nonblocking(true)?;
@@ -127,12 +116,7 @@ impl ToHolder {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let byte = &mut [0];
-        recvmsg(
-            &socket,
-            &mut [IoSliceMut::new(byte)],
-            &mut control,
-            RecvFlags::empty(),
-        )?;
+        recvmsg(&socket, &mut [IoSliceMut::new(byte)], &mut control, RecvFlags::empty())?;
         let stdin = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,

@@ -47,10 +47,8 @@ pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
     let ending = match orders.next() {
         Some(Order::Deadline(deadline)) if now() < deadline.term_at => {
             thread::spawn(move || {
-                let holder_died = Order::Deadline(Deadline {
-                    term_at: Duration::ZERO,
-                    kill_at: Duration::ZERO,
-                });
+                let holder_died =
+                    Order::Deadline(Deadline { term_at: Duration::ZERO, kill_at: Duration::ZERO });
                 let mut orders = orders.chain([holder_died]);
                 orders.try_for_each(|order| sender.send(Some(order)))
             });

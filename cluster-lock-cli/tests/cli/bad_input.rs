@@ -53,10 +53,9 @@ async fn arguments() {
 }
 
 async fn variables() {
-    for (variable, value) in [
-        ("CLUSTER_LOCK_URL", "mysql://root:hunter2@db"),
-        ("CLUSTER_LOCK_LEASE", "soon"),
-    ] {
+    for (variable, value) in
+        [("CLUSTER_LOCK_URL", "mysql://root:hunter2@db"), ("CLUSTER_LOCK_LEASE", "soon")]
+    {
         every_action_fails(&Rig::new().with(variable, value), 78, variable).await;
     }
 }

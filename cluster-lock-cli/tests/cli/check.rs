@@ -26,9 +26,7 @@ fn assert_says(text: &str, phrases: &[&str]) {
 /// A user who may do everything, but for `rule`.
 fn restricted(rule: &str) -> Rig {
     let rig = Rig::new();
-    let user = [
-        "ACL", "SETUSER", "app", "on", ">hunter2", "~*", "&*", "+@all",
-    ];
+    let user = ["ACL", "SETUSER", "app", "on", ">hunter2", "~*", "&*", "+@all"];
     rig.redis.run(&[&user[..], &[rule]].concat());
     let url = format!("redis://app:hunter2@{}", rig.redis.addr());
     rig.with("CLUSTER_LOCK_URL", url)
@@ -56,10 +54,7 @@ async fn eviction_is_a_problem() {
     let settings = ["--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru"];
     let rig = Rig::on(RedisServer::start_with(&settings));
     let output = rig.cli(&["check"]).await.failed(1, "can fail or be lost");
-    assert_says(
-        &output.out,
-        &["problem:", "volatile-lru", "fix:", "noeviction"],
-    );
+    assert_says(&output.out, &["problem:", "volatile-lru", "fix:", "noeviction"]);
 }
 
 async fn a_missing_permission_is_named() {

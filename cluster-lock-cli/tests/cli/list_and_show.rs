@@ -42,12 +42,7 @@ async fn every_kind_of_holder_is_listed() {
     let (client, pid) = (&rig.client, std::process::id().to_string());
     let reader = || client.lock("b:read").shared().acquire();
     let permit = client.concurrency_limit("c", 3).name("pdf").acquire();
-    let _guards = (
-        rig.take("b:one").await,
-        reader().await,
-        reader().await,
-        permit.await,
-    );
+    let _guards = (rig.take("b:one").await, reader().await, reader().await, permit.await);
     client.lock("d").at_least("1h").run(async {}).await.unwrap();
     rig.redis.run(&["SET", "cluster-lock:a", "x", "EX", "100"]);
 
@@ -173,10 +168,7 @@ fn streams(rig: &Rig, args: &[&str]) {
     assert_succeeds(&mut process);
     assert_eq!(seen.len(), 100_000);
     println!("peak memory of {args:?} after 5,000 and 95,000 locks: {peaks:?} kB");
-    assert!(
-        peaks[1] < peaks[0] + 4_000 && peaks[1] < 50_000,
-        "{peaks:?}"
-    );
+    assert!(peaks[1] < peaks[0] + 4_000 && peaks[1] < 50_000, "{peaks:?}");
 }
 
 fn piped(rig: &Rig, args: &[&str]) -> (Process, Lines<BufReader<PipeReader>>) {

@@ -103,11 +103,7 @@ impl Cli {
         let (input, theirs) = UnixStream::pair().unwrap();
         let [out, err] = ["out", "err"].map(|name| File::create(dir.path().join(name)).unwrap());
         command.stdin(OwnedFd::from(theirs)).stdout(out).stderr(err);
-        Self {
-            process: Process::spawn(command.current_dir(&dir)),
-            input,
-            dir,
-        }
+        Self { process: Process::spawn(command.current_dir(&dir)), input, dir }
     }
 
     pub fn type_in(&mut self, text: &str) {

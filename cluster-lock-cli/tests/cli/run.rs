@@ -160,15 +160,7 @@ async fn ignored_signals_stay_ignored() {
     let output = Cli::spawn(&mut rig.program(&words)).end().await;
     assert_eq!(output.ok(), "survived\n");
 
-    let words = [
-        "env",
-        "--ignore-signal=CHLD",
-        BINARY,
-        "run",
-        "job",
-        "--",
-        "false",
-    ];
+    let words = ["env", "--ignore-signal=CHLD", BINARY, "run", "job", "--", "false"];
     let output = Cli::spawn(&mut rig.program(&words)).end().await;
     assert_eq!((output.status.code(), &*output.err), (Some(1), ""));
 }

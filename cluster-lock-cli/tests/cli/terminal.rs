@@ -16,10 +16,7 @@ use crate::rig::{BINARY, Cli, Rig, send, status};
 
 #[test]
 fn terminal() {
-    concurrently![
-        it_says_what_it_waits_for_and_lets_the_command_read,
-        ctrl_c_arrives_once,
-    ];
+    concurrently![it_says_what_it_waits_for_and_lets_the_command_read, ctrl_c_arrives_once,];
 }
 
 /// Runs `script` under the lock, from a shell that outlives Ctrl-C.
@@ -33,9 +30,7 @@ async fn it_says_what_it_waits_for_and_lets_the_command_read() {
     let rig = Rig::new();
     let guard = rig.take("job").await;
     let mut terminal = at_a_terminal(&rig, "test -t 0 && read name && echo hello $name");
-    terminal
-        .until(r#"waiting for "job", held by tester in process"#)
-        .await;
+    terminal.until(r#"waiting for "job", held by tester in process"#).await;
     guard.release().await.unwrap();
     terminal.type_in("Ann\n");
     assert!(terminal.until("status 0.").await.contains("hello Ann"));
@@ -71,13 +66,7 @@ fn what_was_typed_before_the_command_began_is_passed_on() {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(
-        &run,
-        &[IoSlice::new(&[0])],
-        &mut control,
-        SendFlags::empty(),
-    )
-    .unwrap();
+    sendmsg(&run, &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).unwrap();
     let never = json!({ "secs": u32::MAX, "nanos": 0 });
     // Not SIGINT, which a test that was started in the background ignores.
     let number = Signal::TERM.as_raw();

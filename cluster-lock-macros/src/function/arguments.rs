@@ -34,10 +34,7 @@ pub fn take(sig: &mut Signature, needed: impl Fn(&Ident) -> bool) -> (Scope, Tok
             FnArg::Receiver(receiver) => {
                 let name = Ident::from(receiver.self_token);
                 if !matches!(receiver.kind, ReceiverKind::Reference(..)) {
-                    scope.owned.push(Variable {
-                        cfgs: Vec::new(),
-                        name: name.clone(),
-                    });
+                    scope.owned.push(Variable { cfgs: Vec::new(), name: name.clone() });
                 }
                 scope.receiver = Some(name);
                 continue;
@@ -51,10 +48,7 @@ pub fn take(sig: &mut Signature, needed: impl Fn(&Ident) -> bool) -> (Scope, Tok
         if matches!(*argument.ty, Type::Reference(_)) {
             continue;
         }
-        let variable = |name: &Ident| Variable {
-            cfgs: cfgs.clone(),
-            name: name.clone(),
-        };
+        let variable = |name: &Ident| Variable { cfgs: cfgs.clone(), name: name.clone() };
         let movable = !found.dereferences && !names.iter().any(&needed);
         // Without this, a name that only the key uses would count as unused.
         let touch = || quote_spanned!(span=> #(#cfgs)* let _ = (#(&#names,)*););
@@ -70,9 +64,7 @@ pub fn take(sig: &mut Signature, needed: impl Fn(&Ident) -> bool) -> (Scope, Tok
                 each_binding(&mut peek, |binding| {
                     (binding.by_ref, binding.mutability) = (None, None)
                 });
-                scope
-                    .peeks
-                    .extend(quote_spanned!(span=> #(#cfgs)* let #peek = &#whole; #touch));
+                scope.peeks.extend(quote_spanned!(span=> #(#cfgs)* let #peek = &#whole; #touch));
                 unpack.extend(quote_spanned! {span=>
                     #(#cfgs)* let mut #whole = #whole;
                     #(#cfgs)* let #written = #whole;
@@ -83,16 +75,10 @@ pub fn take(sig: &mut Signature, needed: impl Fn(&Ident) -> bool) -> (Scope, Tok
         }
         scope.owned.extend(names.iter().map(variable));
         if movable && !unpack.is_empty() {
-            each_binding(
-                pattern,
-                |PatIdent {
-                     mutability, ident, ..
-                 }| {
-                    let mutability = mutability.take();
-                    unpack
-                        .extend(quote_spanned!(span=> #(#cfgs)* let #mutability #ident = #ident;));
-                },
-            );
+            each_binding(pattern, |PatIdent { mutability, ident, .. }| {
+                let mutability = mutability.take();
+                unpack.extend(quote_spanned!(span=> #(#cfgs)* let #mutability #ident = #ident;));
+            });
             unpack.extend(touch());
         }
         QuietUnderscores.visit_pat_mut(pattern);
@@ -101,11 +87,7 @@ pub fn take(sig: &mut Signature, needed: impl Fn(&Ident) -> bool) -> (Scope, Tok
 }
 
 pub fn cfgs(attrs: &[Attribute]) -> Vec<Attribute> {
-    attrs
-        .iter()
-        .filter(|attr| attr.path().is_ident("cfg"))
-        .cloned()
-        .collect()
+    attrs.iter().filter(|attr| attr.path().is_ident("cfg")).cloned().collect()
 }
 
 #[derive(Default)]

@@ -35,24 +35,20 @@ pub fn mark(sig: &Signature, body: TokenStream, kind: Kind) -> syn::Result<Token
     for input in &sig.inputs {
         match input {
             FnArg::Receiver(receiver) => scope.receiver = Some(receiver.self_token.into()),
-            FnArg::Typed(argument) => scope
-                .arguments
-                .push(Bindings::of(&mut argument.pat.clone()).names),
+            FnArg::Typed(argument) => {
+                scope.arguments.push(Bindings::of(&mut argument.pat.clone()).names)
+            }
         }
     }
-    let from_async_trait = sig
-        .generics
-        .lifetimes()
-        .any(|param| param.lifetime.ident == "async_trait");
+    let from_async_trait =
+        sig.generics.lifetimes().any(|param| param.lifetime.ident == "async_trait");
     if from_async_trait && let Some((prelude, block)) = split_async_trait(&mut future.block) {
         adopt_prelude(&mut scope, prelude);
         mark_block(block, &scope);
     } else {
         // Inside the block, a key would make the future capture arguments that it may outlive.
         scope.eager = true;
-        scope.locals = lets(before)
-            .flat_map(|local| Bindings::of(&mut local.pat).names)
-            .collect();
+        scope.locals = lets(before).flat_map(|local| Bindings::of(&mut local.pat).names).collect();
         scope.borrows = future.capture.is_none();
         mark_block(&mut future.block, &scope);
     }
@@ -61,10 +57,8 @@ pub fn mark(sig: &Signature, body: TokenStream, kind: Kind) -> syn::Result<Token
 
 fn mark_block(block: &mut Block, scope: &Scope) {
     let body = as_written(block);
-    block.stmts = vec![Stmt::Expr(
-        Expr::Verbatim(quote_spanned!(generated()=> #scope #body)),
-        None,
-    )];
+    block.stmts =
+        vec![Stmt::Expr(Expr::Verbatim(quote_spanned!(generated()=> #scope #body)), None)];
 }
 
 /// The block in `async { .. }`, `Box::pin(async { .. })` or `async { .. }.boxed()`.
@@ -73,9 +67,7 @@ fn async_block(expr: &mut Expr) -> Option<&mut ExprAsync> {
         Expr::Async(block) => Some(block),
         Expr::Group(group) => async_block(&mut group.expr),
         Expr::MethodCall(call)
-            if ["boxed", "boxed_local"]
-                .iter()
-                .any(|name| call.method == name) =>
+            if ["boxed", "boxed_local"].iter().any(|name| call.method == name) =>
         {
             async_block(&mut call.receiver)
         }
@@ -105,9 +97,7 @@ fn early_return(statements: &mut [Stmt]) -> Option<Span> {
     }
 
     let mut finder = Finder(None);
-    statements
-        .iter_mut()
-        .for_each(|statement| finder.visit_stmt_mut(statement));
+    statements.iter_mut().for_each(|statement| finder.visit_stmt_mut(statement));
     finder.0
 }
 
@@ -120,11 +110,11 @@ fn early_return(statements: &mut [Stmt]) -> Option<Span> {
 fn split_async_trait(block: &mut Block) -> Option<(&mut [Stmt], &mut Block)> {
     let (prelude, result) = match &mut block.stmts[..] {
         [prelude @ .., Stmt::Local(result)] => (prelude, result),
-        [
-            prelude @ ..,
-            Stmt::Local(result),
-            Stmt::Expr(Expr::Path(last), None),
-        ] if last.path.is_ident("__ret") => (prelude, result),
+        [prelude @ .., Stmt::Local(result), Stmt::Expr(Expr::Path(last), None)]
+            if last.path.is_ident("__ret") =>
+        {
+            (prelude, result)
+        }
         _ => return None,
     };
     match &mut *result.init.as_mut()?.expr {
@@ -134,41 +124,26 @@ fn split_async_trait(block: &mut Block) -> Option<(&mut [Stmt], &mut Block)> {
 }
 
 fn lets(statements: &mut [Stmt]) -> impl Iterator<Item = &mut Local> {
-    statements
-        .iter_mut()
-        .filter_map(|statement| match statement {
-            Stmt::Local(local) => Some(local),
-            _ => None,
-        })
+    statements.iter_mut().filter_map(|statement| match statement {
+        Stmt::Local(local) => Some(local),
+        _ => None,
+    })
 }
 
 /// Makes the scope speak of the rebound variables in place of the signature's.
 fn adopt_prelude(scope: &mut Scope, prelude: &mut [Stmt]) {
     for local in lets(prelude) {
         let names = Bindings::of(&mut local.pat).names;
-        let source = Mentions::of(
-            local
-                .init
-                .as_ref()
-                .map(|init| &init.expr)
-                .into_token_stream(),
-        );
-        if scope
-            .receiver
-            .as_ref()
-            .is_some_and(|receiver| source.include(receiver))
-        {
+        let source = Mentions::of(local.init.as_ref().map(|init| &init.expr).into_token_stream());
+        if scope.receiver.as_ref().is_some_and(|receiver| source.include(receiver)) {
             scope.receiver = names.first().cloned();
-        } else if let Some(argument) = scope
-            .arguments
-            .iter_mut()
-            .find(|bound| bound.iter().any(|name| source.include(name)))
+        } else if let Some(argument) =
+            scope.arguments.iter_mut().find(|bound| bound.iter().any(|name| source.include(name)))
         {
             argument.clone_from(&names);
         }
-        scope.owned.extend(names.into_iter().map(|name| Variable {
-            cfgs: cfgs(&local.attrs),
-            name,
-        }));
+        scope
+            .owned
+            .extend(names.into_iter().map(|name| Variable { cfgs: cfgs(&local.attrs), name }));
     }
 }

@@ -28,11 +28,7 @@ impl Function {
         let mut head = flattened(item);
         let last = head.pop();
         let parse_head = |input: ParseStream| {
-            Ok((
-                Attribute::parse_outer(input)?,
-                input.parse()?,
-                input.parse()?,
-            ))
+            Ok((Attribute::parse_outer(input)?, input.parse()?, input.parse()?))
         };
         let (attrs, vis, sig): (_, _, Signature) =
             parse_head.parse2(head.into_iter().collect()).map_err(|_| {
@@ -50,14 +46,7 @@ impl Function {
         };
         let parse_body = |input: ParseStream| Ok((Attribute::parse_inner(input)?, input.parse()?));
         let (inner_attrs, body) = parse_body.parse2(braces.stream())?;
-        Ok(Self {
-            attrs,
-            vis,
-            sig,
-            braces,
-            inner_attrs,
-            body,
-        })
+        Ok(Self { attrs, vis, sig, braces, inner_attrs, body })
     }
 
     /// Puts the marker of `crate::scope` before the code to guard. `options` are the attribute's expressions.
@@ -81,14 +70,7 @@ impl Function {
 
 impl ToTokens for Function {
     fn to_tokens(&self, tokens: &mut TokenStream) {
-        let Self {
-            attrs,
-            vis,
-            sig,
-            braces,
-            inner_attrs,
-            body,
-        } = self;
+        let Self { attrs, vis, sig, braces, inner_attrs, body } = self;
         let body = refill(braces, quote_spanned!(generated()=> #(#inner_attrs)* #body));
         tokens.extend(quote_spanned!(generated()=> #(#attrs)* #vis #sig #body));
     }

@@ -31,11 +31,7 @@ impl Output {
         while let Type::Group(group) = ty {
             ty = *group.elem;
         }
-        let framework = if let Type::ImplTrait(opaque) = &ty {
-            framework(opaque)
-        } else {
-            None
-        };
+        let framework = if let Type::ImplTrait(opaque) = &ty { framework(opaque) } else { None };
         EraseImplTrait.visit_type_mut(&mut ty);
         Self { ty, framework }
     }

@@ -33,10 +33,7 @@ impl Given {
     }
 
     pub fn check_required(&self, kind: Kind) -> syn::Result<()> {
-        match names::required(kind)
-            .iter()
-            .find(|(name, _)| self.get(name).is_none())
-        {
+        match names::required(kind).iter().find(|(name, _)| self.get(name).is_none()) {
             Some((name, example)) => Err(Error::new(
                 Span::call_site(),
                 format!("{kind} needs `{name}`, as in `{example}`"),
@@ -51,21 +48,11 @@ impl Given {
         let is_window = self
             .get("algorithm")
             .is_none_or(|name| literals::word(name).is_some_and(|name| name != "bucket"));
-        if let Some((burst, _)) = self
-            .options
-            .iter()
-            .find(|(name, _)| is_window && name == "burst")
+        if let Some((burst, _)) = self.options.iter().find(|(name, _)| is_window && name == "burst")
         {
-            return Err(Error::new(
-                burst.span(),
-                "`burst` needs `algorithm = \"bucket\"`",
-            ));
+            return Err(Error::new(burst.span(), "`burst` needs `algorithm = \"bucket\"`"));
         }
-        let bound = if self.get("burst").is_some() {
-            "burst"
-        } else {
-            "limit"
-        };
+        let bound = if self.get("burst").is_some() { "burst" } else { "limit" };
         let number = |name| self.get(name).and_then(literals::number);
         match (self.get("cost"), number("cost"), number(bound)) {
             (Some(written), Some(cost), Some(most)) if cost > most => Err(Error::new_spanned(
@@ -106,9 +93,7 @@ impl Given {
             Some(value) => value,
             None if option == "shared" => parse_quote_spanned!(name.span()=> true),
             None => {
-                return Err(mistake(format!(
-                    "`{option}` needs a value: `{option} = ..`"
-                )));
+                return Err(mistake(format!("`{option}` needs a value: `{option} = ..`")));
             }
         };
         self.options.push((name, value));
@@ -116,10 +101,7 @@ impl Given {
     }
 
     pub fn get(&self, option: &str) -> Option<&Expr> {
-        self.options
-            .iter()
-            .find(|(name, _)| name == option)
-            .map(|(_, value)| value)
+        self.options.iter().find(|(name, _)| name == option).map(|(_, value)| value)
     }
 }
 
@@ -132,10 +114,7 @@ impl Parse for Entry {
             return input.parse().map(Self::Unnamed);
         }
         let name = Ident::parse_any(input)?;
-        let value = input
-            .parse::<Option<Token![=]>>()?
-            .map(|_| input.parse())
-            .transpose()?;
+        let value = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
         Ok(Self::Named(name, value))
     }
 }

@@ -23,9 +23,7 @@ impl Keys {
         let template = |key: &Expr| {
             let message =
                 "a key is one string that holds the whole template, as in \"'shop:' + shop_id\"";
-            string(key)
-                .cloned()
-                .ok_or_else(|| Error::new_spanned(key, message))
+            string(key).cloned().ok_or_else(|| Error::new_spanned(key, message))
         };
         match ungrouped(key) {
             Expr::Array(list) if kind != Kind::Lock => Err(Error::new_spanned(
@@ -35,12 +33,9 @@ impl Keys {
             Expr::Array(list) if list.elems.is_empty() => {
                 Err(Error::new_spanned(list, "a lock needs at least one key"))
             }
-            Expr::Array(list) => list
-                .elems
-                .iter()
-                .map(template)
-                .collect::<Result<_, _>>()
-                .map(Self::List),
+            Expr::Array(list) => {
+                list.elems.iter().map(template).collect::<Result<_, _>>().map(Self::List)
+            }
             _ => template(key).map(Self::One),
         }
     }
@@ -60,9 +55,9 @@ impl Keys {
             Expr::Lit(_) => Err(misplaced()),
             Expr::Array(list) if list.elems.iter().any(is_template) => Err(misplaced()),
             // A variable or field is only borrowed, so the body can still use it.
-            Expr::Path(_) | Expr::Field(_) => Ok(Self::Computed(
-                quote_spanned!(generated_at(keys.span())=> #keys.iter()),
-            )),
+            Expr::Path(_) | Expr::Field(_) => {
+                Ok(Self::Computed(quote_spanned!(generated_at(keys.span())=> #keys.iter())))
+            }
             _ => Ok(Self::Computed(keys.to_token_stream())),
         }
     }

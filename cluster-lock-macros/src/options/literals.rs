@@ -32,19 +32,14 @@ pub fn setting(option: &str, value: &Expr, krate: &TokenStream) -> syn::Result<T
 pub fn switch(name: &Ident, value: &Expr) -> syn::Result<bool> {
     match literal(value) {
         Some(Lit::Bool(on)) => Ok(on.value),
-        _ => Err(Error::new_spanned(
-            value,
-            format!("write `{name}` alone, or leave it out"),
-        )),
+        _ => Err(Error::new_spanned(value, format!("write `{name}` alone, or leave it out"))),
     }
 }
 
 /// A path, bare or in quotes as serde has it.
 pub fn path(value: &Expr) -> syn::Result<TokenStream> {
-    let path = string(value).map_or_else(
-        || syn::parse2::<Path>(value.to_token_stream()),
-        LitStr::parse,
-    );
+    let path =
+        string(value).map_or_else(|| syn::parse2::<Path>(value.to_token_stream()), LitStr::parse);
     path.map(ToTokens::into_token_stream).map_err(|_| {
         Error::new_spanned(
             value,
@@ -54,11 +49,7 @@ pub fn path(value: &Expr) -> syn::Result<TokenStream> {
 }
 
 pub fn string(value: &Expr) -> Option<&LitStr> {
-    if let Some(Lit::Str(text)) = literal(value) {
-        Some(text)
-    } else {
-        None
-    }
+    if let Some(Lit::Str(text)) = literal(value) { Some(text) } else { None }
 }
 
 /// A string's text, whatever its letter case and outer spaces.
@@ -67,12 +58,7 @@ pub fn word(value: &Expr) -> Option<String> {
 }
 
 pub fn number(value: &Expr) -> Option<f64> {
-    if let Expr::Unary(ExprUnary {
-        op: UnOp::Neg(_),
-        expr,
-        ..
-    }) = ungrouped(value)
-    {
+    if let Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) = ungrouped(value) {
         return number(expr).map(|number| -number);
     }
     match literal(value)? {
@@ -83,11 +69,7 @@ pub fn number(value: &Expr) -> Option<f64> {
 }
 
 fn literal(value: &Expr) -> Option<&Lit> {
-    if let Expr::Lit(ExprLit { lit, .. }) = ungrouped(value) {
-        Some(lit)
-    } else {
-        None
-    }
+    if let Expr::Lit(ExprLit { lit, .. }) = ungrouped(value) { Some(lit) } else { None }
 }
 
 /// The unit of a literal such as `30s`, which Rust reads as a number with a suffix.
@@ -109,10 +91,7 @@ fn count(option: &str, value: &Expr) -> Checked {
         {
             Ok(Some((count as u32).into_token_stream()))
         }
-        _ => Err(format!(
-            "`{option}` is a whole number from 1 to {}",
-            u32::MAX
-        )),
+        _ => Err(format!("`{option}` is a whole number from 1 to {}", u32::MAX)),
     }
 }
 
@@ -149,34 +128,23 @@ fn time(option: &str, value: &Expr) -> Checked {
         }
         _ => {
             let (seconds, nanos) = (time.as_secs(), time.subsec_nanos());
-            Ok(Some(
-                quote_spanned!(generated()=> ::core::time::Duration::new(#seconds, #nanos)),
-            ))
+            Ok(Some(quote_spanned!(generated()=> ::core::time::Duration::new(#seconds, #nanos))))
         }
     }
 }
 
 fn choice(option: &str, value: &Expr, ty: &str, variants: &[&str]) -> Checked {
-    let named = |word: &str| {
-        variants
-            .iter()
-            .find(|variant| variant.to_lowercase() == word)
-    };
+    let named = |word: &str| variants.iter().find(|variant| variant.to_lowercase() == word);
     if let Some(variant) = word(value).and_then(|word| named(&word)) {
-        let (ty, variant) = (
-            Ident::new(ty, generated()),
-            Ident::new(variant, generated()),
-        );
+        let (ty, variant) = (Ident::new(ty, generated()), Ident::new(variant, generated()));
         return Ok(Some(quote_spanned!(generated()=> #ty::#variant)));
     }
     let lacks_quotes = named(&value.to_token_stream().to_string()).is_some();
     if literal(value).is_none() && !lacks_quotes {
         return Ok(None);
     }
-    let words: Vec<_> = variants
-        .iter()
-        .map(|variant| format!("{:?}", variant.to_lowercase()))
-        .collect();
+    let words: Vec<_> =
+        variants.iter().map(|variant| format!("{:?}", variant.to_lowercase())).collect();
     Err(format!("`{option}` is {}", words.join(" or ")))
 }
 
@@ -191,10 +159,7 @@ mod tests {
             assert!(per(text).is_ok(), "{text}");
         }
         for text in ["100us", "11years", "forever"] {
-            assert_eq!(
-                per(text).unwrap_err(),
-                "`per` must be from 1 ms to ten years"
-            );
+            assert_eq!(per(text).unwrap_err(), "`per` must be from 1 ms to ten years");
         }
     }
 }

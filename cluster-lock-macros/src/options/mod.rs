@@ -44,13 +44,8 @@ impl Options {
     pub fn parse(kind: Kind, tokens: TokenStream) -> syn::Result<Self> {
         let mut mistakes = Mistakes::default();
         let given = Given::parse(kind, tokens, &mut mistakes)?;
-        let keys = given
-            .key
-            .as_ref()
-            .and_then(|key| mistakes.note(Keys::templates(key, kind)));
-        let krate = given
-            .get("crate")
-            .and_then(|path| mistakes.note(literals::path(path)));
+        let keys = given.key.as_ref().and_then(|key| mistakes.note(Keys::templates(key, kind)));
+        let krate = given.get("crate").and_then(|path| mistakes.note(literals::path(path)));
         let mut options = Self {
             keys: keys.unwrap_or(Keys::None),
             required: vec![TokenStream::new(); names::required(kind).len()],
@@ -79,19 +74,8 @@ impl Options {
 
     /// All the user's code among the options.
     pub fn expressions(&self) -> TokenStream {
-        let Self {
-            required,
-            settings,
-            when,
-            client,
-            name,
-            ..
-        } = self;
-        let keys = if let Keys::Computed(keys) = &self.keys {
-            Some(keys)
-        } else {
-            None
-        };
+        let Self { required, settings, when, client, name, .. } = self;
+        let keys = if let Keys::Computed(keys) = &self.keys { Some(keys) } else { None };
         let fallback = self.fallback.as_ref().map(|fallback| &fallback.function);
         quote_spanned!(generated()=> #(#required)* #settings #when #client #name #keys #fallback)
     }
@@ -113,20 +97,14 @@ impl Options {
             "crate" => {}
             "shared" => {
                 if literals::switch(name, value)? {
-                    self.settings
-                        .extend(quote_spanned!(generated()=> .shared()));
+                    self.settings.extend(quote_spanned!(generated()=> .shared()));
                 }
             }
             _ => {
                 let value = literals::setting(&option, value, &self.krate)?;
-                match names::required(kind)
-                    .iter()
-                    .position(|(required, _)| *required == option)
-                {
+                match names::required(kind).iter().position(|(required, _)| *required == option) {
                     Some(position) => self.required[position] = value,
-                    None => self
-                        .settings
-                        .extend(quote_spanned!(generated()=> .#name(#value))),
+                    None => self.settings.extend(quote_spanned!(generated()=> .#name(#value))),
                 }
             }
         }
@@ -147,10 +125,7 @@ impl Fallback {
             }
             _ => FallbackForm::Function,
         };
-        Ok(Self {
-            function: function.to_token_stream(),
-            form,
-        })
+        Ok(Self { function: function.to_token_stream(), form })
     }
 }
 

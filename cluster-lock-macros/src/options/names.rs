@@ -44,10 +44,7 @@ pub fn required(kind: Kind) -> &'static [(&'static str, &'static str)] {
     match kind {
         Lock => &[],
         Concurrency => &[("max", "max = 10")],
-        Rate => &[
-            ("limit", "limit = 2, per = 30"),
-            ("per", "limit = 2, per = 30"),
-        ],
+        Rate => &[("limit", "limit = 2, per = 30"), ("per", "limit = 2, per = 30")],
     }
 }
 
@@ -56,20 +53,15 @@ pub fn is_known(name: &str) -> bool {
 }
 
 pub fn check(name: &str, kind: Kind) -> Result<(), String> {
-    let mut ours = OPTIONS
-        .iter()
-        .filter(|(_, kinds)| kinds.contains(&kind))
-        .map(|(option, _)| *option);
+    let mut ours =
+        OPTIONS.iter().filter(|(_, kinds)| kinds.contains(&kind)).map(|(option, _)| *option);
     let all_ours = ours.clone();
     if ours.any(|option| option == name) {
         return Ok(());
     }
     if let Some((_, kinds)) = OPTIONS.iter().find(|(option, _)| *option == name) {
         let kinds: Vec<_> = kinds.iter().map(Kind::to_string).collect();
-        return Err(format!(
-            "`{name}` is an option of {}, not of {kind}",
-            kinds.join(" and ")
-        ));
+        return Err(format!("`{name}` is an option of {}, not of {kind}", kinds.join(" and ")));
     }
     let plain = name.to_lowercase().replace('_', "");
     let fix = if plain == "key" || plain == "value" {

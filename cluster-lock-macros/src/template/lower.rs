@@ -28,20 +28,12 @@ use crate::tokens::{generated_at, relocated};
 pub fn lower(template: &LitStr, scope: &Scope, private: &TokenStream) -> syn::Result<TokenStream> {
     let source = template.value();
     let span = generated_at(template.span());
-    let mut lowering = Lowering {
-        source: &source,
-        scope,
-        private,
-        span,
-        conditions: Vec::new(),
-        indexes: false,
-    };
+    let mut lowering =
+        Lowering { source: &source, scope, private, span, conditions: Vec::new(), indexes: false };
     let writes = parse(&source)
         .and_then(|part| lowering.part(&part))
         .map_err(|message| syn::Error::new(template.span(), message))?;
-    let import = lowering
-        .indexes
-        .then(|| quote_spanned!(span=> use #private::Indexed as _;));
+    let import = lowering.indexes.then(|| quote_spanned!(span=> use #private::Indexed as _;));
     let peeks = &scope.peeks;
     Ok(quote_spanned! {span=> {
         #import
@@ -66,14 +58,9 @@ impl Lowering<'_> {
     fn part(&mut self, part: &Part) -> Result<TokenStream, String> {
         match part {
             Part::Join(parts) => parts.iter().map(|part| self.part(part)).collect(),
-            Part::Value(
-                Value {
-                    root: Root::Text(text),
-                    steps,
-                    ..
-                },
-                None,
-            ) if steps.is_empty() => Ok(quote_spanned!(self.span=> key.text(#text);)),
+            Part::Value(Value { root: Root::Text(text), steps, .. }, None) if steps.is_empty() => {
+                Ok(quote_spanned!(self.span=> key.text(#text);))
+            }
             Part::Value(value, format) => {
                 let (attempt, source) = (self.attempt(value, format.as_deref())?, &value.source);
                 Ok(quote_spanned!(self.span=> #attempt else { key.absent(#source); }))
@@ -111,10 +98,7 @@ impl Lowering<'_> {
                     quote_spanned!(span=> #place.#name)
                 }
                 Step::TupleField(index) => {
-                    let index = syn::Index {
-                        index: *index,
-                        span,
-                    };
+                    let index = syn::Index { index: *index, span };
                     quote_spanned!(span=> #place.#index)
                 }
                 Step::Index(index) => {
@@ -184,34 +168,20 @@ impl Lowering<'_> {
     fn argument(&self, name: &str) -> Result<&Ident, String> {
         let scope = self.scope;
         if name == "self" {
-            return scope
-                .receiver
-                .as_ref()
-                .ok_or_else(|| "this function has no `self`".into());
+            return scope.receiver.as_ref().ok_or_else(|| "this function has no `self`".into());
         }
-        if let Some(found) = scope
-            .arguments
-            .iter()
-            .flatten()
-            .find(|bound| bound.unraw() == name)
-        {
+        if let Some(found) = scope.arguments.iter().flatten().find(|bound| bound.unraw() == name) {
             return Ok(found);
         }
-        let position = name
-            .strip_prefix(['p', 'a'])
-            .and_then(|digits| digits.parse::<usize>().ok());
+        let position =
+            name.strip_prefix(['p', 'a']).and_then(|digits| digits.parse::<usize>().ok());
         let Some(position) = position else {
             return Err(self.unknown(name));
         };
         match scope.arguments.get(position).map(Vec::as_slice) {
             Some([only]) => Ok(only),
-            Some([]) => Err(format!(
-                "`#{name}` is an argument without a name; give it one"
-            )),
-            Some(several) => Err(format!(
-                "`#{name}` is a pattern; use one of {}",
-                listed(several)
-            )),
+            Some([]) => Err(format!("`#{name}` is an argument without a name; give it one")),
+            Some(several) => Err(format!("`#{name}` is a pattern; use one of {}", listed(several))),
             None => Err(match scope.arguments.len().checked_sub(1) {
                 Some(last) => format!(
                     "`#{name}` is out of range: the last argument is `#p{last}`, \
@@ -225,13 +195,8 @@ impl Lowering<'_> {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let names: Vec<_> = self
-            .scope
-            .arguments
-            .iter()
-            .flatten()
-            .map(|name| name.unraw().to_string())
-            .collect();
+        let names: Vec<_> =
+            self.scope.arguments.iter().flatten().map(|name| name.unraw().to_string()).collect();
         let fix = if let Some(near) = nearest(name, &names) {
             format!("did you mean `{near}`?")
         } else if name.len() > 1 && !name.contains(char::is_lowercase) {

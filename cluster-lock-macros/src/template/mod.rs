@@ -66,10 +66,6 @@ struct Argument {
 
 impl Value {
     fn text(text: String) -> Self {
-        Self {
-            root: Root::Text(text),
-            steps: Vec::new(),
-            source: String::new(),
-        }
+        Self { root: Root::Text(text), steps: Vec::new(), source: String::new() }
     }
 }

@@ -27,26 +27,19 @@ pub fn parse(template: &str) -> Result<Part> {
     if template.trim().is_empty() {
         return Err("the key is empty; write one such as \"'shop:' + shop_id\"".into());
     }
-    let mut parser = Parser {
-        rest: template,
-        depth: 0,
-    };
+    let mut parser = Parser { rest: template, depth: 0 };
     if is_format_style(template) {
         return parser.format();
     }
     if template.matches('\'').count() % 2 == 1 {
-        return Err(
-            "a quote is missing: text stands between two, as in \"'shop:' + shop_id\", \
+        return Err("a quote is missing: text stands between two, as in \"'shop:' + shop_id\", \
                     and `''` is a quote inside text"
-                .into(),
-        );
+            .into());
     }
-    parser
-        .whole()
-        .map_err(|message| match as_plain_text(template) {
-            Some(quoted) => format!("{message}; for a fixed key, write {quoted}"),
-            None => message,
-        })
+    parser.whole().map_err(|message| match as_plain_text(template) {
+        Some(quoted) => format!("{message}; for a fixed key, write {quoted}"),
+        None => message,
+    })
 }
 
 /// The template in quotes, if it looks like a fixed key whose quotes were forgotten.
@@ -101,16 +94,11 @@ impl<'a> Parser<'a> {
 
     /// What follows a `{` in format style.
     fn hole(&mut self) -> Result<Part> {
-        if self
-            .rest
-            .trim_start()
-            .starts_with(|c: char| c.is_ascii_digit() || c == '}' || c == ':')
+        if self.rest.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '}' || c == ':')
         {
-            return Err(
-                "name the argument inside the braces, as in \"shop:{shop_id}\"; \
+            return Err("name the argument inside the braces, as in \"shop:{shop_id}\"; \
                         write `{{` for a brace"
-                    .into(),
-            );
+                .into());
         }
         let mut part = self.part()?;
         if let Part::Value(_, format) = &mut part
@@ -175,11 +163,7 @@ impl<'a> Parser<'a> {
             steps.push(step);
         }
         let source = start[..start.len() - self.rest.len()].trim().to_owned();
-        Ok(Value {
-            root,
-            steps,
-            source,
-        })
+        Ok(Value { root, steps, source })
     }
 
     fn root(&mut self) -> Result<Root> {
@@ -290,18 +274,11 @@ impl<'a> Parser<'a> {
     /// Skips spaces, then `symbol` if it is next.
     fn eat(&mut self, symbol: &str) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest
-            .strip_prefix(symbol)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 
     fn expect(&mut self, symbol: &str) -> Result<()> {
-        if self.eat(symbol) {
-            Ok(())
-        } else {
-            Err(self.expected(&format!("`{symbol}`")))
-        }
+        if self.eat(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
 
     fn expected(&self, what: &str) -> String {

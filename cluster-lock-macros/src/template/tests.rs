@@ -115,10 +115,7 @@ fn each_mistake_is_answered_with_its_fix() {
         ("nightly", "write \"'nightly'\""),
         ("shop:user", "write \"'shop:user'\""),
         ("shop:' + user", "a quote is missing"),
-        (
-            "'a' user",
-            "expected `+`, or text in single quotes, at `user`",
-        ),
+        ("'a' user", "expected `+`, or text in single quotes, at `user`"),
         ("'a' +", "at the end of the key"),
         ("\"a\" + user", "text in single quotes"),
         ("'a' + REGION", "write `@REGION`"),

@@ -19,10 +19,7 @@ async fn annotated(
 
 #[test]
 fn a_key_is_allocated_once() {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let locks = Client::builder().url("memory://").build().unwrap();
     let tags = HashMap::from([("eu".to_owned(), 1)]);
     let allocations = |call: &dyn Fn() -> Result<(), Error>| {
@@ -30,10 +27,7 @@ fn a_key_is_allocated_once() {
         allocation_counter::measure(|| call().unwrap()).count_total
     };
 
-    assert_eq!(
-        allocations(&|| black_box(Key::new("shop:7none10.5")).map(drop)),
-        1
-    );
+    assert_eq!(allocations(&|| black_box(Key::new("shop:7none10.5")).map(drop)), 1);
     assert_eq!(
         allocations(&|| runtime.block_on(annotated(&locks, 7, None, &tags, 0.5))),
         allocations(&|| runtime.block_on(locks.lock("shop:7none10.5").timeout(5).run(async {}))),

@@ -42,34 +42,19 @@ const PRESENT: &[(&str, &str)] = &[
     ("#p0", "id"),
     ("#a1.name", "user.name"),
     ("user.name.to_uppercase()", "user.name.to_uppercase()"),
-    (
-        "user.name.replace('''', '+')",
-        r#"user.name.replace("'", "+")"#,
-    ),
+    ("user.name.replace('''', '+')", r#"user.name.replace("'", "+")"#),
     ("user.loves[1]", "user.loves[1]"),
-    (
-        "user.loves[user.loves.is_empty().then_some(1).unwrap_or(0)]",
-        "user.loves[0]",
-    ),
+    ("user.loves[user.loves.is_empty().then_some(1).unwrap_or(0)]", "user.loves[0]"),
     ("user.pair.0", "user.pair.0"),
     ("user . pair . 1", "user.pair.1"),
-    (
-        "user.boss?.loves[0].len()",
-        "user.boss.as_ref().unwrap().loves[0].len()",
-    ),
+    ("user.boss?.loves[0].len()", "user.boss.as_ref().unwrap().loves[0].len()"),
     ("tags['eu']", r#"tags["eu"]"#),
     ("tags[@REGION]", "tags[REGION]"),
     ("@REGION", "REGION"),
 ];
 
-const ABSENT: &[&str] = &[
-    "none",
-    "#p3",
-    "user.loves[2]",
-    "user.loves[id]",
-    "tags['us']",
-    "user.boss?.boss?.name",
-];
+const ABSENT: &[&str] =
+    &["none", "#p3", "user.loves[2]", "user.loves[id]", "tags['us']", "user.boss?.boss?.name"];
 
 pub fn program(seed: u64, templates: usize) -> String {
     let mut rng = Rng::with_seed(seed);
@@ -81,11 +66,8 @@ pub fn program(seed: u64, templates: usize) -> String {
         } else {
             formatted(&mut rng, &mut expected)
         };
-        let expected = format!(
-            "format!({:?}, {})",
-            "{}".repeat(expected.len()),
-            expected.join(", ")
-        );
+        let expected =
+            format!("format!({:?}, {})", "{}".repeat(expected.len()), expected.join(", "));
         writeln!(
             program,
             "runtime.block_on(async {{ check!({template:?}, |id, user, tags, none| {expected}) }});"
@@ -99,25 +81,15 @@ pub fn program(seed: u64, templates: usize) -> String {
 
 fn joined(rng: &mut Rng, depth: u8, expected: &mut Vec<String>) -> String {
     let plus = ["+", " + ", "\n+ "][rng.usize(..3)];
-    (0..rng.usize(1..=4))
-        .map(|_| operand(rng, depth, expected))
-        .collect::<Vec<_>>()
-        .join(plus)
+    (0..rng.usize(1..=4)).map(|_| operand(rng, depth, expected)).collect::<Vec<_>>().join(plus)
 }
 
 fn operand(rng: &mut Rng, depth: u8, expected: &mut Vec<String>) -> String {
     match rng.u8(..if depth == 0 { 4 } else { 7 }) {
         0 | 1 => value(rng, expected).to_owned(),
-        2 | 3 => format!(
-            "'{}'",
-            text(rng, "'+?:#@{}()[]\"\\ aé🔒", expected).replace('\'', "''")
-        ),
+        2 | 3 => format!("'{}'", text(rng, "'+?:#@{}()[]\"\\ aé🔒", expected).replace('\'', "''")),
         4 => format!("({})", joined(rng, depth - 1, expected)),
-        5 => format!(
-            "({} ?: {})",
-            value(rng, expected),
-            operand(rng, depth - 1, &mut Vec::new())
-        ),
+        5 => format!("({} ?: {})", value(rng, expected), operand(rng, depth - 1, &mut Vec::new())),
         _ => format!(
             "({}?:{})",
             ABSENT[rng.usize(..ABSENT.len())],
@@ -128,9 +100,8 @@ fn operand(rng: &mut Rng, depth: u8, expected: &mut Vec<String>) -> String {
 
 fn formatted(rng: &mut Rng, expected: &mut Vec<String>) -> String {
     let piece = |_| {
-        let text = text(rng, "+?:#@{}()[]\"\\ aé🔒", expected)
-            .replace('{', "{{")
-            .replace('}', "}}");
+        let text =
+            text(rng, "+?:#@{}()[]\"\\ aé🔒", expected).replace('{', "{{").replace('}', "}}");
         format!("{text}{{{}}}", joined(rng, 1, expected))
     };
     (0..3).map(piece).collect()
@@ -144,9 +115,8 @@ fn value(rng: &mut Rng, expected: &mut Vec<String>) -> &'static str {
 
 fn text(rng: &mut Rng, alphabet: &str, expected: &mut Vec<String>) -> String {
     let alphabet: Vec<_> = alphabet.chars().collect();
-    let text: String = (0..rng.usize(1..=4))
-        .map(|_| alphabet[rng.usize(..alphabet.len())])
-        .collect();
+    let text: String =
+        (0..rng.usize(1..=4)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect();
     expected.push(format!("{text:?}"));
     text
 }

@@ -72,13 +72,8 @@ pub(crate) struct Ask {
 /// Times count from when the request was sent.
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    Granted {
-        valid_for: Duration,
-    },
-    Refused {
-        ask_again: Duration,
-        holder: Option<Box<Holder>>,
-    },
+    Granted { valid_for: Duration },
+    Refused { ask_again: Duration, holder: Option<Box<Holder>> },
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -40,11 +40,7 @@ impl Pattern {
 
     /// The text that every matching key begins with.
     pub fn literal_start(&self) -> String {
-        self.0
-            .pattern_chars()
-            .iter()
-            .take_while(|c| !matches!(c, '*' | '?'))
-            .collect()
+        self.0.pattern_chars().iter().take_while(|c| !matches!(c, '*' | '?')).collect()
     }
 }
 
@@ -135,15 +131,8 @@ impl LockStatus {
         let mode = match resource.kind {
             Kind::Lock if shared => Mode::Shared,
             Kind::Lock => Mode::Plain,
-            _ => Mode::Permits {
-                name: resource.scope.to_string(),
-            },
+            _ => Mode::Permits { name: resource.scope.to_string() },
         };
-        Self {
-            key: resource.key.to_string(),
-            mode,
-            holders,
-            waiters,
-        }
+        Self { key: resource.key.to_string(), mode, holders, waiters }
     }
 }

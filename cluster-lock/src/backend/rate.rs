@@ -34,11 +34,6 @@ pub(crate) struct Rate {
 /// The answer to [`Backend::spend`](super::Backend::spend).
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
-    Admitted {
-        remaining: u32,
-        reset_after: Duration,
-    },
-    Refused {
-        retry_after: Duration,
-    },
+    Admitted { remaining: u32, reset_after: Duration },
+    Refused { retry_after: Duration },
 }

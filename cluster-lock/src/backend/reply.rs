@@ -57,10 +57,7 @@ pub(crate) enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, cause: impl Display) -> Self {
-        Self {
-            kind,
-            cause: cause.to_string().into(),
-        }
+        Self { kind, cause: cause.to_string().into() }
     }
 
     pub fn unknown(cause: impl Display) -> Self {
@@ -79,10 +76,7 @@ impl Fault {
     pub fn to_error(&self, key: &str) -> Error {
         match self.kind {
             FaultKind::Rejected { setting } => Error::config(setting, &self.cause),
-            _ => Error::Unavailable {
-                key: key.to_owned(),
-                cause: self.cause.to_string(),
-            },
+            _ => Error::Unavailable { key: key.to_owned(), cause: self.cause.to_string() },
         }
     }
 }

@@ -73,10 +73,7 @@ impl Token {
         static SEED: Lazy<[u64; 2]> =
             Lazy::new(|| [(); 2].map(|()| getrandom::u64().expect("the system has no randomness")));
         static ISSUED: AtomicU64 = AtomicU64::new(0);
-        Self([
-            SEED[0],
-            SEED[1].wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed)),
-        ])
+        Self([SEED[0], SEED[1].wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed))])
     }
 
     pub fn to_hex(self) -> [u8; 32] {

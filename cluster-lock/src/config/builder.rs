@@ -42,10 +42,7 @@ impl Default for ClientBuilder {
             lease: Ok(Duration::from_secs(30)),
             replicas: Ok(None),
             #[cfg(feature = "tls")]
-            certificates: redis::TlsCertificates {
-                client_tls: None,
-                root_cert: None,
-            },
+            certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
             #[cfg(feature = "sentinel")]
             sentinel_credentials: None,
         }
@@ -61,9 +58,8 @@ impl ClientBuilder {
                 .or_else(|| setting("REDIS_URL", Target::parse))
                 .unwrap_or(defaults.target),
             // Unlike the others, an empty prefix is a setting: the bare key.
-            prefix: variable("CLUSTER_LOCK_PREFIX").map_or(defaults.prefix, |text| {
-                prefix("CLUSTER_LOCK_PREFIX", &text?)
-            }),
+            prefix: variable("CLUSTER_LOCK_PREFIX")
+                .map_or(defaults.prefix, |text| prefix("CLUSTER_LOCK_PREFIX", &text?)),
             lease: setting("CLUSTER_LOCK_LEASE", |name, text| super::lease(name, text))
                 .unwrap_or(defaults.lease),
             replicas: setting("CLUSTER_LOCK_REPLICAS", replicas).unwrap_or(defaults.replicas),
@@ -132,10 +128,8 @@ impl ClientBuilder {
         chain: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.certificates.client_tls = Some(redis::ClientTlsConfig {
-            client_cert: chain.into(),
-            client_key: key.into(),
-        });
+        self.certificates.client_tls =
+            Some(redis::ClientTlsConfig { client_cert: chain.into(), client_key: key.into() });
         self
     }
 
@@ -216,10 +210,7 @@ fn replicas(setting: &'static str, text: &str) -> Result<Option<u32>, Error> {
 fn set_certificates(target: &mut Target, both: redis::TlsCertificates) -> Result<(), Error> {
     let chain = both.client_tls.as_ref().map(|client| &client.client_cert);
     // The authority is tried alone first, so that an error names the right setting.
-    let authority = redis::TlsCertificates {
-        client_tls: None,
-        ..both.clone()
-    };
+    let authority = redis::TlsCertificates { client_tls: None, ..both.clone() };
     let steps = [
         ("tls_ca", both.root_cert.as_ref(), authority),
         ("tls_client_certificate", chain, both.clone()),
@@ -245,9 +236,7 @@ fn set_certificates(target: &mut Target, both: redis::TlsCertificates) -> Result
 fn prefix(setting: &'static str, text: &str) -> Result<String, Error> {
     let text = text.trim().trim_end_matches(':');
     // Redis Cluster hashes what stands between the first braces, so those must not reach into keys.
-    let broken_tag = text
-        .split_once('{')
-        .is_some_and(|(_, rest)| rest.find('}').unwrap_or(0) == 0);
+    let broken_tag = text.split_once('{').is_some_and(|(_, rest)| rest.find('}').unwrap_or(0) == 0);
     let problem = if text.is_empty() {
         return Ok(String::new());
     } else if text.len() > LONGEST_PREFIX {

@@ -40,14 +40,7 @@ impl<T: Count> Count for &T {
 
 pub(crate) fn count(setting: &'static str, value: impl Count) -> Result<u32, Error> {
     let value = value.widen();
-    let out_of_range = || {
-        Error::config(
-            setting,
-            format_args!("{value} is not between 1 and {}", u32::MAX),
-        )
-    };
-    u32::try_from(value)
-        .ok()
-        .filter(|&count| count > 0)
-        .ok_or_else(out_of_range)
+    let out_of_range =
+        || Error::config(setting, format_args!("{value} is not between 1 and {}", u32::MAX));
+    u32::try_from(value).ok().filter(|&count| count > 0).ok_or_else(out_of_range)
 }

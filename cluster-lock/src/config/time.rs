@@ -98,8 +98,7 @@ impl<T: Time + ?Sized> Time for &T {
 
 /// Any time from zero up. "Forever" is [`Duration::MAX`].
 pub(crate) fn span(setting: &'static str, time: impl Time) -> Result<Duration, Error> {
-    time.read()
-        .map_err(|problem| Error::config(setting, problem))
+    time.read().map_err(|problem| Error::config(setting, problem))
 }
 
 pub(crate) fn positive(setting: &'static str, time: impl Time) -> Result<Duration, Error> {

@@ -16,10 +16,7 @@ pub struct DefaultName {
 impl DefaultName {
     /// For the `nth` limit of its kind on the function, from 1.
     pub const fn new(nth: usize) -> Self {
-        Self {
-            name: OnceLock::new(),
-            nth,
-        }
+        Self { name: OnceLock::new(), nth }
     }
 
     /// `nested` is the type name of an item inside the function.
@@ -35,10 +32,7 @@ impl DefaultName {
 fn enclosing_function(nested: &str) -> String {
     let mut path = Vec::new();
     for segment in split(nested, "::") {
-        if let Some(header) = segment
-            .strip_prefix('<')
-            .and_then(|rest| rest.strip_suffix('>'))
-        {
+        if let Some(header) = segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')) {
             path = vec![implementor(header)];
         } else if !segment.starts_with('{') {
             path.push(without_parameters(segment));

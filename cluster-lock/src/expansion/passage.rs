@@ -27,9 +27,9 @@ impl Passage {
     ) -> impl Future<Output = Option<F::Output>> {
         poll_fn(move |cx| {
             let mut output = None;
-            let over = self.0.poll_body(cx, &mut |cx| {
-                body.as_mut().poll(cx).map(|done| output = Some(done))
-            });
+            let over = self
+                .0
+                .poll_body(cx, &mut |cx| body.as_mut().poll(cx).map(|done| output = Some(done)));
             over.map(|()| output)
         })
     }

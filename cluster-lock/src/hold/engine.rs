@@ -38,12 +38,7 @@ impl Engine {
     }
 
     fn in_memory(clock: Clock) -> Arc<Self> {
-        Self::new(
-            &Target::Memory { per_runtime: false },
-            "",
-            Duration::MAX,
-            clock,
-        )
+        Self::new(&Target::Memory { per_runtime: false }, "", Duration::MAX, clock)
     }
 
     /// Where calls nested under one hold take turns, without touching its backend.
@@ -56,12 +51,7 @@ impl Engine {
     /// answered is more likely a wrong address than an outage, so `timeout` does not cover it.
     pub fn gives_up(&self, start: Moment, timeout: Duration) -> Moment {
         let answered = self.answered.load(Ordering::Relaxed);
-        start
-            + if answered {
-                timeout.max(PATIENCE)
-            } else {
-                PATIENCE
-            }
+        start + if answered { timeout.max(PATIENCE) } else { PATIENCE }
     }
 
     pub(super) fn note<T>(&self, outcome: &Result<T, Fault>) {
@@ -79,14 +69,8 @@ impl Engine {
         let mut failures = 0;
         loop {
             let (sender, receiver) = oneshot::channel();
-            send(
-                &*self.backend,
-                Reply::new(move |outcome| drop(sender.send(outcome))),
-            );
-            let outcome = match self
-                .clock
-                .within(deadline.since(self.clock.now()), receiver)
-                .await
+            send(&*self.backend, Reply::new(move |outcome| drop(sender.send(outcome))));
+            let outcome = match self.clock.within(deadline.since(self.clock.now()), receiver).await
             {
                 Some(Ok(outcome)) => outcome,
                 _ => Err(Fault::silence()),
@@ -105,12 +89,7 @@ impl Engine {
 
     /// Waits for the releases that are under way now.
     pub async fn flush(&self) {
-        let releases: Vec<_> = self
-            .table
-            .slots()
-            .iter()
-            .flat_map(|slot| slot.releases())
-            .collect();
+        let releases: Vec<_> = self.table.slots().iter().flat_map(|slot| slot.releases()).collect();
         for release in releases {
             let _ = release.await;
         }
@@ -143,17 +122,9 @@ impl Engines {
             return one();
         };
         let start = || {
-            if per_runtime {
-                Self::PerRuntime(Arc::default())
-            } else {
-                one()
-            }
+            if per_runtime { Self::PerRuntime(Arc::default()) } else { one() }
         };
-        IN_MEMORY
-            .lock()
-            .entry((prefix.to_owned(), per_runtime))
-            .or_insert_with(start)
-            .clone()
+        IN_MEMORY.lock().entry((prefix.to_owned(), per_runtime)).or_insert_with(start).clone()
     }
 
     pub fn current(&self) -> Arc<Engine> {

@@ -35,9 +35,7 @@ impl TrustedProxies {
         lines: impl DoubleEndedIterator<Item = &'a [u8]>,
     ) -> IpAddr {
         let peer = peer.to_canonical();
-        let mut entries = lines
-            .rev()
-            .flat_map(|line| line.rsplit(|&byte| byte == b','));
+        let mut entries = lines.rev().flat_map(|line| line.rsplit(|&byte| byte == b','));
         if self.0.is_empty() && entries.next().is_some() {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| telemetry::forwarding_ignored(peer));
@@ -71,10 +69,8 @@ impl FromStr for TrustedProxies {
 
 /// Reads a CIDR or a single address. Mapped networks become IPv4, as addresses do.
 fn network(text: &str) -> Result<IpNet, Error> {
-    let network = text
-        .parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .map_err(|_| {
+    let network =
+        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
             let cause = format!("{text:?} is neither an address nor a CIDR such as 10.0.0.0/8");
             Error::config(SETTING, cause)
         })?;
@@ -128,10 +124,7 @@ mod tests {
         for item in ["10.0.0.0/33", "localhost", "*"] {
             let error = format!("::1, {item}").parse::<TrustedProxies>();
             let message = error.unwrap_err().to_string();
-            assert!(
-                message.contains(SETTING) && message.contains(item),
-                "{message}"
-            );
+            assert!(message.contains(SETTING) && message.contains(item), "{message}");
         }
     }
 

@@ -38,11 +38,7 @@ impl Refusal {
 
     #[cfg(feature = "tower")]
     pub(super) fn bad_request(text: String) -> Self {
-        Self {
-            status: 400,
-            text,
-            retry_after: None,
-        }
+        Self { status: 400, text, retry_after: None }
     }
 
     #[cfg(feature = "tower")]

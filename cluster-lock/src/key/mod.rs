@@ -34,17 +34,12 @@ impl Key {
 
     /// Sorts and deduplicates `keys`, so that all callers take them in one order.
     pub fn list(keys: impl IntoIterator<Item = Result<Self, Error>>) -> Result<Vec<Self>, Error> {
-        let mut keys = keys
-            .into_iter()
-            .take(MAX_KEYS + 1)
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut keys = keys.into_iter().take(MAX_KEYS + 1).collect::<Result<Vec<_>, _>>()?;
         if keys.is_empty() {
             return Err(Error::key("the list of keys is empty"));
         }
         if keys.len() > MAX_KEYS {
-            return Err(Error::key(format_args!(
-                "the list has over {MAX_KEYS} keys"
-            )));
+            return Err(Error::key(format_args!("the list has over {MAX_KEYS} keys")));
         }
         keys.sort_unstable();
         keys.dedup();

@@ -46,10 +46,7 @@ impl Wake for Bell {
 
 impl Guard {
     pub(super) fn new(tenure: Tenure) -> Self {
-        Self {
-            tenure,
-            bell: OnceLock::new(),
-        }
+        Self { tenure, bell: OnceLock::new() }
     }
 
     /// The [fencing token](crate::fencing_token) of this hold.

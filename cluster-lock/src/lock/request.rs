@@ -54,14 +54,8 @@ impl Request {
             client: self.client.id(),
             keys: self.keys,
             name: self.name,
-            terms: Terms {
-                rule: self.rule,
-                lease,
-                at_least: self.at_least,
-            },
-            timeout: self
-                .timeout
-                .unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO }),
+            terms: Terms { rule: self.rule, lease, at_least: self.at_least },
+            timeout: self.timeout.unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO }),
             duration: self.duration,
             on_unavailable: self.on_unavailable,
         };
@@ -86,19 +80,16 @@ macro_rules! common_methods {
 
         /// The longest hold, from the body's start. The default is 300 s; `"forever"` lifts it.
         pub fn duration(self, duration: impl crate::Time) -> Self {
-            self.set(
-                crate::config::positive("duration", duration),
-                |request, duration| request.duration = duration,
-            )
+            self.set(crate::config::positive("duration", duration), |request, duration| {
+                request.duration = duration
+            })
         }
 
         /// How long a crashed holder blocks others. It is renewed while the body runs.
         ///
         /// The default is the client's. It is cut to `duration`, and raised to 100 ms.
         pub fn lease(self, lease: impl crate::Time) -> Self {
-            self.set(crate::config::lease("lease", lease), |request, lease| {
-                request.lease = lease
-            })
+            self.set(crate::config::lease("lease", lease), |request, lease| request.lease = lease)
         }
 
         /// What [`run`](Self::run) does if the lease or `duration` ends before the body.

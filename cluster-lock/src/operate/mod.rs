@@ -54,15 +54,10 @@ impl Client {
                 return Ok(None);
             };
             let mut page = client
-                .ask(text, |backend, reply| {
-                    backend.scan(pattern, cursor.clone(), reply)
-                })
+                .ask(text, |backend, reply| backend.scan(pattern, cursor.clone(), reply))
                 .await?;
             page.locks.retain(|lock| pattern.matches(&lock.key));
-            Ok(Some((
-                stream::iter(page.locks.into_iter().map(Ok)),
-                (scan, page.next.map(Some)),
-            )))
+            Ok(Some((stream::iter(page.locks.into_iter().map(Ok)), (scan, page.next.map(Some)))))
         });
         pages.try_flatten()
     }
@@ -88,11 +83,8 @@ impl Client {
         let resource = lock(key)?;
         let clock = self.engine().clock;
         let deadline = clock.now() + REVOCATION;
-        let revoked = self
-            .ask(&resource.key, |backend, reply| {
-                backend.revoke(&resource, reply)
-            })
-            .await?;
+        let revoked =
+            self.ask(&resource.key, |backend, reply| backend.revoke(&resource, reply)).await?;
         if revoked.is_empty() {
             return Ok(Revocation::NotHeld);
         }
@@ -120,9 +112,7 @@ impl Client {
     ///
     /// [`Error::Unavailable`] or [`Error::Config`].
     pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        let mut diagnosis = self
-            .ask("*", |backend, reply| backend.diagnose(reply))
-            .await?;
+        let mut diagnosis = self.ask("*", |backend, reply| backend.diagnose(reply)).await?;
         let (backend, prefix) = self.address();
         let settings = [("backend", backend.into()), ("prefix", prefix.into())];
         diagnosis.facts.splice(..0, settings);
@@ -130,10 +120,7 @@ impl Client {
     }
 
     async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {
-        self.ask(&resource.key, |backend, reply| {
-            backend.inspect(resource, reply)
-        })
-        .await
+        self.ask(&resource.key, |backend, reply| backend.inspect(resource, reply)).await
     }
 
     async fn ask<T: Send + 'static>(
@@ -150,9 +137,5 @@ impl Client {
 }
 
 fn lock(key: impl Display) -> Result<Resource, Error> {
-    Ok(Resource {
-        kind: Kind::Lock,
-        scope: Name::default(),
-        key: Key::new(key)?,
-    })
+    Ok(Resource { kind: Kind::Lock, scope: Name::default(), key: Key::new(key)? })
 }

@@ -50,11 +50,7 @@ impl Check {
         Ok(Self {
             rate: options.rate()?,
             engine: client.engine(),
-            resource: Resource {
-                kind: Kind::Rate,
-                scope,
-                key,
-            },
+            resource: Resource { kind: Kind::Rate, scope, key },
             timeout: options.timeout,
             on_unavailable: options.on_unavailable,
         })
@@ -92,11 +88,7 @@ impl Check {
 
     async fn ask(&self, deadline: Moment) -> Result<Verdict, Fault> {
         let (resource, rate) = (&self.resource, &self.rate);
-        self.engine
-            .request(deadline, |backend, reply| {
-                backend.spend(resource, rate, reply)
-            })
-            .await
+        self.engine.request(deadline, |backend, reply| backend.spend(resource, rate, reply)).await
     }
 
     /// Asks whenever the line calls, until it is admitted or its time is up.
@@ -109,9 +101,7 @@ impl Check {
         loop {
             if let Some(due) = due {
                 telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
-                let called = clock
-                    .within(timeout_at.since(clock.now()), place.wait(due))
-                    .await;
+                let called = clock.within(timeout_at.since(clock.now()), place.wait(due)).await;
                 let retry_after = due.since(clock.now());
                 // Out of time. It tries once more, unless its last refusal still stands.
                 if called.is_none() && !retry_after.is_zero() {
@@ -134,9 +124,7 @@ impl Check {
                 }
                 // It was the quota that used up the time, and `Unavailable` could let it run.
                 Err(fault) if due.is_some() && !fault.is_final() && gives_up < asked + FAIR_TRY => {
-                    return Ok(Verdict::Refused {
-                        retry_after: Duration::ZERO,
-                    });
+                    return Ok(Verdict::Refused { retry_after: Duration::ZERO });
                 }
                 Err(fault) => {
                     // Those behind must each learn of it, and apply their own policy.
@@ -156,20 +144,18 @@ impl Check {
 
     fn conclude(&self, outcome: Result<Verdict, Fault>, waited: Duration) -> Result<Quota, Error> {
         let (name, key) = (&self.resource.scope, &self.resource.key);
-        let outcome = self
-            .quota(outcome)
-            .or_else(|error| match (self.on_unavailable, &error) {
-                (OnUnavailable::Run, Error::Unavailable { .. }) => {
-                    telemetry::unguarded(name, &error);
-                    Ok(Quota {
-                        limit: self.full_quota(),
-                        remaining: self.full_quota(),
-                        reset_after: Duration::ZERO,
-                        counted: false,
-                    })
-                }
-                _ => Err(error),
-            });
+        let outcome = self.quota(outcome).or_else(|error| match (self.on_unavailable, &error) {
+            (OnUnavailable::Run, Error::Unavailable { .. }) => {
+                telemetry::unguarded(name, &error);
+                Ok(Quota {
+                    limit: self.full_quota(),
+                    remaining: self.full_quota(),
+                    reset_after: Duration::ZERO,
+                    counted: false,
+                })
+            }
+            _ => Err(error),
+        });
         match &outcome {
             Ok(_) => telemetry::admitted(name, iter::once(key), waited),
             Err(error) => telemetry::refused(name, error, waited),
@@ -181,19 +167,12 @@ impl Check {
         let Resource { scope, key, .. } = &self.resource;
         let label: &str = if key.is_empty() { scope } else { key };
         match outcome.map_err(|fault| fault.to_error(label))? {
-            Verdict::Admitted {
-                remaining,
-                reset_after,
-            } => Ok(Quota {
-                limit: self.full_quota(),
-                remaining,
-                reset_after,
-                counted: true,
-            }),
-            Verdict::Refused { retry_after } => Err(Error::RateLimited {
-                key: label.to_owned(),
-                retry_after,
-            }),
+            Verdict::Admitted { remaining, reset_after } => {
+                Ok(Quota { limit: self.full_quota(), remaining, reset_after, counted: true })
+            }
+            Verdict::Refused { retry_after } => {
+                Err(Error::RateLimited { key: label.to_owned(), retry_after })
+            }
         }
     }
 }

@@ -93,12 +93,7 @@ impl Place {
     pub(super) async fn wait(&mut self, due: Moment) {
         let (call, called) = oneshot::channel();
         let cost = self.cost;
-        self.line = Line::join(
-            &self.id,
-            self.clock,
-            self.number,
-            Waiter { cost, due, call },
-        );
+        self.line = Line::join(&self.id, self.clock, self.number, Waiter { cost, due, call });
         // Only now, or the pacer would move on to those behind.
         self.report(0);
         // A line that ended as we joined it calls us by dropping `call`.
@@ -201,10 +196,7 @@ impl Drop for Line {
     fn drop(&mut self) {
         let mut lines = LINES.lock();
         // A new line may have taken this one's entry already.
-        if lines
-            .get(&self.id)
-            .is_some_and(|line| line.strong_count() == 0)
-        {
+        if lines.get(&self.id).is_some_and(|line| line.strong_count() == 0) {
             lines.remove(&self.id);
         }
     }

@@ -42,23 +42,14 @@ impl Options {
 
     /// The rate, if the options agree with each other.
     pub fn rate(&self) -> Result<Rate, Error> {
-        let Self {
-            algorithm,
-            limit,
-            per,
-            cost,
-            ..
-        } = *self;
+        let Self { algorithm, limit, per, cost, .. } = *self;
         let (burst, ceiling) = match self.burst {
             None => (limit, "limit"),
             Some(_) if algorithm != Algorithm::Bucket => {
                 return Err(Error::config("burst", "only the bucket algorithm has one"));
             }
             Some(burst) if per.saturating_mul(burst) > LONGEST * limit => {
-                return Err(Error::config(
-                    "burst",
-                    "it would take over ten years to refill",
-                ));
+                return Err(Error::config("burst", "it would take over ten years to refill"));
             }
             Some(burst) => (burst, "burst"),
         };
@@ -66,13 +57,7 @@ impl Options {
             let cause = format!("{cost} can never fit in a {ceiling} of {burst}");
             return Err(Error::config("cost", cause));
         }
-        Ok(Rate {
-            algorithm,
-            limit,
-            per,
-            burst,
-            cost,
-        })
+        Ok(Rate { algorithm, limit, per, burst, cost })
     }
 }
 
@@ -83,16 +68,12 @@ macro_rules! option_methods {
         ///
         /// Callers of one process that wait on one key are admitted in order.
         pub fn timeout(self, timeout: impl crate::Time) -> Self {
-            self.set(crate::config::timeout(timeout), |options, timeout| {
-                options.timeout = timeout
-            })
+            self.set(crate::config::timeout(timeout), |options, timeout| options.timeout = timeout)
         }
 
         /// How calls are counted. The default is [`Sliding`](crate::Algorithm::Sliding).
         pub fn algorithm(self, algorithm: crate::Algorithm) -> Self {
-            self.set(Ok(algorithm), |options, algorithm| {
-                options.algorithm = algorithm
-            })
+            self.set(Ok(algorithm), |options, algorithm| options.algorithm = algorithm)
         }
 
         /// The most units that a [`Bucket`](crate::Algorithm::Bucket) admits at once. The default is `limit`.
@@ -104,16 +85,12 @@ macro_rules! option_methods {
 
         /// The units that one call spends. The default is 1.
         pub fn cost(self, cost: impl crate::Count) -> Self {
-            self.set(crate::config::count("cost", cost), |options, cost| {
-                options.cost = cost
-            })
+            self.set(crate::config::count("cost", cost), |options, cost| options.cost = cost)
         }
 
         /// Whether to refuse or to admit calls while the backend is down.
         pub fn on_unavailable(self, policy: crate::OnUnavailable) -> Self {
-            self.set(Ok(policy), |options, policy| {
-                options.on_unavailable = policy
-            })
+            self.set(Ok(policy), |options, policy| options.on_unavailable = policy)
         }
 
         /// Keeps the first error for when the call is made.

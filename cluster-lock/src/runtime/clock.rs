@@ -41,10 +41,7 @@ impl Add<Duration> for Moment {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)),
-        )
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
 }
 

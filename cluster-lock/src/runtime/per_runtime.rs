@@ -41,10 +41,7 @@ impl<T: Clone + Send + Sync + 'static> PerRuntime<T> {
         // A runtime that is shutting down drops the task inside `spawn`, which takes the lock.
         drop(values);
 
-        let eviction = Eviction {
-            values: Arc::downgrade(&self.0),
-            id,
-        };
+        let eviction = Eviction { values: Arc::downgrade(&self.0), id };
         runtime.spawn(async move {
             let _eviction = eviction;
             task.await;

@@ -26,13 +26,9 @@ impl Cluster {
 
     /// With `replicas` for each primary, and a failover once one has been silent for `node_timeout`.
     pub fn start_with(replicas: usize, node_timeout: Duration) -> Self {
-        let (nodes, bus_ports): (Vec<_>, _) = (0..SHARDS * (1 + replicas))
-            .map(|_| start_node(node_timeout))
-            .unzip();
-        let ids: Vec<String> = nodes
-            .iter()
-            .map(|node| node.query(&["CLUSTER", "MYID"]))
-            .collect();
+        let (nodes, bus_ports): (Vec<_>, _) =
+            (0..SHARDS * (1 + replicas)).map(|_| start_node(node_timeout)).unzip();
+        let ids: Vec<String> = nodes.iter().map(|node| node.query(&["CLUSTER", "MYID"])).collect();
         for (index, node) in nodes.iter().enumerate() {
             if index < SHARDS {
                 let slots: Vec<_> =
@@ -47,15 +43,10 @@ impl Cluster {
         }
         for (index, node) in nodes.iter().enumerate().skip(SHARDS) {
             eventually_blocking("a replica knows its primary", || {
-                node.try_query::<()>(&["CLUSTER", "REPLICATE", &ids[index % SHARDS]])
-                    .is_ok()
+                node.try_query::<()>(&["CLUSTER", "REPLICATE", &ids[index % SHARDS]]).is_ok()
             });
         }
-        let cluster = Self {
-            nodes,
-            ids,
-            _bus_ports: bus_ports,
-        };
+        let cluster = Self { nodes, ids, _bus_ports: bus_ports };
         cluster.await_health();
         cluster
     }
@@ -74,9 +65,7 @@ impl Cluster {
                 && !peers.contains("handshake")
  // A node refuses its vote to a replica whose primary it does not know yet.
  && !peers.contains("slave -");
-            state
-                .get::<u64>("cluster_current_epoch")
-                .filter(|_| serves && knows_all)
+            state.get::<u64>("cluster_current_epoch").filter(|_| serves && knows_all)
         };
         eventually_blocking("the cluster is healthy", || {
             let first = epoch(&self.nodes[0]);
@@ -96,26 +85,20 @@ impl Cluster {
 
     /// The slot of a whole key, prefix included. It asks the first node.
     pub fn slot(&self, key: impl AsRef<[u8]>) -> u16 {
-        self.nodes[0]
-            .send(redis::cmd("CLUSTER").arg("KEYSLOT").arg(key.as_ref()))
-            .expect("a slot")
+        self.nodes[0].send(redis::cmd("CLUSTER").arg("KEYSLOT").arg(key.as_ref())).expect("a slot")
     }
 
     /// The indexes of the primary of `slot` and then of its replicas, according to node `witness`.
     pub fn shard(&self, witness: usize, slot: u16) -> Vec<usize> {
         let ranges: Vec<Vec<Value>> = self.nodes[witness].query(&["CLUSTER", "SLOTS"]);
         let number = |value: &Value| redis::from_redis_value_ref::<u16>(value).expect("a number");
-        let range = ranges
-            .iter()
-            .find(|range| (number(&range[0])..=number(&range[1])).contains(&slot));
+        let range =
+            ranges.iter().find(|range| (number(&range[0])..=number(&range[1])).contains(&slot));
         let index = |node: &Value| {
             let port = number(&node.as_sequence()?[1]);
             self.nodes.iter().position(|node| node.port() == port)
         };
-        range.expect("a covered slot")[2..]
-            .iter()
-            .filter_map(index)
-            .collect()
+        range.expect("a covered slot")[2..].iter().filter_map(index).collect()
     }
 
     /// The index of the primary of `slot`, according to the first node.
@@ -126,9 +109,7 @@ impl Cluster {
     /// Has a replica take over from its primary, which must be running, without losing a write.
     pub fn fail_over(&self, replica: usize) {
         self.nodes[replica].run(&["CLUSTER", "FAILOVER"]);
-        eventually_blocking("the replica is promoted", || {
-            self.nodes[replica].is_primary()
-        });
+        eventually_blocking("the replica is promoted", || self.nodes[replica].is_primary());
     }
 
     /// Moves a slot and its keys to the primary `to`.
@@ -139,12 +120,7 @@ impl Cluster {
     /// Opens a slot for migration, and moves no key yet.
     pub fn begin_move(&self, slot: u16, to: usize) -> Migration<'_> {
         let from = self.shard(to, slot)[0];
-        let migration = Migration {
-            cluster: self,
-            slot,
-            from,
-            to,
-        };
+        let migration = Migration { cluster: self, slot, from, to };
         migration.set(to, "IMPORTING", from);
         migration.set(from, "MIGRATING", to);
         migration
@@ -165,20 +141,11 @@ impl Migration<'_> {
     /// stop an operator's resharding.
     pub fn move_keys(&self, chosen: impl Fn(&[u8]) -> bool) {
         let (source, target) = (&self.cluster.nodes[self.from], &self.cluster.nodes[self.to]);
-        let keys: Vec<Vec<u8>> = source.query(&[
-            "CLUSTER",
-            "GETKEYSINSLOT",
-            &self.slot.to_string(),
-            "1000000",
-        ]);
+        let keys: Vec<Vec<u8>> =
+            source.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot.to_string(), "1000000"]);
         for key in keys.iter().filter(|key| chosen(key)) {
             let mut migrate = redis::cmd("MIGRATE");
-            migrate
-                .arg("127.0.0.1")
-                .arg(target.port())
-                .arg(key)
-                .arg(0)
-                .arg(20_000);
+            migrate.arg("127.0.0.1").arg(target.port()).arg(key).arg(0).arg(20_000);
             if let Err(error) = source.send::<()>(&migrate) {
                 panic!("{} could not be moved: {error}", key.escape_ascii());
             }
@@ -193,13 +160,8 @@ impl Migration<'_> {
     }
 
     fn set(&self, node: usize, state: &str, peer: usize) {
-        let command = [
-            "CLUSTER",
-            "SETSLOT",
-            &self.slot.to_string(),
-            state,
-            &self.cluster.ids[peer],
-        ];
+        let command =
+            ["CLUSTER", "SETSLOT", &self.slot.to_string(), state, &self.cluster.ids[peer]];
         self.cluster.nodes[node].run(&command);
     }
 }
@@ -215,8 +177,5 @@ fn start_node(node_timeout: Duration) -> (RedisServer, Port) {
         // A replica is listed only once it has been sent something.
         ["--repl-ping-replica-period", "1"],
     ];
-    (
-        RedisServer::start_on(port, &[cluster.as_flattened(), &REPLICATION].concat()),
-        bus,
-    )
+    (RedisServer::start_on(port, &[cluster.as_flattened(), &REPLICATION].concat()), bus)
 }

@@ -13,12 +13,7 @@ pub use tls::TlsServer;
 use crate::{Port, RedisServer, eventually_blocking};
 
 /// Replication starts at once, and leaves no file that a restart would load.
-const REPLICATION: [&str; 4] = [
-    "--repl-diskless-sync",
-    "yes",
-    "--repl-diskless-sync-delay",
-    "0",
-];
+const REPLICATION: [&str; 4] = ["--repl-diskless-sync", "yes", "--repl-diskless-sync-delay", "0"];
 
 impl RedisServer {
     /// A new server that replicates this one, and is up to date.
@@ -55,10 +50,7 @@ impl RedisServer {
 
 /// `host:port,host:port`
 fn addresses(servers: &[RedisServer]) -> String {
-    let addresses: Vec<_> = servers
-        .iter()
-        .map(|server| server.addr().to_string())
-        .collect();
+    let addresses: Vec<_> = servers.iter().map(|server| server.addr().to_string()).collect();
     addresses.join(",")
 }
 

@@ -29,22 +29,12 @@ impl Nutcracker {
             Command::new("nutcracker")
                 .arg("--conf-file")
                 .arg(config)
-                .args([
-                    "--stats-addr",
-                    "127.0.0.1",
-                    "--stats-port",
-                    &stats_port.to_string(),
-                ])
+                .args(["--stats-addr", "127.0.0.1", "--stats-port", &stats_port.to_string()])
                 .stdin(Stdio::null())
                 .stderr(Stdio::null()),
         );
         eventually_blocking("nutcracker listens", || TcpStream::connect(listen).is_ok());
-        Self {
-            shards,
-            _process: process,
-            port,
-            _stats_port: stats_port,
-        }
+        Self { shards, _process: process, port, _stats_port: stats_port }
     }
 
     pub fn url(&self) -> String {

@@ -29,19 +29,10 @@ impl Sentinel {
             nodes.push(nodes[0].start_replica());
         }
         let sentinels = Vec::from([(); 3].map(|()| RedisServer::start_with(&["--sentinel"])));
-        let (port, down_after) = (
-            nodes[0].port().to_string(),
-            down_after.as_millis().to_string(),
-        );
+        let (port, down_after) = (nodes[0].port().to_string(), down_after.as_millis().to_string());
         for sentinel in &sentinels {
             sentinel.run(&["SENTINEL", "MONITOR", Self::NAME, "127.0.0.1", &port, "2"]);
-            sentinel.run(&[
-                "SENTINEL",
-                "SET",
-                Self::NAME,
-                "down-after-milliseconds",
-                &down_after,
-            ]);
+            sentinel.run(&["SENTINEL", "SET", Self::NAME, "down-after-milliseconds", &down_after]);
             sentinel.run(&["SENTINEL", "SET", Self::NAME, "failover-timeout", "2000"]);
         }
         eventually_blocking("the Sentinels know each other and the replicas", || {
@@ -53,11 +44,7 @@ impl Sentinel {
     }
 
     pub fn url(&self) -> String {
-        format!(
-            "redis+sentinel://{}/{}",
-            addresses(&self.sentinels),
-            Self::NAME
-        )
+        format!("redis+sentinel://{}/{}", addresses(&self.sentinels), Self::NAME)
     }
 
     /// The index in `nodes` of the primary, according to the first Sentinel.
@@ -86,11 +73,7 @@ impl Sentinel {
     /// All nodes must be running.
     pub fn rejoin(&self) {
         let primary = &self.nodes[self.primary()];
-        for node in self
-            .nodes
-            .iter()
-            .filter(|node| node.port() != primary.port())
-        {
+        for node in self.nodes.iter().filter(|node| node.port() != primary.port()) {
             node.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
         }
         primary.await_replicas(self.nodes.len() - 1);

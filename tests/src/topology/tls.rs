@@ -39,11 +39,7 @@ impl TlsServer {
             fs::write(&file, pem).expect("a temporary file");
             tls.extend([format!("--tls-{name}-file"), file.display().to_string()]);
         }
-        let args: Vec<_> = tls
-            .iter()
-            .map(String::as_str)
-            .chain(args.iter().copied())
-            .collect();
+        let args: Vec<_> = tls.iter().map(String::as_str).chain(args.iter().copied()).collect();
         Self {
             server: RedisServer::start_with(&args),
             ca,
@@ -68,9 +64,7 @@ impl TlsServer {
 fn issue() -> Result<(String, String, String), rcgen::Error> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority
-        .distinguished_name
-        .push(DnType::CommonName, "test authority");
+    authority.distinguished_name.push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let key = KeyPair::generate()?;
     let certificate =

@@ -9,9 +9,7 @@ use crate::use_memory;
 /// Asserts that `call` spends the quota of the limit called `name`.
 async fn assert_named(name: &str, call: impl Future<Output = Result<(), Error>>) {
     let name = name.replace('~', module_path!());
-    let limit = use_memory()
-        .rate_limit("key", 1, secs(60))
-        .name(name.clone());
+    let limit = use_memory().rate_limit("key", 1, secs(60)).name(name.clone());
     call.await.unwrap();
     assert!(
         matches!(limit.check().await, Err(Error::RateLimited { .. })),

@@ -25,9 +25,7 @@ impl Noisy {
 
 impl Drop for Noisy {
     fn drop(&mut self) {
-        let held = is_held("drops")
-            .now_or_never()
-            .expect("the memory backend answers at once");
+        let held = is_held("drops").now_or_never().expect("the memory backend answers at once");
         DROPS.with_borrow_mut(|drops| drops.push((self.0, held)));
     }
 }
@@ -39,11 +37,7 @@ struct Parts {
 }
 
 fn parts() -> Parts {
-    Parts {
-        id: 1,
-        named: Noisy("named"),
-        _skipped: Noisy("skipped"),
-    }
+    Parts { id: 1, named: Noisy("named"), _skipped: Noisy("skipped") }
 }
 
 /// Compares the drops of a function without and with some attributes, at a return and at a cancellation.
@@ -128,12 +122,6 @@ async fn receivers_and_async_trait_arguments() {
     }
 
     let expected = [("b", true), ("a", true), ("self", true)];
-    assert_eq!(
-        drops_of(Noisy("self").native(Noisy("a"), Noisy("b"))).await,
-        expected
-    );
-    assert_eq!(
-        drops_of(Noisy("self").boxed(Noisy("a"), Noisy("b"))).await,
-        expected
-    );
+    assert_eq!(drops_of(Noisy("self").native(Noisy("a"), Noisy("b"))).await, expected);
+    assert_eq!(drops_of(Noisy("self").boxed(Noisy("a"), Noisy("b"))).await, expected);
 }

@@ -20,11 +20,7 @@ struct Shop {
 
 impl Shop {
     fn new() -> Self {
-        Self {
-            id: 7,
-            log: vec!["opened".into()],
-            locks: Arc::new(use_memory().clone()),
-        }
+        Self { id: 7, log: vec!["opened".into()], locks: Arc::new(use_memory().clone()) }
     }
 
     #[cluster_lock("shop:{self.id}", client = self.locks)]
@@ -40,8 +36,7 @@ impl Shop {
     #[cluster_lock("shop:{self.id}", client = self.locks)]
     async fn append<'a>(&'a mut self, line: &str) -> Result<&'a mut String, Error> {
         inside("shop:7").await;
-        self.log
-            .push(format!("{line} {} {}", self.id, size_of::<Self>().min(1)));
+        self.log.push(format!("{line} {} {}", self.id, size_of::<Self>().min(1)));
         Ok(self.log.last_mut().unwrap())
     }
 
@@ -65,14 +60,7 @@ async fn methods_with_every_receiver() {
     assert_eq!(shop.through_a_sibling().await.unwrap(), "opened");
     shop.append("sold").await.unwrap().push('!');
     assert_eq!(shop.close().await.unwrap(), ["sold 7 1!"]);
-    assert_eq!(
-        tokio::spawn(Arc::new(Shop::new()).share())
-            .await
-            .unwrap()
-            .unwrap()
-            .id,
-        7
-    );
+    assert_eq!(tokio::spawn(Arc::new(Shop::new()).share()).await.unwrap().unwrap().id, 7);
     assert!(!is_held("shop:7").await);
 }
 
@@ -103,13 +91,7 @@ async fn native_trait_methods() {
     }
 
     let shop = Shop::new();
-    assert_eq!(
-        (
-            Till::provided(&shop).await.unwrap(),
-            shop.required(2).await.unwrap()
-        ),
-        (1, 2)
-    );
+    assert_eq!((Till::provided(&shop).await.unwrap(), shop.required(2).await.unwrap()), (1, 2));
 }
 
 #[async_trait]
@@ -149,10 +131,8 @@ async fn async_trait_methods() {
     store.ping("c".into()).await;
 
     let _taken = hold("c").await;
-    let panic = tokio::spawn(async move { store.ping("c".into()).await })
-        .await
-        .unwrap_err()
-        .into_panic();
+    let panic =
+        tokio::spawn(async move { store.ping("c".into()).await }).await.unwrap_err().into_panic();
     assert_eq!(panic.downcast_ref::<String>().unwrap(), "7 is busy with c");
 }
 
@@ -259,14 +239,7 @@ async fn bodies_that_are_not_send() {
 
     use_memory();
     let task = async { tokio::task::spawn_local(local(Rc::new(3))).await };
-    assert_eq!(
-        *tokio::task::LocalSet::new()
-            .run_until(task)
-            .await
-            .unwrap()
-            .unwrap(),
-        3
-    );
+    assert_eq!(*tokio::task::LocalSet::new().run_until(task).await.unwrap().unwrap(), 3);
 }
 
 #[tokio::test]
@@ -306,10 +279,7 @@ async fn functions_made_by_macro_rules() {
     }
 
     use_memory();
-    assert_eq!(
-        tokio::try_join!(first(1), second(2), third(3)).unwrap(),
-        (1, 2, 3)
-    );
+    assert_eq!(tokio::try_join!(first(1), second(2), third(3)).unwrap(), (1, 2, 3));
 }
 
 #[tokio::test]
@@ -317,11 +287,7 @@ async fn recursive_functions() {
     #[cluster_lock("'tree'")]
     async fn depth(levels: u8) -> Result<u8, Error> {
         inside("tree").await;
-        Ok(if levels == 0 {
-            0
-        } else {
-            1 + Box::pin(depth(levels - 1)).await?
-        })
+        Ok(if levels == 0 { 0 } else { 1 + Box::pin(depth(levels - 1)).await? })
     }
 
     use_memory();

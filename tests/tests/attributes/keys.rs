@@ -42,23 +42,12 @@ struct Address {
 }
 
 fn ann() -> User {
-    let address = Some(Address {
-        city: Some("Oslo".into()),
-        zip: 150,
-    });
-    User {
-        name: "Ann".into(),
-        loves: vec!["tea", "jazz"],
-        address,
-        r#type: (1, ('x', 0.5)),
-    }
+    let address = Some(Address { city: Some("Oslo".into()), zip: 150 });
+    User { name: "Ann".into(), loves: vec!["tea", "jazz"], address, r#type: (1, ('x', 0.5)) }
 }
 
 fn homeless() -> User {
-    User {
-        address: None,
-        ..ann()
-    }
+    User { address: None, ..ann() }
 }
 
 struct Service {
@@ -86,11 +75,7 @@ async fn templates_from_spring_are_read_unchanged() {
         "mmashop:shopDataUpdateLock:7"
     );
     assert_eq!(key!("#a1 + #p0", x: u8 = 1, y: u8 = 2), "21");
-    assert_eq!(
-        key!("#p1", p1: u8 = 1, other: u8 = 2),
-        "1",
-        "a name comes before a position"
-    );
+    assert_eq!(key!("#p1", p1: u8 = 1, other: u8 = 2), "1", "a name comes before a position");
 }
 
 #[tokio::test(start_paused = true)]
@@ -154,22 +139,10 @@ async fn collections_are_indexed_by_literals_and_by_arguments() {
 
 #[tokio::test(start_paused = true)]
 async fn absent_values_take_their_default() {
-    assert_eq!(
-        key!("'cart:' + (id ?: 'guest')", id: Option<u64> = Some(4)),
-        "cart:4"
-    );
-    assert_eq!(
-        key!("'cart:' + (id ?: 'guest')", id: &Option<u64> = &None),
-        "cart:guest"
-    );
-    assert_eq!(
-        key!("user.address?.city ?: 'none'", user: User = ann()),
-        "Oslo"
-    );
-    assert_eq!(
-        key!("user.address?.city ?: 'none'", user: User = homeless()),
-        "none"
-    );
+    assert_eq!(key!("'cart:' + (id ?: 'guest')", id: Option<u64> = Some(4)), "cart:4");
+    assert_eq!(key!("'cart:' + (id ?: 'guest')", id: &Option<u64> = &None), "cart:guest");
+    assert_eq!(key!("user.address?.city ?: 'none'", user: User = ann()), "Oslo");
+    assert_eq!(key!("user.address?.city ?: 'none'", user: User = homeless()), "none");
     assert_eq!(
         key!("user?.address?.zip + user?.loves[0]", user: Option<&User> = Some(&ann())),
         "150tea"
@@ -178,10 +151,7 @@ async fn absent_values_take_their_default() {
         key!("a ?: b[3] ?: ('n' + c)", a: Option<u8> = None, b: Vec<u8> = vec![], c: u8 = 1),
         "n1"
     );
-    assert_eq!(
-        key!("list?[0] ?: 0", list: Option<Vec<Option<u8>>> = Some(vec![None])),
-        "0"
-    );
+    assert_eq!(key!("list?[0] ?: 0", list: Option<Vec<Option<u8>>> = Some(vec![None])), "0");
 }
 
 #[tokio::test(start_paused = true)]
@@ -193,10 +163,7 @@ async fn format_style_takes_the_same_operands() {
     );
     assert_eq!(key!("{id ?: 'nobody'}", id: Option<u8> = None), "nobody");
     assert_eq!(key!("it's {id}", id: u8 = 1), "it's 1");
-    assert_eq!(
-        key!("{id:04x}/{pair:?}", id: u8 = 255, pair: (u8, u8) = (1, 2)),
-        "00ff/(1, 2)"
-    );
+    assert_eq!(key!("{id:04x}/{pair:?}", id: u8 = 255, pair: (u8, u8) = (1, 2)), "00ff/(1, 2)");
 }
 
 #[tokio::test(start_paused = true)]
@@ -211,31 +178,16 @@ async fn a_key_that_cannot_be_built_is_an_error_that_says_why() {
 
     let absent = |operand| format!("no key: `{operand}` has no value; give it a default with `?:`");
     assert_eq!(key!("'user:' + id", id: Option<u8> = None), absent("id"));
-    assert_eq!(
-        key!("user.address?.zip", user: User = homeless()),
-        absent("user.address?.zip")
-    );
-    assert_eq!(
-        key!("user.loves[2]", user: User = ann()),
-        absent("user.loves[2]")
-    );
-    assert_eq!(
-        key!("list[at]", list: &[u8] = &[1], at: i32 = -1),
-        absent("list[at]")
-    );
-    assert_eq!(
-        key!("map['x']", map: HashMap<String, u8> = HashMap::new()),
-        absent("map['x']")
-    );
+    assert_eq!(key!("user.address?.zip", user: User = homeless()), absent("user.address?.zip"));
+    assert_eq!(key!("user.loves[2]", user: User = ann()), absent("user.loves[2]"));
+    assert_eq!(key!("list[at]", list: &[u8] = &[1], at: i32 = -1), absent("list[at]"));
+    assert_eq!(key!("map['x']", map: HashMap<String, u8> = HashMap::new()), absent("map['x']"));
     assert_eq!(key!("name", name: &str = ""), "no key: it is empty");
     assert_eq!(
         key!("'a' + it", it: Failing = Failing),
         "no key: the `Display` of one of its parts failed"
     );
-    assert_eq!(
-        key!("'a' + name", name: String = "b".repeat(1023)).len(),
-        1024
-    );
+    assert_eq!(key!("'a' + name", name: String = "b".repeat(1023)).len(), 1024);
     assert_eq!(
         key!("name + 'aa'", name: String = "b".repeat(1023)),
         "no key: it is over 1024 bytes long"
@@ -269,13 +221,8 @@ async fn positions_skip_self_and_patterns_lend_their_names() {
     }
 
     use_memory();
-    let shop = Shop {
-        tenant: ":acme:".into(),
-    };
-    assert_eq!(
-        key_of(shop.outstay(1, Path(2), (0, 3), ann()).await),
-        "shop:acme:123Ann"
-    );
+    let shop = Shop { tenant: ":acme:".into() };
+    assert_eq!(key_of(shop.outstay(1, Path(2), (0, 3), ann()).await), "shop:acme:123Ann");
 }
 
 #[tokio::test(start_paused = true)]
@@ -288,12 +235,7 @@ async fn a_list_of_templates_is_taken_all_or_none() {
     }
 
     let _third = hold("acct:3").await;
-    tokio::try_join!(
-        transfer(1, Some(2)),
-        transfer(2, Some(1)),
-        transfer(1, Some(1))
-    )
-    .unwrap();
+    tokio::try_join!(transfer(1, Some(2)), transfer(2, Some(1)), transfer(1, Some(1))).unwrap();
     assert!(matches!(transfer(1, Some(3)).await, Err(Error::Busy { key, .. }) if key == "acct:3"));
     assert!(matches!(transfer(1, None).await, Err(Error::Key { .. })));
     assert!(!is_held("acct:1").await);
@@ -316,12 +258,7 @@ async fn keys_come_from_an_expression_and_leave_the_argument_to_the_body() {
     }
 
     use_memory();
-    assert_eq!(
-        reserve(vec!["b".into(), "a".into(), "b".into()])
-            .await
-            .unwrap(),
-        3
-    );
+    assert_eq!(reserve(vec!["b".into(), "a".into(), "b".into()]).await.unwrap(), 3);
     assert!(matches!(reserve(vec![]).await, Err(Error::Key { .. })));
     book(1024).await.unwrap();
     assert!(matches!(book(1025).await, Err(Error::Key { .. })));

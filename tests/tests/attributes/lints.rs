@@ -76,19 +76,9 @@ fn strictly_linted_functions_are_guarded() {
 async fn call_each() {
     tokio::time::pause();
     let _ = use_memory();
-    let order = |id| Order {
-        id,
-        _token: String::new(),
-    };
-    assert!(
-        one_line(vec![1])
-            .await
-            .is_ok_and(|held| held.to_string() == "true")
-    );
-    assert!(matches!(
-        underscores(String::new(), 0, order(2), "2".into()).await,
-        Ok(true)
-    ));
+    let order = |id| Order { id, _token: String::new() };
+    assert!(one_line(vec![1]).await.is_ok_and(|held| held.to_string() == "true"));
+    assert!(matches!(underscores(String::new(), 0, order(2), "2".into()).await, Ok(true)));
     let mut held = false;
     no_output(order(3), &mut held).await;
     assert!(held);

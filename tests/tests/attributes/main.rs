@@ -24,10 +24,7 @@ use log::Log;
 fn use_memory() -> &'static Client {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let client = Client::builder()
-            .url("memory://?isolate=runtime")
-            .build()
-            .unwrap();
+        let client = Client::builder().url("memory://?isolate=runtime").build().unwrap();
         cluster_lock::init(client).unwrap();
         // Without any subscriber, one test could switch off an event that another's `Log` waits for.
         tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();

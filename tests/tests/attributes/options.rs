@@ -79,10 +79,7 @@ async fn a_body_may_outlast_its_duration_only_if_told() {
 
     use_memory();
     assert!(matches!(outlast!(), Err(Error::Expired { duration, .. }) if duration == secs(300)));
-    assert!(matches!(
-        outlast!(on_lost = "cancel"),
-        Err(Error::Expired { .. })
-    ));
+    assert!(matches!(outlast!(on_lost = "cancel"), Err(Error::Expired { .. })));
     assert!(matches!(outlast!(duration = "forever"), Ok(true)));
     assert!(matches!(outlast!(on_lost = "Finish"), Ok(false)));
     assert!(matches!(outlast!(on_lost = OnLost::Finish), Ok(false)));
@@ -118,14 +115,8 @@ async fn shared_calls_run_together_and_exclude_plain_ones() {
     }
 
     use_memory();
-    assert!(matches!(
-        timed(async { tokio::try_join!(read(), read(), read()) }).await,
-        (Ok(_), 10)
-    ));
-    assert!(matches!(
-        timed(async { tokio::try_join!(read(), write()) }).await,
-        (Ok(_), 20)
-    ));
+    assert!(matches!(timed(async { tokio::try_join!(read(), read(), read()) }).await, (Ok(_), 10)));
+    assert!(matches!(timed(async { tokio::try_join!(read(), write()) }).await, (Ok(_), 20)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,61 +140,21 @@ async fn options_read_the_arguments_and_bad_values_are_config_errors() {
     }
 
     use_memory();
-    let plan = Plan {
-        seats: 2,
-        window: "1m".into(),
-    };
-    let outcomes = tokio::join!(
-        plan.work(0.0),
-        plan.work(0.0),
-        plan.work(1.0),
-        plan.work(11.0)
-    );
+    let plan = Plan { seats: 2, window: "1m".into() };
+    let outcomes = tokio::join!(plan.work(0.0), plan.work(0.0), plan.work(1.0), plan.work(11.0));
     assert!(
-        matches!(
-            outcomes,
-            (
-                Ok(()),
-                Ok(()),
-                Err(Error::AtCapacity { max: 2, .. }),
-                Ok(())
-            )
-        ),
+        matches!(outcomes, (Ok(()), Ok(()), Err(Error::AtCapacity { max: 2, .. }), Ok(()))),
         "{outcomes:?}"
     );
-    assert!(matches!(
-        plan.send(vec![1, 2, 3]).await,
-        Err(Error::Config {
-            setting: "cost",
-            ..
-        })
-    ));
+    assert!(matches!(plan.send(vec![1, 2, 3]).await, Err(Error::Config { setting: "cost", .. })));
     plan.send(vec![1, 2]).await.unwrap();
-    assert!(matches!(
-        plan.send(vec![1]).await,
-        Err(Error::RateLimited { .. })
-    ));
+    assert!(matches!(plan.send(vec![1]).await, Err(Error::RateLimited { .. })));
 
-    assert!(matches!(
-        plan.work(-2.0).await,
-        Err(Error::Config {
-            setting: "timeout",
-            ..
-        })
-    ));
+    assert!(matches!(plan.work(-2.0).await, Err(Error::Config { setting: "timeout", .. })));
     let plan = Plan { seats: 0, ..plan };
-    assert!(matches!(
-        plan.work(0.0).await,
-        Err(Error::Config { setting: "max", .. })
-    ));
-    let plan = Plan {
-        seats: 1,
-        window: "soon".into(),
-    };
-    assert!(matches!(
-        plan.send(vec![1]).await,
-        Err(Error::Config { setting: "per", .. })
-    ));
+    assert!(matches!(plan.work(0.0).await, Err(Error::Config { setting: "max", .. })));
+    let plan = Plan { seats: 1, window: "soon".into() };
+    assert!(matches!(plan.send(vec![1]).await, Err(Error::Config { setting: "per", .. })));
 }
 
 #[tokio::test(start_paused = true)]
@@ -230,10 +181,7 @@ async fn each_algorithm_admits_in_its_own_way() {
     assert_eq!(admitted!("sliding", algorithm = "sliding"), [1, 3, 1]);
     assert_eq!(admitted!("fixed", algorithm = "fixed"), [1, 3, 4]);
     assert_eq!(admitted!("bucket", algorithm = "bucket"), [1, 4, 2]);
-    assert_eq!(
-        admitted!("burst", algorithm = Algorithm::Bucket, burst = 1),
-        [1, 1, 1]
-    );
+    assert_eq!(admitted!("burst", algorithm = Algorithm::Bucket, burst = 1), [1, 1, 1]);
     assert_eq!(admitted!("cost", cost = 2), [1, 1, 1]);
     assert_eq!(admitted!("timeout", timeout = 60), [1, 4, 4]);
 }
@@ -254,10 +202,7 @@ async fn a_false_when_evaluates_nothing_else() {
 async fn the_client_option_replaces_the_global_client() {
     #[cluster_lock("'own'", client = locks)]
     async fn with(locks: Client) -> Result<bool, Error> {
-        assert!(matches!(
-            locks.lock("own").timeout(0).acquire().await,
-            Err(Error::Busy { .. })
-        ));
+        assert!(matches!(locks.lock("own").timeout(0).acquire().await, Err(Error::Busy { .. })));
         Ok(is_held("own").await)
     }
 
@@ -268,11 +213,7 @@ async fn the_client_option_replaces_the_global_client() {
     }
 
     use_memory();
-    let other = Client::builder()
-        .url("memory://?isolate=runtime")
-        .prefix("other")
-        .build()
-        .unwrap();
+    let other = Client::builder().url("memory://?isolate=runtime").prefix("other").build().unwrap();
     assert!(!with(other).await.unwrap());
     without().await.unwrap();
 }

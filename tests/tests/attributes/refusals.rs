@@ -38,10 +38,7 @@ async fn a_fallback_is_a_function_or_a_closure_async_or_not() {
     assert_eq!(answer!(|error| error.is_refusal().to_string()), "true");
     assert_eq!(answer!(|_| Default::default()), "");
     assert_eq!(answer!(async |error| awaited(error).await), "awaited true");
-    assert_eq!(
-        answer!(|error| async move { error.body_started().to_string() }),
-        "false"
-    );
+    assert_eq!(answer!(|error| async move { error.body_started().to_string() }), "false");
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,15 +63,9 @@ async fn a_fallback_borrows_self_and_the_arguments() {
     use_memory();
     let task = tokio::spawn(async {
         let mut prices = Prices { log: Vec::new() };
-        (
-            prices.refresh("tea".into(), "began ".into()).await,
-            prices.log,
-        )
+        (prices.refresh("tea".into(), "began ".into()).await, prices.log)
     });
-    assert_eq!(
-        task.await.unwrap(),
-        (2, vec!["began tea".into(), "cached tea".into()])
-    );
+    assert_eq!(task.await.unwrap(), (2, vec!["began tea".into(), "cached tea".into()]));
 }
 
 #[tokio::test]
@@ -86,15 +77,9 @@ async fn a_fallback_gets_only_the_errors_of_its_own_attribute() {
     }
 
     use_memory();
-    assert!(
-        matches!(call().await, Err(Error::Key { .. })),
-        "the body's own error"
-    );
+    assert!(matches!(call().await, Err(Error::Key { .. })), "the body's own error");
     let _taken = hold("inner").await;
-    assert!(
-        matches!(call().await, Err(Error::Busy { .. })),
-        "the inner attribute's error"
-    );
+    assert!(matches!(call().await, Err(Error::Busy { .. })), "the inner attribute's error");
     assert_eq!(call().await.unwrap(), "limited");
 }
 
@@ -131,24 +116,9 @@ async fn axum_handlers_answer_a_refusal_with_its_status_or_their_fallback() {
     }
 
     let _taken = hold("order:1").await;
-    let status = async |id| {
-        opaque(State(()), Path(id))
-            .await
-            .into_response()
-            .status()
-            .as_u16()
-    };
-    assert_eq!(
-        [status(1).await, status(2).await, status(2).await],
-        [423, 201, 418]
-    );
-    assert_eq!(
-        [
-            concrete(Path(1)).await.status(),
-            concrete(Path(2)).await.status()
-        ],
-        [423, 200]
-    );
+    let status = async |id| opaque(State(()), Path(id)).await.into_response().status().as_u16();
+    assert_eq!([status(1).await, status(2).await, status(2).await], [423, 201, 418]);
+    assert_eq!([concrete(Path(1)).await.status(), concrete(Path(2)).await.status()], [423, 200]);
 }
 
 #[actix_web::test]

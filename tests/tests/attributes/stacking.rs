@@ -80,10 +80,7 @@ async fn functions_share_a_limit_only_by_name() {
 
     let _lock_of_the_same_key = hold("ann").await;
     tokio::try_join!(search("ann"), search("bob"), browse("ann"), send_sms("ann")).unwrap();
-    assert!(matches!(
-        send_mail("ann").await,
-        Err(Error::RateLimited { .. })
-    ));
+    assert!(matches!(send_mail("ann").await, Err(Error::RateLimited { .. })));
 }
 
 #[tokio::test]
@@ -115,10 +112,7 @@ async fn instrument_covers_the_wait_only_from_below() {
     below((1, 0), Opaque, Opaque).await;
     above(1).await;
     let lines = log.lines_with("in the body");
-    assert!(
-        lines[0].contains("below{id=1}") && lines[1].contains("above{id=1}"),
-        "{lines:?}"
-    );
+    assert!(lines[0].contains("below{id=1}") && lines[1].contains("above{id=1}"), "{lines:?}");
 
     let _taken = hold("span:1").await;
     assert_eq!(below((1, 0), Opaque, Opaque).await, Some("below"));

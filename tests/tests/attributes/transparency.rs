@@ -42,11 +42,7 @@ async fn returns_are_coerced_and_errors_converted() {
     for (text, shown) in [("", "-"), ("1", "one"), ("2", "2")] {
         assert_eq!(boxed(text).await.unwrap().to_string(), shown);
     }
-    assert!(
-        boxed("x")
-            .await
-            .is_err_and(|error| error.is::<std::num::ParseIntError>())
-    );
+    assert!(boxed("x").await.is_err_and(|error| error.is::<std::num::ParseIntError>()));
     assert_eq!(opaque("3").await.unwrap().count(), 3);
     assert_eq!(bytes().await.unwrap(), [1, 2]);
     assert_eq!(either(false).await.to_string(), "2");
@@ -54,10 +50,7 @@ async fn returns_are_coerced_and_errors_converted() {
     let _taken = hold("k").await;
     assert!(boxed("1").await.is_err_and(|error| error.is::<Error>()));
     assert!(opaque("1").await.is_err_and(|error| error.is::<Error>()));
-    assert_eq!(
-        bytes().await.unwrap_err().kind(),
-        io::ErrorKind::ResourceBusy
-    );
+    assert_eq!(bytes().await.unwrap_err().kind(), io::ErrorKind::ResourceBusy);
     assert_eq!(either(true).await.to_string(), "busy");
 }
 
@@ -76,13 +69,7 @@ async fn every_way_out_frees_the_lock() {
 
     let locks = use_memory();
     for (by, outcome) in [("return", Some(true)), ("?", Some(false)), ("panic", None)] {
-        assert_eq!(
-            tokio::spawn(leave(by))
-                .await
-                .ok()
-                .map(|result| result.is_ok()),
-            outcome
-        );
+        assert_eq!(tokio::spawn(leave(by)).await.ok().map(|result| result.is_ok()), outcome);
         locks.flush().await;
         assert!(!is_held("exit").await, "left by {by}");
     }

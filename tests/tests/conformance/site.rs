@@ -27,12 +27,7 @@ pub struct Site {
 impl Site {
     pub fn new(backend: Arc<dyn Backend>, prefix: String, rule: Rule) -> Self {
         let client = backend.builder().prefix(&prefix).build().unwrap();
-        Self {
-            backend,
-            prefix,
-            rule,
-            stranger: Node { client, rule },
-        }
+        Self { backend, prefix, rule, stranger: Node { client, rule } }
     }
 
     /// A new client. Its lease of 30 s outlasts every wait, so expiry cannot pass for a release.
@@ -43,10 +38,7 @@ impl Site {
     /// The lease is the client's, since a backend with sessions has no other.
     pub fn node_with_lease(&self, lease: Duration) -> Node {
         let builder = self.backend.builder().prefix(&self.prefix).lease(lease);
-        Node {
-            client: builder.build().unwrap(),
-            rule: self.rule,
-        }
+        Node { client: builder.build().unwrap(), rule: self.rule }
     }
 
     /// The same backend under another prefix.
@@ -55,30 +47,19 @@ impl Site {
     }
 
     pub fn actor(&self, lease: Duration) -> Actor {
-        let mut variables = self
-            .backend
-            .variables()
-            .expect("a backend that processes share");
+        let mut variables = self.backend.variables().expect("a backend that processes share");
         variables.push(("CLUSTER_LOCK_PREFIX", self.prefix.clone()));
         variables.push(("CLUSTER_LOCK_LEASE", lease.as_secs_f64().to_string()));
         actor!(variables)
     }
 
     pub async fn assert_held(&self, key: &str) {
-        assert!(
-            !self.stranger.hold(key).is_free().await,
-            "{key:?} is free, but should be held"
-        );
+        assert!(!self.stranger.hold(key).is_free().await, "{key:?} is free, but should be held");
     }
 
     /// Asserts that `key` is free, or becomes so long before any lease ends.
     pub async fn assert_freed(&self, key: &str) {
-        let entered = self
-            .stranger
-            .hold(key)
-            .timeout(ms(1500) + SLACK)
-            .run(async {})
-            .await;
+        let entered = self.stranger.hold(key).timeout(ms(1500) + SLACK).run(async {}).await;
         entered.unwrap_or_else(|error| panic!("{key:?} was not freed: {error}"));
     }
 

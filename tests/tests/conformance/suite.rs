@@ -18,10 +18,7 @@ pub const ONCE: &[Rule] = &[Rule::Plain];
 pub fn run(backend: impl Backend + 'static) {
     let backend: Arc<dyn Backend> = Arc::new(backend);
     for topics in cases::WAVES {
-        let mut suite = Suite {
-            backend: backend.clone(),
-            cases: Cases::default(),
-        };
+        let mut suite = Suite { backend: backend.clone(), cases: Cases::default() };
         topics.iter().for_each(|add_all| add_all(&mut suite));
         suite.cases.run();
     }

@@ -57,12 +57,7 @@ impl Client {
         setup.url = backend.url(&proxies);
         setup.journal = folder.join("journal");
         let (child, journal) = spawn(&mut setup);
-        Self {
-            setup,
-            child,
-            journals: vec![journal],
-            links,
-        }
+        Self { setup, child, journals: vec![journal], links }
     }
 
     /// Returns once the fault has healed.
@@ -137,9 +132,8 @@ fn spawn(setup: &mut Setup) -> (Child, Reader) {
 /// Without that, a client would find its way around the faults.
 fn redirect(servers: &[SocketAddr], proxies: &[SocketAddr]) -> impl Fn(&mut [u8]) + use<> {
     let digits = |address: &SocketAddr| address.port().to_string().into_bytes();
-    let ports: HashMap<_, _> = (servers.iter().map(digits))
-        .zip(proxies.iter().map(digits))
-        .collect();
+    let ports: HashMap<_, _> =
+        (servers.iter().map(digits)).zip(proxies.iter().map(digits)).collect();
     move |reply| {
         for word in reply.split_mut(|byte| !byte.is_ascii_alphanumeric()) {
             if let Some(port) = ports.get(word) {

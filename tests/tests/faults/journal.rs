@@ -32,11 +32,7 @@ struct State {
 
 impl<'a> Recorder<'a> {
     pub fn new(journal: &'a File, call: Call) -> Self {
-        let state = Mutex::new(State {
-            poll_began: call.asked,
-            logged: call.asked,
-            call,
-        });
+        let state = Mutex::new(State { poll_began: call.asked, logged: call.asked, call });
         Self { journal, state }
     }
 

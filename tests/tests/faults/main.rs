@@ -53,11 +53,7 @@ fn a_broken_lock_is_caught() {
     if let Some(parent) = Parent::of_rerun() {
         return worker::main(&parent);
     }
-    let settings = Settings {
-        seed: 1,
-        faults: 4,
-        broken: true,
-    };
+    let settings = Settings { seed: 1, faults: 4, broken: true };
     let broken = check(&run(&mut RedisServer::start(), &settings)).broken();
     for rule in [Rule::Exclusion, Rule::Fencing, Rule::NoLostUpdate] {
         assert!(broken.contains(&rule), "{rule:?} is not in {broken:?}");
@@ -70,14 +66,7 @@ fn survives<B: Backend>(start: impl FnOnce() -> B) {
     }
     let seed = variable("FAULT_SEED").unwrap_or(1);
     let faults = variable("FAULT_COUNT").unwrap_or(SHORT_RUN) as usize;
-    let history = run(
-        &mut start(),
-        &Settings {
-            seed,
-            faults,
-            broken: false,
-        },
-    );
+    let history = run(&mut start(), &Settings { seed, faults, broken: false });
     let verdict = check(&history);
 
     let name = thread::current().name().expect("a test").to_owned();
@@ -86,11 +75,7 @@ fn survives<B: Backend>(start: impl FnOnce() -> B) {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.json"));
         let json = serde_json::to_vec(&history).expect("plain data");
         fs::write(&path, json).expect("room for the history");
-        panic!(
-            "{:?} broken; the history is in {}",
-            verdict.broken(),
-            path.display()
-        );
+        panic!("{:?} broken; the history is in {}", verdict.broken(), path.display());
     }
 }
 

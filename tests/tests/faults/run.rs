@@ -43,10 +43,7 @@ pub fn run(backend: &mut dyn Backend, settings: &Settings) -> History {
     };
     let mut run = Run {
         clients: (0..).zip(LEASES).map(start).collect(),
-        history: History {
-            keys: worker::keys(),
-            ..History::default()
-        },
+        history: History { keys: worker::keys(), ..History::default() },
         cleared: now(),
     };
 
@@ -136,9 +133,5 @@ fn timed(strike: Strike, process: Option<u32>, suffer: impl FnOnce()) -> Fault {
     sleep(strike.after);
     let from = now();
     suffer();
-    Fault {
-        kind: strike.kind,
-        process,
-        span: Span { from, to: now() },
-    }
+    Fault { kind: strike.kind, process, span: Span { from, to: now() } }
 }

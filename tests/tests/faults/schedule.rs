@@ -42,9 +42,8 @@ pub fn plans(seed: u64, backend_faults: &[FaultKind], faults: usize) -> Vec<Plan
         let mut clients = [None; LEASES.len()];
         for strike in client_deck.by_ref().take(CLIENT_FAULTS) {
             let first = usize::from(strike.kind == FaultKind::KillClient);
-            let spared: Vec<_> = (first..LEASES.len())
-                .filter(|&client| clients[client].is_none())
-                .collect();
+            let spared: Vec<_> =
+                (first..LEASES.len()).filter(|&client| clients[client].is_none()).collect();
             clients[spared[strike.pick % spared.len()]] = Some(strike);
         }
         let backend = backend_deck.next().expect("an endless deck");

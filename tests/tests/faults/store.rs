@@ -29,9 +29,8 @@ pub struct Store(MultiplexedConnection);
 
 impl Store {
     pub async fn connect(url: &str) -> Self {
-        let patient = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
+        let patient =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let client = redis::Client::open(url).expect("the store's URL");
         let connection = client.get_multiplexed_async_connection_with_config(&patient);
         Self(connection.await.expect("a running store"))

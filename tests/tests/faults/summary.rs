@@ -30,10 +30,7 @@ pub fn summary(history: &History, verdict: &Verdict) -> String {
             counters().map(|it| it.rejected).sum::<u64>(),
         ),
         format!("excused     {}", tally(excused)),
-        format!(
-            "violations  {}",
-            tally(verdict.violations.iter().map(|it| it.0))
-        ),
+        format!("violations  {}", tally(verdict.violations.iter().map(|it| it.0))),
     ];
     let shown = verdict.violations.iter().take(SHOWN);
     lines.extend(shown.map(|(rule, evidence)| format!("{rule:?}: {evidence}")));

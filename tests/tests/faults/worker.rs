@@ -67,11 +67,7 @@ struct Workload {
 
 pub fn keys() -> Vec<String> {
     let keys = |workload: &'static Workload| workload.locks.iter().chain([&workload.permits.0]);
-    WORKLOADS
-        .iter()
-        .flat_map(keys)
-        .map(|&key| key.to_owned())
-        .collect()
+    WORKLOADS.iter().flat_map(keys).map(|&key| key.to_owned()).collect()
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -167,10 +163,7 @@ impl Worker {
                     0 => up_to(workload.longest_work + ms(5), &mut rng),
                     _ => Duration::MAX,
                 };
-                timeout(
-                    drop_after,
-                    self.call(call.clone(), fenced.then_some(&store), work),
-                )
+                timeout(drop_after, self.call(call.clone(), fenced.then_some(&store), work))
             });
             join_all(calls).await;
             sleep(up_to(workload.longest_pause, &mut rng)).await;
@@ -220,10 +213,7 @@ impl Worker {
 
         let run = if let Mode::Permit { max } = call.mode {
             let limit = self.client.concurrency_limit(&call.keys[0], max);
-            limit
-                .timeout(call.timeout)
-                .duration(call.duration)
-                .run(body)
+            limit.timeout(call.timeout).duration(call.duration).run(body)
         } else {
             let mut lock = self.client.lock_all(&call.keys);
             if call.mode == Mode::Shared || self.setup.broken {

@@ -67,10 +67,7 @@ async fn attributes_guard_handlers_on_every_worker() {
     let call = tokio::spawn(async move { wire::get(server, "/forever", &[]).await });
     eventually("it is inside", || redis.exists("cluster-lock:forever")).await;
     call.abort();
-    eventually("hanging up frees it", || {
-        !redis.exists("cluster-lock:forever")
-    })
-    .await;
+    eventually("hanging up frees it", || !redis.exists("cluster-lock:forever")).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,14 +75,9 @@ async fn an_error_is_a_response_that_gives_nothing_away() {
     for (error, status) in errors().await {
         let response = error.error_response();
         assert_eq!(response.status().as_u16(), status);
-        let retry_after = response
-            .headers()
-            .get("retry-after")
-            .map(|value| value.to_str().unwrap());
-        assert_eq!(
-            retry_after,
-            matches!(error, Error::RateLimited { .. }).then_some("3")
-        );
+        let retry_after =
+            response.headers().get("retry-after").map(|value| value.to_str().unwrap());
+        assert_eq!(retry_after, matches!(error, Error::RateLimited { .. }).then_some("3"));
         let text = to_bytes(response.into_body()).await.unwrap();
         assert!(!str::from_utf8(&text).unwrap().contains("secret"));
     }
@@ -93,8 +85,6 @@ async fn an_error_is_a_response_that_gives_nothing_away() {
 
 #[tokio::test]
 async fn a_request_with_no_peer_address_is_told_the_fix() {
-    let error = ClientIp::extract(&TestRequest::default().to_http_request())
-        .await
-        .unwrap_err();
+    let error = ClientIp::extract(&TestRequest::default().to_http_request()).await.unwrap_err();
     assert!(error.to_string().contains("peer_addr"), "{error}");
 }

@@ -53,16 +53,11 @@ pub async fn assert_finds_the_client(server: SocketAddr) {
         (&["192.0.2.7, junk, 10.0.0.1"], "127.0.0.1"),
     ];
     for (values, client) in cases {
-        let lines: Vec<_> = values
-            .iter()
-            .map(|value| format!("X-Forwarded-For: {value}"))
-            .collect();
+        let lines: Vec<_> =
+            values.iter().map(|value| format!("X-Forwarded-For: {value}")).collect();
         let lines: Vec<_> = lines.iter().map(String::as_str).collect();
         for (peer, expected) in [("127.0.0.1", client), ("127.0.0.2", "127.0.0.2")] {
-            let found = wire::get_from(peer, server, "/ip", &lines)
-                .await
-                .rest()
-                .await;
+            let found = wire::get_from(peer, server, "/ip", &lines).await.rest().await;
             assert_eq!(found, expected, "{values:?} from {peer}");
         }
     }
@@ -82,11 +77,7 @@ async fn only_a_trusted_proxy_speaks_for_a_client() {
     ];
     for (value, status) in budgets {
         let line = format!("X-Forwarded-For: {value}");
-        assert_eq!(
-            wire::status(server, "/once", &[&line]).await,
-            status,
-            "{value}"
-        );
+        assert_eq!(wire::status(server, "/once", &[&line]).await, status, "{value}");
     }
 }
 
@@ -98,18 +89,10 @@ async fn a_header_that_nobody_is_trusted_with_is_ignored_with_one_warning() {
         return assert_eq!(warnings.count(), 1, "{log:?}");
     };
     let log = tempfile::NamedTempFile::new().unwrap();
-    tracing_subscriber::fmt()
-        .with_writer(log.reopen().unwrap())
-        .init();
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
     let server = serve(app()).await;
-    assert_eq!(
-        wire::status(server, "/once", &["X-Forwarded-For: 192.0.2.1"]).await,
-        200
-    );
-    assert_eq!(
-        wire::status(server, "/once", &["X-Forwarded-For: 192.0.2.2"]).await,
-        429
-    );
+    assert_eq!(wire::status(server, "/once", &["X-Forwarded-For: 192.0.2.1"]).await, 200);
+    assert_eq!(wire::status(server, "/once", &["X-Forwarded-For: 192.0.2.2"]).await, 429);
     parent.say(std::fs::read_to_string(log).unwrap());
 }
 
@@ -129,11 +112,7 @@ async fn a_server_with_no_peer_address_is_told_the_fix() {
     for path in ["/ip", "/once"] {
         let call = wire::get(server, path, &[]).await;
         assert_eq!(call.status, 500);
-        assert!(
-            call.rest()
-                .await
-                .contains("into_make_service_with_connect_info")
-        );
+        assert!(call.rest().await.contains("into_make_service_with_connect_info"));
     }
 }
 
@@ -141,9 +120,7 @@ async fn a_server_with_no_peer_address_is_told_the_fix() {
 async fn the_peer_can_be_mocked_or_given_as_an_extension() {
     let peer = SocketAddr::from(([192, 0, 2, 7], 1));
     let request = || Request::get("/once");
-    let mocked = app()
-        .layer(MockConnectInfo(peer))
-        .oneshot(request().body(Body::empty()).unwrap());
+    let mocked = app().layer(MockConnectInfo(peer)).oneshot(request().body(Body::empty()).unwrap());
     assert_eq!(mocked.await.unwrap().status(), 200);
     let given = app().oneshot(request().extension(peer).body(Body::empty()).unwrap());
     assert_eq!(given.await.unwrap().status(), 429);

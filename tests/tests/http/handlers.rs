@@ -53,20 +53,10 @@ async fn attributes_guard_handlers_with_extractors_in_the_key() {
     shop.release().await.unwrap();
     assert_eq!(wire::status(server, "/restock/7", &[]).await, 201);
 
-    assert_eq!(
-        Call::enter(server, "/report", &[])
-            .await
-            .leave()
-            .await
-            .status,
-        200
-    );
+    assert_eq!(Call::enter(server, "/report", &[]).await.leave().await.status, 200);
 
     for (peer, status) in [("127.0.0.1", 200), ("127.0.0.1", 429), ("127.0.0.2", 200)] {
-        assert_eq!(
-            wire::get_from(peer, server, "/search", &[]).await.status,
-            status
-        );
+        assert_eq!(wire::get_from(peer, server, "/search", &[]).await.status, status);
     }
 }
 
@@ -75,12 +65,7 @@ pub async fn errors() -> Vec<(Error, u16)> {
     let client = memory();
     let lock = || client.lock("secret").timeout(0);
     let expired = lock().duration(1).run(pending::<()>()).await.unwrap_err();
-    let deadlock = lock()
-        .shared()
-        .run(lock().run(async {}))
-        .await
-        .unwrap()
-        .unwrap_err();
+    let deadlock = lock().shared().run(lock().run(async {})).await.unwrap().unwrap_err();
     let permit = || client.concurrency_limit("secret", 1).acquire();
     let _held = (lock().acquire().await.unwrap(), permit().await.unwrap());
     let rate = client.rate_limit("secret", 1, 2.5);
@@ -91,14 +76,7 @@ pub async fn errors() -> Vec<(Error, u16)> {
         (rate.check().await.unwrap_err(), 429),
         (expired, 504),
         (deadlock, 500),
-        (
-            client
-                .lock("secret".repeat(200))
-                .acquire()
-                .await
-                .unwrap_err(),
-            400,
-        ),
+        (client.lock("secret".repeat(200)).acquire().await.unwrap_err(), 400),
         (lock().lease("secret").acquire().await.unwrap_err(), 500),
     ]
 }

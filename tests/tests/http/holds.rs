@@ -34,10 +34,9 @@ fn endless(witness: &Arc<()>) -> Router {
         }
     };
     let body = work.clone();
-    Router::new().route("/handler", get(work)).route(
-        "/body",
-        get(async move || Body::from_stream(stream::once(body()))),
-    )
+    Router::new()
+        .route("/handler", get(work))
+        .route("/body", get(async move || Body::from_stream(stream::once(body()))))
 }
 
 #[tokio::test]
@@ -59,12 +58,7 @@ async fn hanging_up_stops_the_handler_or_the_body_and_frees_the_lock() {
         assert_eq!(wire::status(server, path, &[]).await, 423);
         call.abort();
         let next = client.lock("report").timeout(10);
-        assert_eq!(
-            next.run(async { Arc::strong_count(&witness) })
-                .await
-                .unwrap(),
-            1
-        );
+        assert_eq!(next.run(async { Arc::strong_count(&witness) }).await.unwrap(), 1);
     }
 }
 
@@ -77,11 +71,7 @@ async fn the_end_of_the_duration_stops_the_handler_or_the_body() {
 
     let cut_short = wire::get(server, "/body", &[]).await;
     assert_eq!(cut_short.status, 200);
-    assert_eq!(
-        cut_short.rest().await,
-        "",
-        "no final chunk says that it is whole"
-    );
+    assert_eq!(cut_short.rest().await, "", "no final chunk says that it is whole");
     assert_eq!(Arc::strong_count(&witness), 1);
 }
 
@@ -104,9 +94,7 @@ async fn a_lost_lease_stops_the_handler_or_the_body() {
 #[tokio::test(start_paused = true)]
 async fn a_handler_may_be_left_to_finish() {
     let layer = lock(&memory()).duration(1).on_lost(OnLost::Finish);
-    let app = Router::new()
-        .route("/", get(|| sleep(secs(5))))
-        .layer(layer);
+    let app = Router::new().route("/", get(|| sleep(secs(5)))).layer(layer);
     let response = app.oneshot(Request::new(Body::empty())).await.unwrap();
     assert_eq!(response.status(), 200);
 }
@@ -135,17 +123,12 @@ async fn the_handler_and_its_body_are_in_the_call_chain() {
     let response = app.oneshot(Request::new(Body::empty())).await.unwrap();
     let tokens = to_bytes(response.into_body(), 100).await.unwrap();
     let tokens = str::from_utf8(&tokens).unwrap().split_whitespace();
-    assert_eq!(
-        tokens.filter(|token| token.parse::<u64>().is_ok()).count(),
-        2
-    );
+    assert_eq!(tokens.filter(|token| token.parse::<u64>().is_ok()).count(), 2);
 }
 
 #[tokio::test]
 async fn a_whole_body_keeps_its_length() {
-    let app = Router::new()
-        .route("/", get("hello"))
-        .layer(lock(&memory()));
+    let app = Router::new().route("/", get("hello")).layer(lock(&memory()));
     let call = wire::get(serve(app).await, "/", &[]).await;
     assert_eq!(call.header("content-length"), Some("5"));
     assert_eq!(call.rest().await, "hello");

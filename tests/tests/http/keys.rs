@@ -41,13 +41,7 @@ async fn routes_share_a_layer_and_layers_share_a_name() {
 #[tokio::test]
 async fn a_route_is_one_key_whatever_its_parameters() {
     let app = routes(&["/user/{id}", "/shop"]).layer(once(&memory(), "route", KeyBy::route()));
-    let expected = [
-        ("/user/1", 200),
-        ("/user/2", 429),
-        ("/shop", 200),
-        ("/x", 404),
-        ("/y", 429),
-    ];
+    let expected = [("/user/1", 200), ("/user/2", 429), ("/shop", 200), ("/x", 404), ("/y", 429)];
     assert_statuses(app, &expected).await;
 }
 
@@ -92,18 +86,9 @@ async fn a_bad_key_header_is_a_bad_request() {
 async fn a_bad_setting_fails_every_request() {
     let client = memory();
     let app = Router::new()
-        .route(
-            "/header",
-            get("ok").layer(once(&client, "a", KeyBy::header("no header"))),
-        )
-        .route(
-            "/cost",
-            get("ok").layer(once(&client, "b", KeyBy::nothing()).cost(2)),
-        )
-        .route(
-            "/name",
-            get("ok").layer(once(&client, "", KeyBy::nothing())),
-        );
+        .route("/header", get("ok").layer(once(&client, "a", KeyBy::header("no header"))))
+        .route("/cost", get("ok").layer(once(&client, "b", KeyBy::nothing()).cost(2)))
+        .route("/name", get("ok").layer(once(&client, "", KeyBy::nothing())));
     assert_statuses(app, &[("/header", 500), ("/cost", 500), ("/name", 500)]).await;
 }
 
@@ -118,28 +103,11 @@ async fn the_headers_round_up_and_a_retry_then_succeeds() {
         .layer(layer("tight", 2))
         .layer(layer("outer", 100));
     let ask = async || {
-        let response = app
-            .clone()
-            .oneshot(Request::new(Body::empty()))
-            .await
-            .unwrap();
-        let header = |name| {
-            response
-                .headers()
-                .get(name)
-                .map_or("-", |value| value.to_str().unwrap())
-        };
-        let names = [
-            "ratelimit-limit",
-            "ratelimit-remaining",
-            "ratelimit-reset",
-            "retry-after",
-        ];
-        format!(
-            "{}: {}",
-            response.status().as_u16(),
-            names.map(header).join(" ")
-        )
+        let response = app.clone().oneshot(Request::new(Body::empty())).await.unwrap();
+        let header =
+            |name| response.headers().get(name).map_or("-", |value| value.to_str().unwrap());
+        let names = ["ratelimit-limit", "ratelimit-remaining", "ratelimit-reset", "retry-after"];
+        format!("{}: {}", response.status().as_u16(), names.map(header).join(" "))
     };
     assert_eq!(ask().await, "200: 2 1 30 -");
     assert_eq!(ask().await, "200: 2 0 30 -");
@@ -156,30 +124,21 @@ async fn redis_supplies_the_headers_too() {
         serve(routes(&["/"]).layer(once(&on(redis.url()), "api", KeyBy::client_ip()))).await;
     for status in [200, 429] {
         let call = wire::get(server, "/", &[]).await;
-        assert_eq!(
-            (call.status, call.header("ratelimit-remaining")),
-            (status, Some("0"))
-        );
+        assert_eq!((call.status, call.header("ratelimit-remaining")), (status, Some("0")));
     }
 }
 
 #[tokio::test]
 async fn an_outage_is_a_503_unless_the_layer_runs_without_its_backend() {
     let nowhere = Port::reserve();
-    let layer = once(
-        &on(format!("redis://{}", nowhere.addr())),
-        "secret",
-        KeyBy::nothing(),
-    );
+    let layer = once(&on(format!("redis://{}", nowhere.addr())), "secret", KeyBy::nothing());
     let open = layer.clone().on_unavailable(OnUnavailable::Run);
     let app = Router::new()
         .route("/closed", get("ok").layer(layer))
         .route("/open", get("ok").layer(open));
     let server = serve(app).await;
-    let (closed, open) = tokio::join!(
-        wire::get(server, "/closed", &[]),
-        wire::get(server, "/open", &[])
-    );
+    let (closed, open) =
+        tokio::join!(wire::get(server, "/closed", &[]), wire::get(server, "/open", &[]));
     assert_eq!((closed.status, open.status), (503, 200));
     assert_eq!(open.header("ratelimit-remaining"), None);
     assert_eq!(closed.rest().await, "the service is unavailable");

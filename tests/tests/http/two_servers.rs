@@ -24,18 +24,12 @@ fn app() -> Router {
     let echo = async |body: Body| body;
     let shop = redis::Client::open(std::env::var("CLUSTER_LOCK_URL").unwrap()).unwrap();
     Router::new()
-        .route(
-            "/ip",
-            get(stay).layer(LockLayer::new("ip", KeyBy::client_ip())),
-        )
+        .route("/ip", get(stay).layer(LockLayer::new("ip", KeyBy::client_ip())))
         .route("/user", get(stay).layer(LockLayer::new("user", user())))
         .route("/count", get(stay).layer(permits("count", 10)))
         .route("/any", get(stay).layer(whole("any")))
         .route("/any/wait", get(stay).layer(whole("any").timeout(60)))
-        .route(
-            "/qrcode",
-            get(stay).layer(RateLimitLayer::new("qr", user(), 2, 30)),
-        )
+        .route("/qrcode", get(stay).layer(RateLimitLayer::new("qr", user(), 2, 30)))
         .route("/stream", get(echo).layer(permits("stream", 1)))
         .route("/buy/{item}", get(buy))
         .with_state(shop)
@@ -66,10 +60,7 @@ impl Site {
         }
         let redis = RedisServer::start();
         let variables = [("CLUSTER_LOCK_URL", &*redis.url())];
-        let servers = [
-            serve_apart(app, &variables).await,
-            serve_apart(app, &variables).await,
-        ];
+        let servers = [serve_apart(app, &variables).await, serve_apart(app, &variables).await];
         Self { servers, redis }
     }
 
@@ -105,11 +96,7 @@ async fn each_guard_admits_exactly_what_it_should() {
 
     for ((path, _, refusal), is_keyed) in guards.into_iter().zip([true, true, false, false, true]) {
         let stranger = wire::get_from("127.0.0.2", site.server(0), path, &["X-User: bob"]).await;
-        assert_eq!(
-            stranger.status,
-            if is_keyed { 200 } else { refusal },
-            "{path}"
-        );
+        assert_eq!(stranger.status, if is_keyed { 200 } else { refusal }, "{path}");
     }
 
     for call in inside {
@@ -159,8 +146,5 @@ async fn a_flash_sale_sells_no_more_than_its_stock() {
     let statuses = join_all(buyers).await;
     let count = |status| statuses.iter().filter(|&&seen| seen == status).count();
     assert_eq!([200, 410].map(count), [150, 50]);
-    assert_eq!(
-        site.redis.query::<[u32; 2]>(&["MGET", "sold", "phone"]),
-        [150, 0]
-    );
+    assert_eq!(site.redis.query::<[u32; 2]>(&["MGET", "sold", "phone"]), [150, 0]);
 }

@@ -21,20 +21,12 @@ pub async fn get(server: SocketAddr, path: &str, headers: &[&str]) -> Call {
 
 pub async fn get_from(source: &str, server: SocketAddr, path: &str, headers: &[&str]) -> Call {
     let socket = TcpSocket::new_v4().unwrap();
-    socket
-        .bind(SocketAddr::new(source.parse().unwrap(), 0))
-        .unwrap();
+    socket.bind(SocketAddr::new(source.parse().unwrap(), 0)).unwrap();
     let stream = BufReader::new(socket.connect(server).await.unwrap());
-    let mut call = Call {
-        status: 0,
-        head: String::new(),
-        stream,
-    };
+    let mut call = Call { status: 0, head: String::new(), stream };
     let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-    call.write(&format!(
-        "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{headers}\r\n"
-    ))
-    .await;
+    call.write(&format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{headers}\r\n"))
+        .await;
     call.read_head().await;
     call
 }
@@ -60,8 +52,7 @@ impl Call {
 
     /// An empty chunk ends the request's body.
     pub async fn send_chunk(&mut self, chunk: &str) {
-        self.write(&format!("{:x}\r\n{chunk}\r\n", chunk.len()))
-            .await;
+        self.write(&format!("{:x}\r\n{chunk}\r\n", chunk.len())).await;
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

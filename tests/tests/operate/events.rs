@@ -72,10 +72,7 @@ async fn a_healthy_call_says_nothing_above_debug() {
     let guard = lock.clone().name("healthy").acquire().await.unwrap();
     assert_error!(lock.name("refused").timeout(0).acquire().await, Busy);
     guard.release().await.unwrap();
-    assert_eq!(
-        story("healthy"),
-        ["DEBUG waiting", "DEBUG acquired", "DEBUG releasing"]
-    );
+    assert_eq!(story("healthy"), ["DEBUG waiting", "DEBUG acquired", "DEBUG releasing"]);
     assert_eq!(story("refused"), ["DEBUG waiting", "DEBUG not admitted"]);
     assert_eq!(lines_with(r#""two\nlines""#).len(), 5);
 }
@@ -99,9 +96,7 @@ async fn a_lost_lease_is_a_warning() {
         pending::<()>().await;
     });
     assert_error!(running.await, Lost);
-    let returning = lock
-        .name("lost late")
-        .run(async { redis.run(&["FLUSHALL"]) });
+    let returning = lock.name("lost late").run(async { redis.run(&["FLUSHALL"]) });
     assert_error!(returning.await, Lost);
     for name in ["lost", "lost late"] {
         assert_eq!(warnings(name), ["the lease was lost"]);
@@ -115,10 +110,7 @@ async fn a_failed_release_is_a_warning() {
     eventually("it gives up", || warnings("stranded").len() == 2).await;
     assert_eq!(
         warnings("stranded"),
-        [
-            "release failed; retrying",
-            "release failed; the key is left to expire"
-        ]
+        ["release failed; retrying", "release failed; the key is left to expire"]
     );
 }
 
@@ -128,10 +120,7 @@ async fn a_forbidden_release_is_a_warning() {
     let lock = client(&redis.url()).lock("key").name("forbidden");
     lock.run(forbid).await.unwrap();
     eventually("a warning", || !warnings("forbidden").is_empty()).await;
-    assert_eq!(
-        warnings("forbidden"),
-        ["release failed; the key is left to expire"]
-    );
+    assert_eq!(warnings("forbidden"), ["release failed; the key is left to expire"]);
 }
 
 async fn running_without_a_limit_is_a_warning() {

@@ -25,9 +25,7 @@ fn series(snapshotter: &Snapshotter) -> Vec<String> {
     for (key, _, _, value) in snapshotter.snapshot().into_vec() {
         let name = key.key().name().strip_prefix("cluster_lock_").unwrap();
         let labels = key.key().labels();
-        let labels: String = labels
-            .map(|l| format!(" {}={}", l.key(), l.value()))
-            .collect();
+        let labels: String = labels.map(|l| format!(" {}={}", l.key(), l.value())).collect();
         lines.push(match value {
             DebugValue::Counter(count) => format!("{name}{labels} {count}"),
             DebugValue::Histogram(samples) => format!("{name}{labels} {samples:.0?}"),
@@ -128,11 +126,7 @@ impl<const LISTENS: bool> Stateless<LISTENS> {
         if key.labels().next().is_some() {
             LABELLED.with_borrow_mut(|names| names.push(key.name().to_owned()));
         }
-        if LISTENS {
-            metric(&DebuggingRecorder::new())
-        } else {
-            metric(&NoopRecorder)
-        }
+        if LISTENS { metric(&DebuggingRecorder::new()) } else { metric(&NoopRecorder) }
     }
 }
 

@@ -141,11 +141,7 @@ async fn a_holder_is_identified(site: Site<'_>) {
     let lock = operator.inspect("key").await.unwrap().unwrap();
     let busy = assert_error!(operator.lock("key").timeout(0).acquire().await, Busy);
     assert!(busy.to_string().contains("by nightly report in process"));
-    let Error::Busy {
-        holder: Some(blamed),
-        ..
-    } = &busy
-    else {
+    let Error::Busy { holder: Some(blamed), .. } = &busy else {
         panic!("{busy:?} names no holder");
     };
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
@@ -221,14 +217,8 @@ async fn listing_tells_the_modes_apart(site: Site<'_>) {
     let permits = Mode::Permits { name: "pdf".into() };
     for pattern in ["*", "k:*"] {
         let locks = list(&site.client(), pattern).await;
-        let found: Vec<_> = locks
-            .iter()
-            .map(|lock| (&lock.mode, lock.holders.len()))
-            .collect();
-        assert_eq!(
-            found,
-            [(&Mode::Plain, 1), (&Mode::Shared, 2), (&permits, 2)]
-        );
+        let found: Vec<_> = locks.iter().map(|lock| (&lock.mode, lock.holders.len())).collect();
+        assert_eq!(found, [(&Mode::Plain, 1), (&Mode::Shared, 2), (&permits, 2)]);
     }
 }
 
@@ -269,10 +259,7 @@ async fn every_reader_is_revoked(site: Site<'_>) {
     let lock = until(&operator, |lock| lock.holders.len() == 2).await;
     assert_eq!(lock.mode, Mode::Shared);
     let revocation = operator.revoke("key").await.unwrap();
-    assert!(
-        matches!(&revocation, Revocation::Freed(all) if all.len() == 2),
-        "{revocation:?}"
-    );
+    assert!(matches!(&revocation, Revocation::Freed(all) if all.len() == 2), "{revocation:?}");
     for reader in readers {
         assert_error!(reader.await.unwrap(), Lost);
     }
@@ -282,14 +269,8 @@ async fn a_holder_that_does_not_let_go_keeps_the_key(site: Site<'_>) {
     let operator = site.client();
     let guard = take(&site.client(), "key").await;
     let revocation = operator.revoke("key").await.unwrap();
-    assert!(
-        matches!(revocation, Revocation::StillHeld(_)),
-        "{revocation:?}"
-    );
-    assert!(matches!(
-        soon("it is told", guard.lost()).await,
-        Error::Lost { .. }
-    ));
+    assert!(matches!(revocation, Revocation::StillHeld(_)), "{revocation:?}");
+    assert!(matches!(soon("it is told", guard.lost()).await, Error::Lost { .. }));
     assert_error!(operator.lock("key").timeout(0).acquire().await, Busy);
 
     assert_error!(guard.release().await, Lost);
@@ -306,10 +287,7 @@ async fn at_least_outlasts_a_revocation(site: Site<'_>) {
     let Revocation::StillHeld(kept) = revocation else {
         panic!("{revocation:?}");
     };
-    assert!(
-        kept[0].finished && kept[0].expires_in > Some(secs(3000)),
-        "{kept:?}"
-    );
+    assert!(kept[0].finished && kept[0].expires_in > Some(secs(3000)), "{kept:?}");
     assert_error!(job.await.unwrap(), Lost);
 }
 

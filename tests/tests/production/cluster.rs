@@ -22,17 +22,11 @@ async fn every_primitive_works_whatever_braces_its_name_has() {
         let builder = at(cluster.url()).prefix(prefix);
         let (a, b) = (connected(builder.clone()).await, connected(builder).await);
         for rule in [Rule::Plain, Rule::Shared, Rule::Permit(2)] {
-            let calls = KEYS
-                .iter()
-                .flat_map(|key| [&a, &b, &a].map(|client| rule.on(client, key)));
+            let calls = KEYS.iter().flat_map(|key| [&a, &b, &a].map(|client| rule.on(client, key)));
             let body = async || (sleep(ms(20)).await, fencing_token().await.unwrap());
-            try_join_all(calls.map(|call| call.run(body())))
-                .await
-                .unwrap();
+            try_join_all(calls.map(|call| call.run(body()))).await.unwrap();
         }
-        try_join_all(KEYS.map(|key| a.rate_limit(key, 1, 1).check()))
-            .await
-            .unwrap();
+        try_join_all(KEYS.map(|key| a.rate_limit(key, 1, 1).check())).await.unwrap();
 
         let all = a.lock_all(KEYS).acquire().await.unwrap();
         all.fencing_token().await.unwrap();
@@ -50,19 +44,12 @@ async fn every_primitive_works_whatever_braces_its_name_has() {
     );
     let single = RedisServer::start();
     assert_misconfigured(at(cluster.nodes[0].url()), &["redis+cluster://"]).await;
-    assert_misconfigured(
-        at(format!("redis+cluster://{}", single.addr())),
-        &["redis://"],
-    )
-    .await;
+    assert_misconfigured(at(format!("redis+cluster://{}", single.addr())), &["redis://"]).await;
 }
 
 async fn a_holder_keeps_its_lock_through_failovers() {
     let cluster = Cluster::start_with(1, secs(2));
-    let (a, b) = (
-        connected(at(cluster.url())).await,
-        connected(at(cluster.url())).await,
-    );
+    let (a, b) = (connected(at(cluster.url())).await, connected(at(cluster.url())).await);
     let first = cluster.owner(cluster.slot(STORED));
     let (first, second) = (&cluster.nodes[first], first + 3);
     let held = a.lock("key").lease(20).run(async {
@@ -95,15 +82,7 @@ async fn a_holder_keeps_its_lock_through_failovers() {
         token
     });
     let token = held.await.unwrap();
-    assert!(
-        b.lock("key")
-            .timeout(5)
-            .run(fencing_token())
-            .await
-            .unwrap()
-            .unwrap()
-            > token
-    );
+    assert!(b.lock("key").timeout(5).run(fencing_token()).await.unwrap().unwrap() > token);
 }
 
 async fn a_holder_whose_key_a_failover_loses_stops_first() {
@@ -128,19 +107,9 @@ async fn a_dead_shard_fails_in_time_and_spoils_no_other() {
     let (client, start) = (at(cluster.url()).build().unwrap(), Instant::now());
     assert_error!(client.lock("key").run(forbidden()).await, Unavailable);
     assert_took(start, ms(0), secs(5));
-    client
-        .lock(elsewhere.unwrap())
-        .timeout(0)
-        .run(async {})
-        .await
-        .unwrap();
+    client.lock(elsewhere.unwrap()).timeout(0).run(async {}).await.unwrap();
     cluster.nodes[dead].restart();
-    client
-        .lock("key")
-        .timeout(PATIENCE)
-        .run(async {})
-        .await
-        .unwrap();
+    client.lock("key").timeout(PATIENCE).run(async {}).await.unwrap();
 }
 
 async fn a_primary_does_without_its_replica_only_on_the_side_of_the_majority() {
@@ -153,20 +122,14 @@ async fn a_primary_does_without_its_replica_only_on_the_side_of_the_majority() {
     stays_pending(secs(5), lost.as_mut()).await;
 
     let others = [(owner + 1) % 3, (owner + 2) % 3];
-    others
-        .iter()
-        .for_each(|&other| cluster.nodes[other].freeze());
+    others.iter().for_each(|&other| cluster.nodes[other].freeze());
     cluster.nodes[owner + 3].stop();
     let neighbour = || client.lock(format!("{{{STORED}}}"));
-    let (refused, _) = join!(
-        neighbour().timeout(0).run(forbidden()),
-        soon("the holder stops", lost)
-    );
+    let (refused, _) =
+        join!(neighbour().timeout(0).run(forbidden()), soon("the holder stops", lost));
     assert_error!(refused, Unavailable);
 
-    others
-        .iter()
-        .for_each(|&other| cluster.nodes[other].resume());
+    others.iter().for_each(|&other| cluster.nodes[other].resume());
     cluster.nodes[owner].run(&["SCRIPT", "FLUSH"]);
     neighbour().timeout(PATIENCE).run(async {}).await.unwrap();
 }

@@ -22,33 +22,17 @@ async fn a_stalled_move_loses_no_lease_and_lowers_no_fence() {
     fn is_bookkeeping(key: &[u8]) -> bool {
         key.starts_with(b"{app}:\xff{")
     }
-    let splits: [fn(&[u8]) -> bool; 4] = [
-        |_| false,
-        |_| true,
-        is_bookkeeping,
-        |key| !is_bookkeeping(key),
-    ];
+    let splits: [fn(&[u8]) -> bool; 4] =
+        [|_| false, |_| true, is_bookkeeping, |key| !is_bookkeeping(key)];
     let cluster = splits.map(|_| Cluster::start());
-    join_all(
-        cluster
-            .iter()
-            .zip(splits)
-            .map(|(cluster, moved)| stall(cluster, moved)),
-    )
-    .await;
+    join_all(cluster.iter().zip(splits).map(|(cluster, moved)| stall(cluster, moved))).await;
 }
 
 async fn stall(cluster: &Cluster, moved: fn(&[u8]) -> bool) {
     let builder = at(cluster.url()).prefix(PREFIX).lease(3);
     let (a, b) = (connected(builder.clone()).await, connected(builder).await);
-    let (slot, holds) = (
-        cluster.slot(PREFIX),
-        [
-            (Rule::Plain, "x"),
-            (Rule::Shared, "s"),
-            (Rule::Permit(2), "p"),
-        ],
-    );
+    let (slot, holds) =
+        (cluster.slot(PREFIX), [(Rule::Plain, "x"), (Rule::Shared, "s"), (Rule::Permit(2), "p")]);
     let source = cluster.owner(slot);
 
     // The counter is far ahead of the clock, as it is after a clock went back.
@@ -89,15 +73,7 @@ async fn stall(cluster: &Cluster, moved: fn(&[u8]) -> bool) {
     for guard in guards {
         guard.release().await.unwrap();
     }
-    assert!(
-        b.lock("s")
-            .timeout(0)
-            .run(fencing_token())
-            .await
-            .unwrap()
-            .unwrap()
-            > last
-    );
+    assert!(b.lock("s").timeout(0).run(fencing_token()).await.unwrap().unwrap() > last);
 }
 
 async fn callers_exclude_each_other_while_a_slot_goes_to_and_fro() {
@@ -131,14 +107,8 @@ async fn callers_exclude_each_other_while_a_slot_goes_to_and_fro() {
     let work = clients.iter().map(async |client| {
         while !mover.is_finished() {
             let (lock, permit) = join!(
-                client
-                    .lock("key")
-                    .timeout(PATIENCE)
-                    .run(plain.during(fenced())),
-                Rule::Permit(2)
-                    .on(client, "key")
-                    .timeout(PATIENCE)
-                    .run(permits.stay(ms(3))),
+                client.lock("key").timeout(PATIENCE).run(plain.during(fenced())),
+                Rule::Permit(2).on(client, "key").timeout(PATIENCE).run(permits.stay(ms(3))),
             );
             lock.flatten().and(permit).unwrap();
         }
@@ -150,10 +120,7 @@ async fn callers_exclude_each_other_while_a_slot_goes_to_and_fro() {
         "{plain:?}, {permits:?}"
     );
     eventually("no key is left", || {
-        cluster
-            .nodes
-            .iter()
-            .all(|node| node.leftovers(PREFIX).is_empty())
+        cluster.nodes.iter().all(|node| node.leftovers(PREFIX).is_empty())
     })
     .await;
 }

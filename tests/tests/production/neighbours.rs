@@ -13,26 +13,17 @@ fn other_libraries_exclude_and_are_excluded() {
 async fn assert_mutual_exclusion(server: &RedisServer, try_lock: impl AsyncFn(u64) -> bool) {
     let client = connected(at(server.url())).await;
     for (rule, holders) in [(Rule::Plain, 1), (Rule::Shared, 1), (Rule::Shared, 2)] {
-        let guards = try_join_all((0..holders).map(|_| rule.on(&client, "key").acquire()))
-            .await
-            .unwrap();
+        let guards =
+            try_join_all((0..holders).map(|_| rule.on(&client, "key").acquire())).await.unwrap();
         assert!(!try_lock(60).await, "it entered beside {rule:?}");
-        try_join_all(guards.into_iter().map(|guard| guard.release()))
-            .await
-            .unwrap();
+        try_join_all(guards.into_iter().map(|guard| guard.release())).await.unwrap();
     }
 
     let start = Instant::now();
     assert!(try_lock(2).await);
     let waiters = [Rule::Plain, Rule::Shared]
         .map(|rule| rule.on(&client, "key").run(async { start.elapsed() }));
-    assert!(
-        try_join_all(waiters)
-            .await
-            .unwrap()
-            .iter()
-            .all(|&waited| waited >= ms(1990))
-    );
+    assert!(try_join_all(waiters).await.unwrap().iter().all(|&waited| waited >= ms(1990)));
 }
 
 async fn rslock() {
@@ -54,11 +45,7 @@ print(redis.from_url(url).lock(key, timeout=int(seconds)).acquire(blocking=False
             .args(["-c", TRY_LOCK, &server.url(), STORED, &seconds.to_string()])
             .output();
         let output = python.expect("Python");
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         output.stdout.starts_with(b"True")
     })
     .await;

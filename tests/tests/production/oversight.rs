@@ -15,12 +15,8 @@ fn oversight() {
 }
 
 async fn keys(client: &Client, pattern: &str) -> Vec<String> {
-    let mut keys: Vec<_> = client
-        .list(pattern)
-        .map_ok(|lock| lock.key)
-        .try_collect()
-        .await
-        .unwrap();
+    let mut keys: Vec<_> =
+        client.list(pattern).map_ok(|lock| lock.key).try_collect().await.unwrap();
     keys.sort();
     keys
 }
@@ -30,13 +26,7 @@ async fn a_listing_takes_glob_characters_as_text_and_leaves_out_data() {
     server.run(&["SET", "cached", "page", "EX", "100"]);
     server.run(&["SET", "[a]:foreign", "token", "EX", "100"]);
     server.run(&["SET", "[a]:count", "1"]);
-    let client = |prefix| {
-        Client::builder()
-            .url(server.url())
-            .prefix(prefix)
-            .build()
-            .unwrap()
-    };
+    let client = |prefix| Client::builder().url(server.url()).prefix(prefix).build().unwrap();
     let (bare, prefixed) = (client(""), client("[a]"));
     let _guards = [
         bare.lock("plain").acquire().await.unwrap(),
@@ -63,10 +53,7 @@ async fn a_revoked_holder_stops() {
         "{revocation:?}"
     );
     for holder in stopped {
-        assert!(matches!(
-            soon("it stops", holder).await,
-            Ok(Error::Lost { .. })
-        ));
+        assert!(matches!(soon("it stops", holder).await, Ok(Error::Lost { .. })));
     }
 }
 
@@ -74,26 +61,12 @@ async fn a_diagnosis_names_each_problem_with_its_fix() {
     let server =
         RedisServer::start_with(&["--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru"]);
     let url = user(&server, &["resetchannels", "-zadd"]);
-    let diagnosis = Client::builder()
-        .url(url)
-        .build()
-        .unwrap()
-        .diagnose()
-        .await
-        .unwrap();
+    let diagnosis = Client::builder().url(url).build().unwrap().diagnose().await.unwrap();
 
-    let fixes: Vec<_> = diagnosis
-        .problems
-        .iter()
-        .map(|problem| (problem.fix.as_str(), problem.serious))
-        .collect();
+    let fixes: Vec<_> =
+        diagnosis.problems.iter().map(|problem| (problem.fix.as_str(), problem.serious)).collect();
     assert_eq!(fixes.len(), 3, "{fixes:?}");
     for (word, serious) in [("+zadd", true), ("+subscribe", false), ("noeviction", true)] {
-        assert!(
-            fixes
-                .iter()
-                .any(|fix| fix.0.contains(word) && fix.1 == serious),
-            "{fixes:?}"
-        );
+        assert!(fixes.iter().any(|fix| fix.0.contains(word) && fix.1 == serious), "{fixes:?}");
     }
 }

@@ -24,10 +24,8 @@ async fn locks_hand_overs_and_fences_wait_for_a_slow_replica() {
     })
     .await;
     primary.await_replicas(1);
-    let clients = [
-        connected(at(primary.url())).await,
-        connected(at(user(&primary, &["-info"]))).await,
-    ];
+    let clients =
+        [connected(at(primary.url())).await, connected(at(user(&primary, &["-info"]))).await];
     link.delay(ms(30));
 
     let read = |server: &RedisServer, key: &[u8]| {
@@ -40,10 +38,7 @@ async fn locks_hand_overs_and_fences_wait_for_a_slow_replica() {
             read(&primary, STORED.as_bytes()).get(..36)
         );
         let token = fencing_token().await.unwrap();
-        assert_eq!(
-            read(&replica, b"cluster-lock:\xfffence"),
-            token.to_string().as_bytes()
-        );
+        assert_eq!(read(&replica, b"cluster-lock:\xfffence"), token.to_string().as_bytes());
     };
     join_all(clients.iter().map(async |client| {
         for _ in 0..5 {
@@ -62,18 +57,11 @@ async fn a_frozen_replica_stops_admissions_but_not_renewals() {
         for refused in
             join_all((0..20).map(|key| client.lock(key).timeout(0).run(forbidden()))).await
         {
-            assert!(
-                assert_error!(refused, Unavailable)
-                    .to_string()
-                    .contains("replicas")
-            );
+            assert!(assert_error!(refused, Unavailable).to_string().contains("replicas"));
         }
     });
     held.await.unwrap();
-    eventually("no key is left", || {
-        primary.leftovers("cluster-lock").is_empty()
-    })
-    .await;
+    eventually("no key is left", || primary.leftovers("cluster-lock").is_empty()).await;
     connected(at(primary.url()).replicas(0)).await;
 }
 
@@ -98,10 +86,7 @@ async fn a_number_is_enforced_and_auto_follows_the_replicas() {
         assert_took(start, secs(2), secs(4));
     });
     assert_error!(refused, Unavailable);
-    eventually("no key is left", || {
-        primary.leftovers("cluster-lock").is_empty()
-    })
-    .await;
+    eventually("no key is left", || primary.leftovers("cluster-lock").is_empty()).await;
 }
 
 async fn a_denied_wait_is_a_config_error() {
@@ -129,10 +114,7 @@ async fn a_demoted_primary_is_left_for_the_new_one() {
 async fn a_holder_on_a_silent_socket_stops_before_the_next_starts() {
     let mut server = RedisServer::start();
     let proxy = Proxy::start(server.addr());
-    let (a, b) = (
-        connected(at(proxy.url())).await,
-        connected(at(server.url())).await,
-    );
+    let (a, b) = (connected(at(proxy.url())).await, connected(at(server.url())).await);
     // The first renewal opens the connection that the later ones use.
     a.lock("key").run(sleep(ms(1200))).await.unwrap();
     assert_orderly_succession(&a, &b, || {
@@ -151,10 +133,8 @@ async fn the_variable_takes_auto_or_a_number() {
         ("-1", "CLUSTER_LOCK_REPLICAS"),
     ];
     join_all(cases.map(async |(value, outcome)| {
-        let mut actor = actor!([
-            ("CLUSTER_LOCK_URL", &*server.url()),
-            ("CLUSTER_LOCK_REPLICAS", value)
-        ]);
+        let mut actor =
+            actor!([("CLUSTER_LOCK_URL", &*server.url()), ("CLUSTER_LOCK_REPLICAS", value)]);
         actor.call(Rule::Plain, value);
         let line = actor.hear().await;
         assert!(line.contains(outcome), "{value:?}: {line}");

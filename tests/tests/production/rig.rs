@@ -20,26 +20,13 @@ pub fn at(url: impl Into<String>) -> ClientBuilder {
 /// A client that has taken a lock, and so knows the server.
 pub async fn connected(builder: ClientBuilder) -> Client {
     let client = builder.build().unwrap();
-    client
-        .lock("key")
-        .timeout(PATIENCE)
-        .run(async {})
-        .await
-        .unwrap();
+    client.lock("key").timeout(PATIENCE).run(async {}).await.unwrap();
     client
 }
 
 /// Adds a user with every right but those that `rules` take away, and returns its URL.
 pub fn user(server: &RedisServer, rules: &[&str]) -> String {
-    server.run(
-        &[
-            &[
-                "ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all",
-            ],
-            rules,
-        ]
-        .concat(),
-    );
+    server.run(&[&["ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all"], rules].concat());
     format!("redis://app:secret@{}", server.addr())
 }
 
@@ -58,31 +45,17 @@ pub async fn assert_orderly_succession(old: &Client, new: &Client, fault: impl F
         eventually("the first holder is inside", || room.inside() == 1).await;
         fault();
         let start = Instant::now();
-        new.lock("key")
-            .timeout(PATIENCE)
-            .run(room.stay(ms(1)))
-            .await
-            .unwrap();
+        new.lock("key").timeout(PATIENCE).run(room.stay(ms(1))).await.unwrap();
         assert_took(start, ms(0), secs(3));
     };
     let holder = old.lock("key").run(room.during(pending::<()>()));
-    assert_error!(
-        soon("both calls end", async { join!(holder, successor).0 }).await,
-        Lost
-    );
+    assert_error!(soon("both calls end", async { join!(holder, successor).0 }).await, Lost);
     assert_eq!(room.peak(), 1, "two bodies were inside at once");
 }
 
 /// Asserts that one try fails with `Config`, and that the message has each of `words`.
 pub async fn assert_misconfigured(builder: ClientBuilder, words: &[&str]) {
-    let call = async {
-        builder
-            .build()?
-            .lock("key")
-            .timeout(0)
-            .run(forbidden())
-            .await
-    };
+    let call = async { builder.build()?.lock("key").timeout(0).run(forbidden()).await };
     let message = assert_error!(call.await, Config).to_string();
     assert!(
         words.iter().all(|word| message.contains(word)) && !message.contains("secret"),

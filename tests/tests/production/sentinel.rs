@@ -17,19 +17,11 @@ fn locks_follow_the_primary_that_sentinels_name() {
 
 async fn a_holder_keeps_its_lock_when_a_living_primary_is_replaced() {
     let sentinel = Sentinel::start(PATIENCE);
-    let (a, b) = (
-        connected(at(sentinel.url())).await,
-        connected(at(sentinel.url())).await,
-    );
+    let (a, b) = (connected(at(sentinel.url())).await, connected(at(sentinel.url())).await);
     let held = a.lock("key").lease(4).run(async {
         let new = &sentinel.nodes[sentinel.fail_over()];
         assert_error!(b.lock("key").timeout(5).run(forbidden()).await, Busy);
-        assert!(
-            b.lock("other")
-                .run(async { new.exists("cluster-lock:other") })
-                .await
-                .unwrap()
-        );
+        assert!(b.lock("other").run(async { new.exists("cluster-lock:other") }).await.unwrap());
     });
     held.await.unwrap();
     assert!(Rule::Plain.on(&b, "key").is_free().await);
@@ -49,12 +41,7 @@ async fn a_holder_whose_key_a_failover_loses_stops_first() {
 async fn locks_resume_after_the_primary_freezes() {
     let sentinel = Sentinel::start(secs(2));
     let client = connected(at(sentinel.url())).await;
-    let before = client
-        .lock("key")
-        .run(fencing_token())
-        .await
-        .unwrap()
-        .unwrap();
+    let before = client.lock("key").run(fencing_token()).await.unwrap().unwrap();
     sentinel.nodes[0].freeze();
     let promotion = async {
         eventually("the replica is promoted", || sentinel.primary() == 1).await;
@@ -67,18 +54,10 @@ async fn locks_resume_after_the_primary_freezes() {
 
 async fn a_primary_that_is_cut_off_grants_and_renews_nothing() {
     let sentinel = Sentinel::start(PATIENCE);
-    let links: Vec<_> = sentinel
-        .sentinels
-        .iter()
-        .map(|server| Proxy::start(server.addr()))
-        .collect();
+    let links: Vec<_> =
+        sentinel.sentinels.iter().map(|server| Proxy::start(server.addr())).collect();
     let hosts: Vec<_> = links.iter().map(|link| link.addr().to_string()).collect();
-    let a = connected(at(format!(
-        "redis+sentinel://{}/{}",
-        hosts.join(","),
-        Sentinel::NAME
-    )))
-    .await;
+    let a = connected(at(format!("redis+sentinel://{}/{}", hosts.join(","), Sentinel::NAME))).await;
     let b = connected(at(sentinel.url())).await;
 
     let room = Room::default();
@@ -87,17 +66,12 @@ async fn a_primary_that_is_cut_off_grants_and_renews_nothing() {
         eventually("the holder is inside", || room.inside() == 1).await;
         links.iter().for_each(Proxy::blackhole_all);
         sentinel.fail_over();
-        let (stale, fresh) = join!(
-            a.lock("other").timeout(6).run(forbidden()),
-            b.lock("key").run(room.stay(ms(1)))
-        );
+        let (stale, fresh) =
+            join!(a.lock("other").timeout(6).run(forbidden()), b.lock("key").run(room.stay(ms(1))));
         assert_error!(stale, Unavailable);
         fresh.unwrap();
     };
-    assert_error!(
-        soon("the calls end", async { join!(holder, others).0 }).await,
-        Lost
-    );
+    assert_error!(soon("the calls end", async { join!(holder, others).0 }).await, Lost);
     assert_eq!(room.peak(), 1);
 }
 
@@ -106,32 +80,17 @@ async fn a_holder_outlasts_a_frozen_replica_and_locks_outlast_a_dead_one() {
     let client = connected(at(sentinel.url())).await;
     let held = client.lock("key").lease(3).run(async {
         sentinel.nodes[1].freeze();
-        assert_error!(
-            client.lock("other").timeout(0).run(forbidden()).await,
-            Unavailable
-        );
+        assert_error!(client.lock("other").timeout(0).run(forbidden()).await, Unavailable);
     });
     held.await.unwrap();
     sentinel.nodes[1].stop();
-    client
-        .lock("key")
-        .timeout(PATIENCE)
-        .run(async {})
-        .await
-        .unwrap();
+    client.lock("key").timeout(PATIENCE).run(async {}).await.unwrap();
 }
 
 async fn sentinels_have_credentials_of_their_own() {
     let primary = RedisServer::start_with(&["--requirepass", "data-secret"]);
     let watcher = RedisServer::start_with(&["--sentinel", "--requirepass", "watch-secret"]);
-    watcher.run(&[
-        "SENTINEL",
-        "MONITOR",
-        "main",
-        "127.0.0.1",
-        &primary.port().to_string(),
-        "1",
-    ]);
+    watcher.run(&["SENTINEL", "MONITOR", "main", "127.0.0.1", &primary.port().to_string(), "1"]);
     let (nobody, frozen) = (Port::reserve(), RedisServer::start_with(&["--sentinel"]));
     frozen.freeze();
 
@@ -140,21 +99,12 @@ async fn sentinels_have_credentials_of_their_own() {
     let client = connected(at(&url).sentinel_credentials("", "watch-secret")).await;
     connected(at(format!("{url}?sentinel_password=watch%2Dsecret"))).await;
     primary.run(&["SELECT", "2"]);
-    assert!(
-        client
-            .lock("key")
-            .run(async { primary.exists(STORED) })
-            .await
-            .unwrap()
-    );
+    assert!(client.lock("key").run(async { primary.exists(STORED) }).await.unwrap());
 
     let url = |name| format!("redis+sentinel://:data-secret@{}/{name}", watcher.addr());
     assert_misconfigured(at(url("main")), &["Sentinel", "password"]).await;
-    assert_misconfigured(
-        at(url("other")).sentinel_credentials("", "watch-secret"),
-        &["other"],
-    )
-    .await;
+    assert_misconfigured(at(url("other")).sentinel_credentials("", "watch-secret"), &["other"])
+        .await;
     let plain = RedisServer::start();
     assert_misconfigured(
         at(format!("redis+sentinel://{}/main", plain.addr())),

@@ -33,12 +33,7 @@ async fn simultaneous_calls_are_each_counted() {
 #[tokio::test]
 async fn a_refused_call_spends_nothing() {
     on_both_backends(async |client, algorithm| {
-        let spend = |cost| {
-            client
-                .rate_limit("ann", 10, DAY)
-                .algorithm(algorithm)
-                .cost(cost)
-        };
+        let spend = |cost| client.rate_limit("ann", 10, DAY).algorithm(algorithm).cost(cost);
         let quota = spend(7).check().await.unwrap();
         assert_eq!((quota.limit, quota.remaining), (10, 3));
         assert_eq!(admitted(5, || spend(4)).await, 0);
@@ -56,9 +51,7 @@ async fn a_changed_limit_applies_to_what_is_spent() {
         assert!(retry_after(at_most(2).check().await) <= DAY);
 
         let together = join_all([9, 9, 11].map(|limit| at_most(limit).check())).await;
-        let left = together
-            .iter()
-            .map(|outcome| Some(outcome.as_ref().ok()?.remaining));
+        let left = together.iter().map(|outcome| Some(outcome.as_ref().ok()?.remaining));
         assert_eq!(left.collect::<Vec<_>>(), [Some(0), None, Some(1)]);
     })
     .await;
@@ -67,9 +60,7 @@ async fn a_changed_limit_applies_to_what_is_spent() {
 #[tokio::test]
 async fn the_largest_settings_are_counted_exactly() {
     on_both_backends(async |client, algorithm| {
-        let limit = client
-            .rate_limit("ann", u32::MAX, DAY * 3650)
-            .algorithm(algorithm);
+        let limit = client.rate_limit("ann", u32::MAX, DAY * 3650).algorithm(algorithm);
         let quota = limit.clone().cost(u32::MAX).check().await.unwrap();
         assert_eq!((quota.remaining, quota.reset_after), (0, DAY * 3650));
         assert!(retry_after(limit.cost(u32::MAX).check().await) > DAY * 3649);
@@ -92,12 +83,7 @@ async fn keys_names_periods_and_locks_do_not_interfere() {
             ("{sms}", "}\r\n\0 {}", DAY),
         ];
         for (name, key, per) in limits {
-            let limit = || {
-                client
-                    .rate_limit(key, 1, per)
-                    .name(name)
-                    .algorithm(algorithm)
-            };
+            let limit = || client.rate_limit(key, 1, per).name(name).algorithm(algorithm);
             assert_eq!(admitted(2, limit).await, 1, "{name:?} {key:?} {per:?}");
         }
         permit.release().await.unwrap();
@@ -122,12 +108,7 @@ async fn only_a_fixed_window_starts_afresh_at_its_edge() {
 #[tokio::test(start_paused = true)]
 async fn a_drained_bucket_admits_its_plain_rate() {
     let client = memory();
-    let limit = || {
-        client
-            .rate_limit("ann", 30, 1)
-            .algorithm(Algorithm::Bucket)
-            .burst(5)
-    };
+    let limit = || client.rate_limit("ann", 30, 1).algorithm(Algorithm::Bucket).burst(5);
     assert_eq!(admitted(9, limit).await, 5);
     let mut sustained = 0;
     for _ in 0..1000 {
@@ -141,10 +122,7 @@ async fn a_drained_bucket_admits_its_plain_rate() {
 async fn the_body_runs_only_when_admitted() {
     let limit = memory().rate_limit("ann", 1, DAY);
     assert_eq!(limit.clone().run(async { 7 }).await.unwrap(), 7);
-    let refusal = limit
-        .run(async { panic!("the body ran") })
-        .await
-        .unwrap_err();
+    let refusal = limit.run(async { panic!("the body ran") }).await.unwrap_err();
     assert!(matches!(refusal, Error::RateLimited { .. }) && !refusal.body_started());
     assert!(refusal.to_string().contains("ann"), "{refusal}");
 }

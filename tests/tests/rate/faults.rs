@@ -16,10 +16,7 @@ async fn the_policy_decides_while_the_server_is_down() {
     server.stop();
     let outcomes = async { tokio::join!(limit.clone().check(), open.clone().run(async { 7 })) };
     let (closed, ran) = within(secs(8), "both policies apply", outcomes).await;
-    assert!(
-        matches!(closed, Err(Error::Unavailable { .. })),
-        "{closed:?}"
-    );
+    assert!(matches!(closed, Err(Error::Unavailable { .. })), "{closed:?}");
     assert_eq!(ran.unwrap(), 7);
 
     // A caller with time to wait outlasts the outage.
@@ -37,19 +34,14 @@ async fn a_server_that_never_answers_is_given_five_seconds() {
     let urls = [server.url(), format!("redis://{}", nowhere.addr())];
     let checks = urls.map(|url| on(url).rate_limit("ann", 1, 1).timeout(600).check());
     for outcome in within(secs(8), "both give up", join_all(checks)).await {
-        assert!(
-            matches!(outcome, Err(Error::Unavailable { .. })),
-            "{outcome:?}"
-        );
+        assert!(matches!(outcome, Err(Error::Unavailable { .. })), "{outcome:?}");
     }
 }
 
 #[tokio::test]
 async fn a_slow_last_try_is_a_refusal_and_no_outage() {
     let server = RedisServer::start();
-    let limit = on(server.url())
-        .rate_limit("ann", 1, 600)
-        .on_unavailable(OnUnavailable::Run);
+    let limit = on(server.url()).rate_limit("ann", 1, 600).on_unavailable(OnUnavailable::Run);
     limit.clone().check().await.unwrap();
     tokio::spawn(limit.clone().timeout(60).check());
     eventually("one waits in line", || server.calls("mget") == 2).await;
@@ -102,15 +94,10 @@ async fn a_damaged_key_does_not_spoil_its_batch() {
     let limit = |key| client.rate_limit(key, 1, 600);
     limit("damaged").check().await.unwrap();
     let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);
-    server
-        .send::<()>(::redis::cmd("SET").arg(&keys[0]).arg("junk"))
-        .unwrap();
+    server.send::<()>(::redis::cmd("SET").arg(&keys[0]).arg("junk")).unwrap();
 
     let (damaged, sound) = tokio::join!(limit("damaged").check(), limit("sound").check());
     assert!(damaged.is_ok(), "{damaged:?}");
     assert_eq!(sound.unwrap().remaining, 0);
-    eventually("it is replaced", || {
-        server.keys().values().all(|&ttl| ttl > 0)
-    })
-    .await;
+    eventually("it is replaced", || server.keys().values().all(|&ttl| ttl > 0)).await;
 }

@@ -48,14 +48,12 @@ impl Model {
     fn count(&self, age: impl Fn(Between) -> f64, stretch: f64) -> f64 {
         let log = self.log.iter();
         match self.algorithm {
-            Algorithm::Sliding => log
-                .filter(|&&(then, _)| age(then) < self.per * stretch)
-                .map(|(_, cost)| cost)
-                .sum(),
-            Algorithm::Fixed => log
-                .filter(|_| age(self.log[0].0) < self.per)
-                .map(|(_, cost)| cost)
-                .sum(),
+            Algorithm::Sliding => {
+                log.filter(|&&(then, _)| age(then) < self.per * stretch).map(|(_, cost)| cost).sum()
+            }
+            Algorithm::Fixed => {
+                log.filter(|_| age(self.log[0].0) < self.per).map(|(_, cost)| cost).sum()
+            }
             // The most by which spending since any one call has outrun the refill.
             Algorithm::Bucket => {
                 let refill = |then| age(then).max(0.0) * f64::from(self.limit) / self.per;
@@ -86,10 +84,7 @@ impl Model {
             Ok(quota) => {
                 let used = room - f64::from(quota.remaining);
                 ensure(may_fit(now), "admitted too many")?;
-                ensure(
-                    least - CRUMB <= used && used <= (most + CRUMB).ceil(),
-                    "wrong remainder",
-                )?;
+                ensure(least - CRUMB <= used && used <= (most + CRUMB).ceil(), "wrong remainder")?;
                 if self.algorithm == Algorithm::Fixed && used == 0.0 {
                     self.log.clear();
                 }
@@ -121,19 +116,9 @@ async fn exercise(
     let most = [3, 30, 300, 1_000_000][rng.usize(..4)];
     let limit = rng.u32(1..=most);
     let bucket = algorithm == Algorithm::Bucket;
-    let burst = if bucket {
-        rng.u32(1..=2 * limit)
-    } else {
-        limit
-    };
+    let burst = if bucket { rng.u32(1..=2 * limit) } else { limit };
     let dearest = (burst / rng.u32(1..40)).max(1);
-    let mut model = Model {
-        algorithm,
-        per: per.as_secs_f64(),
-        limit,
-        burst,
-        log: Vec::new(),
-    };
+    let mut model = Model { algorithm, per: per.as_secs_f64(), limit, burst, log: Vec::new() };
 
     let start = Instant::now();
     let clock = || start.elapsed().as_secs_f64();
@@ -142,10 +127,7 @@ async fn exercise(
         // Calls made together reach the backend in order, in one batch.
         let together = (0..rng.u32(1..6)).map(|_| {
             let cost = rng.u32(1..=dearest);
-            let call = client
-                .rate_limit(seed, limit, per)
-                .algorithm(algorithm)
-                .cost(cost);
+            let call = client.rate_limit(seed, limit, per).algorithm(algorithm).cost(cost);
             let call = if bucket { call.burst(burst) } else { call };
             async move {
                 let (before, outcome) = (clock(), call.check().await);
@@ -172,10 +154,7 @@ async fn agrees_with_the_model(client: Client, seeds: u64, unit: Duration, round
         let tallies = join_all(runs).await;
         for outcome in 0..2 {
             let seen: u32 = tallies.iter().map(|tally| tally[outcome]).sum();
-            assert!(
-                seen > rounds,
-                "{algorithm:?} was hardly tested: {tallies:?}"
-            );
+            assert!(seen > rounds, "{algorithm:?} was hardly tested: {tallies:?}");
         }
     }))
     .await;

@@ -30,11 +30,7 @@ async fn ten_calls_from_two_processes_admit_two_for_each_user() {
     }
     let lines = join_all(children.map(Child::finish)).await.concat();
     let count = |start| lines.iter().filter(|line| line.starts_with(start)).count();
-    assert_eq!(
-        ["ann", "bob", "the rate limit"].map(count),
-        [2, 2, 16],
-        "{lines:?}"
-    );
+    assert_eq!(["ann", "bob", "the rate limit"].map(count), [2, 2, 16], "{lines:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -62,11 +58,7 @@ async fn calls_made_together_share_round_trips_and_writes() {
 
         assert_eq!(admitted(100, limit).await, 100);
         let writes = server.calls("set") + server.calls("setrange");
-        assert!(
-            server.script_calls() < 20,
-            "{} scripts",
-            server.script_calls()
-        );
+        assert!(server.script_calls() < 20, "{} scripts", server.script_calls());
         assert_eq!(writes, server.script_calls());
     }
 }
@@ -95,10 +87,7 @@ async fn every_key_has_the_prefix_and_expires() {
     // Over several windows, so that keys are rewritten at their edges.
     for round in 0..150 {
         for algorithm in ALGORITHMS {
-            admitted(2, || {
-                client.rate_limit(round % 3, 4, "50ms").algorithm(algorithm)
-            })
-            .await;
+            admitted(2, || client.rate_limit(round % 3, 4, "50ms").algorithm(algorithm)).await;
         }
         for (key, ttl) in server.keys() {
             assert!(key.starts_with("cluster-lock:\\xff"), "{key}");
@@ -112,10 +101,7 @@ async fn every_key_has_the_prefix_and_expires() {
 #[tokio::test]
 async fn the_stored_format_is_the_documented_one() {
     let server = RedisServer::start();
-    let limit = on(server.url())
-        .rate_limit("ann", 10, 30)
-        .name("qr")
-        .cost(3);
+    let limit = on(server.url()).rate_limit("ann", 10, 30).name("qr").cost(3);
     limit.algorithm(Algorithm::Fixed).check().await.unwrap();
 
     let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);
@@ -124,16 +110,8 @@ async fn the_stored_format_is_the_documented_one() {
         r"cluster-lock:\xffrate:fixed:30000000:qr\xffann"
     );
     let value: Vec<u8> = server.send(::redis::cmd("GET").arg(&keys[0])).unwrap();
-    let head: Vec<_> = value
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&bytes| f64::from_be_bytes(bytes))
-        .collect();
+    let head: Vec<_> = value.as_chunks().0.iter().map(|&bytes| f64::from_be_bytes(bytes)).collect();
     let (now, _): (f64, f64) = server.query(&["TIME"]);
-    assert!(
-        (10.0..31.0).contains(&(head[0] / 1e6 - now)),
-        "{head:?} at {now}"
-    );
+    assert!((10.0..31.0).contains(&(head[0] / 1e6 - now)), "{head:?} at {now}");
     assert_eq!(head[1..], [3.0, 3.0]);
 }

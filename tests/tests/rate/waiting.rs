@@ -33,9 +33,7 @@ async fn waiters_enter_in_order_as_soon_as_there_is_room() {
 
 #[tokio::test(start_paused = true)]
 async fn cheap_waiters_do_not_starve_a_dear_one() {
-    let limit = memory()
-        .rate_limit("ann", 5, 5)
-        .algorithm(Algorithm::Bucket);
+    let limit = memory().rate_limit("ann", 5, 5).algorithm(Algorithm::Bucket);
     let calls = [5, 5, 1, 1].map(|cost| limit.clone().cost(cost).timeout(60));
     assert_eq!(waits(calls).await, [0, 5, 6, 7].map(secs));
 }
@@ -54,9 +52,7 @@ async fn a_refusal_comes_at_the_timeout_with_the_time_still_to_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_leaves_holds_nobody_up() {
-    let limit = memory()
-        .rate_limit("ann", 100, 100)
-        .algorithm(Algorithm::Bucket);
+    let limit = memory().rate_limit("ann", 100, 100).algorithm(Algorithm::Bucket);
     let dear = limit.clone().cost(100);
     dear.clone().check().await.unwrap();
     let leaves = tokio::time::timeout(secs(3), dear.timeout(500).check());
@@ -107,11 +103,7 @@ async fn thousands_of_waiters_do_not_stampede_the_server() {
     eventually("all have asked once", || proxy.bytes_sent() > 2000 * 50).await;
     let (before, after) = (sent_after(25).await, sent_after(50).await);
     // A check by each waiter for each admission would be over 10 MB.
-    assert!(
-        after - before < 1_000_000,
-        "{} bytes for 50 admissions",
-        after - before
-    );
+    assert!(after - before < 1_000_000, "{} bytes for 50 admissions", after - before);
 }
 
 #[tokio::test]
@@ -120,9 +112,5 @@ async fn a_new_window_admits_its_waiters_together() {
     let limit = on(server.url()).rate_limit("ann", 500, 1).timeout(60);
     limit.clone().cost(500).check().await.unwrap();
     waits(vec![limit; 500]).await;
-    assert!(
-        server.script_calls() < 250,
-        "{} round trips",
-        server.script_calls()
-    );
+    assert!(server.script_calls() < 250, "{} round trips", server.script_calls());
 }

@@ -38,20 +38,12 @@ fn a_malformed_url_prefix_or_lease_is_named() {
         "redis://\u{1b}[2J",
     ];
     for url in urls {
-        let Err(error) = Client::builder().url(url).build() else {
-            panic!("{url:?} was accepted")
-        };
+        let Err(error) = Client::builder().url(url).build() else { panic!("{url:?} was accepted") };
         assert!(!error.to_string().contains(char::is_control), "{error:?}");
         assert_names::<()>(Err(error), "url");
     }
     let memory = || Client::builder().url("memory://");
-    for prefix in [
-        "two words",
-        "line\nbreak",
-        "app{",
-        "{}app",
-        &"p".repeat(10_000),
-    ] {
+    for prefix in ["two words", "line\nbreak", "app{", "{}app", &"p".repeat(10_000)] {
         assert_names(memory().prefix(prefix).build(), "prefix");
     }
     for lease in ["", "soon", "0", "-1", "forever", "30 parsecs"] {
@@ -63,17 +55,8 @@ fn a_malformed_url_prefix_or_lease_is_named() {
 async fn a_bad_option_is_named_before_anything_is_sent() {
     let rig = Rig::start().await;
     let lock = || rig.a.lock("key");
-    let nonsense: [&dyn Time; 9] = [
-        &"",
-        &"soon",
-        &"5 parsecs",
-        &"1,5",
-        &"-5s",
-        &-2,
-        &-0.5,
-        &f64::NAN,
-        &"nan",
-    ];
+    let nonsense: [&dyn Time; 9] =
+        [&"", &"soon", &"5 parsecs", &"1,5", &"-5s", &-2, &-0.5, &f64::NAN, &"nan"];
     for time in nonsense {
         assert_names(lock().timeout(time).run(forbidden()).await, "timeout");
         assert_names(lock().duration(time).run(forbidden()).await, "duration");
@@ -88,10 +71,7 @@ async fn a_bad_option_is_named_before_anything_is_sent() {
     assert_names(lock().lease(0).run(forbidden()).await, "lease");
     assert_names(lock().duration(0).run(forbidden()).await, "duration");
     for max in [0, -1, i64::MAX] {
-        assert_names(
-            rig.a.concurrency_limit("key", max).run(forbidden()).await,
-            "max",
-        );
+        assert_names(rig.a.concurrency_limit("key", max).run(forbidden()).await, "max");
     }
     assert_eq!(rig.server.script_calls(), 0);
 }
@@ -100,35 +80,20 @@ async fn a_bad_option_is_named_before_anything_is_sent() {
 async fn extreme_times_leave_no_immortal_key() {
     let rig = Rig::start().await;
     let ttl = || async { rig.server.pttl(STORED) };
-    let huge = rig
-        .a
-        .lock("key")
-        .timeout(u128::MAX)
-        .duration(Duration::MAX)
-        .lease("24h");
+    let huge = rig.a.lock("key").timeout(u128::MAX).duration(Duration::MAX).lease("24h");
     assert!((1..=86_400_000).contains(&huge.run(ttl()).await.unwrap()));
     assert!(Rule::Permit(u32::MAX).on(&rig.a, "key").is_free().await);
 
     let tiny = Duration::from_nanos(1);
-    for lock in [
-        rig.a.lock("key").lease(tiny),
-        rig.a.lock("key").duration(tiny),
-    ] {
+    for lock in [rig.a.lock("key").lease(tiny), rig.a.lock("key").duration(tiny)] {
         match lock.run(ttl()).await {
             Ok(ttl) => assert!(ttl != -1 && ttl <= 100, "{ttl} ms"),
-            Err(error) => assert!(
-                matches!(error, Error::Expired { .. } | Error::Lost { .. }),
-                "{error}"
-            ),
+            Err(error) => {
+                assert!(matches!(error, Error::Expired { .. } | Error::Lost { .. }), "{error}")
+            }
         }
     }
-    rig.a
-        .lock("key")
-        .at_least(tiny)
-        .timeout(PATIENCE)
-        .run(async {})
-        .await
-        .unwrap();
+    rig.a.lock("key").at_least(tiny).timeout(PATIENCE).run(async {}).await.unwrap();
     rig.assert_clean().await;
 }
 
@@ -156,10 +121,7 @@ async fn a_bad_key_is_refused_before_anything_is_sent() {
     ];
     for lock in locks {
         let error = assert_error!(lock.run(forbidden()).await, Key);
-        assert!(
-            error.to_string().len() < 200 && !error.body_started(),
-            "{error}"
-        );
+        assert!(error.to_string().len() < 200 && !error.body_started(), "{error}");
     }
     assert_error!(rig.a.concurrency_limit("", 1).run(forbidden()).await, Key);
     assert_error!(rig.a.concurrency_limit(too_long, 1).acquire().await, Key);
@@ -173,14 +135,8 @@ async fn keys_and_names_stay_text_in_messages() {
     let _guard = rig.a.lock(text).name(text).acquire().await.unwrap();
     let error = assert_error!(rig.b.lock(text).timeout(0).run(forbidden()).await, Busy);
     let message = error.to_string();
-    assert!(
-        message.contains("forged") && !message.contains(char::is_control),
-        "{message:?}"
-    );
-    assert_eq!(
-        std::io::Error::from(error).kind(),
-        std::io::ErrorKind::ResourceBusy
-    );
+    assert!(message.contains("forged") && !message.contains(char::is_control), "{message:?}");
+    assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::ResourceBusy);
 }
 
 #[tokio::test]
@@ -197,17 +153,9 @@ async fn every_way_to_write_the_url_reaches_the_same_lock() {
         format!("unix://{}", socket.display()),
     ];
     for url in urls {
-        assert!(
-            !Rule::Plain.on(&client(&url), "key").is_free().await,
-            "{url}"
-        );
+        assert!(!Rule::Plain.on(&client(&url), "key").is_free().await, "{url}");
     }
-    assert!(
-        Rule::Plain
-            .on(&client(format!("redis://{address}/3")), "key")
-            .is_free()
-            .await
-    );
+    assert!(Rule::Plain.on(&client(format!("redis://{address}/3")), "key").is_free().await);
     for database in [99, -1] {
         let call = async {
             Client::builder()

@@ -30,21 +30,12 @@ async fn a_call_dropped_while_its_grant_is_held_back_frees_the_key() {
             () = eventually("the grant is held back", || rig.proxy.replies_caught() > 0) => {}
         }
         rig.proxy.heal();
-        rival_of(rule)
-            .on(&rig.b, "key")
-            .timeout(SLACK)
-            .run(async {})
-            .await
-            .unwrap();
+        rival_of(rule).on(&rig.b, "key").timeout(SLACK).run(async {}).await.unwrap();
 
         rig.a.flush().await;
         let requests = rig.server.script_calls();
         sleep(secs(2)).await;
-        assert_eq!(
-            rig.server.script_calls(),
-            requests,
-            "something is still being renewed"
-        );
+        assert_eq!(rig.server.script_calls(), requests, "something is still being renewed");
         rig.assert_clean().await;
     }))
     .await;
@@ -70,10 +61,7 @@ async fn an_acquire_that_arrives_after_its_clean_up_takes_nothing() {
 
     let requests = rig.server.script_calls();
     rig.proxy.heal();
-    eventually("the late request has arrived", || {
-        rig.server.script_calls() > requests
-    })
-    .await;
+    eventually("the late request has arrived", || rig.server.script_calls() > requests).await;
     rig.assert_freed().await;
 }
 
@@ -82,14 +70,7 @@ async fn an_acquire_whose_reply_is_lost_holds_the_key_once() {
         let rig = Rig::start().await;
         rig.proxy.lose_next_reply();
         let rival = rival_of(rule).on(&rig.b, "key").is_free();
-        assert!(
-            !rule
-                .on(&rig.a, "key")
-                .timeout(PATIENCE)
-                .run(rival)
-                .await
-                .unwrap()
-        );
+        assert!(!rule.on(&rig.a, "key").timeout(PATIENCE).run(rival).await.unwrap());
         assert_eq!(rig.proxy.replies_caught(), 1);
         rig.assert_clean().await;
     }
@@ -97,15 +78,8 @@ async fn an_acquire_whose_reply_is_lost_holds_the_key_once() {
 
 async fn a_release_whose_reply_is_lost_is_no_loss() {
     let rig = Rig::start().await;
-    let result = rig
-        .a
-        .lock("key")
-        .run(async { rig.proxy.lose_next_reply() })
-        .await;
-    assert!(
-        result.is_ok() && rig.proxy.replies_caught() == 1,
-        "{result:?}"
-    );
+    let result = rig.a.lock("key").run(async { rig.proxy.lose_next_reply() }).await;
+    assert!(result.is_ok() && rig.proxy.replies_caught() == 1, "{result:?}");
     rig.assert_freed().await;
 }
 
@@ -161,10 +135,7 @@ async fn a_drop_frees_the_key_while_the_runtime_is_blocked() {
 async fn at_least_is_void_if_the_grant_never_arrives() {
     let rig = Rig::start().await;
     rig.proxy.hold_replies();
-    assert_error!(
-        rig.a.lock("key").at_least(60).run(forbidden()).await,
-        Unavailable
-    );
+    assert_error!(rig.a.lock("key").at_least(60).run(forbidden()).await, Unavailable);
     rig.proxy.heal();
     rig.assert_freed().await;
 }

@@ -9,10 +9,7 @@ use redis::aio::MultiplexedConnection as Store;
 use crate::rig::*;
 
 fn worker(server: &RedisServer) -> Child {
-    Child::rerun(&[
-        ("CLUSTER_LOCK_URL", &server.url()),
-        ("CLUSTER_LOCK_LEASE", "2s"),
-    ])
+    Child::rerun(&[("CLUSTER_LOCK_URL", &server.url()), ("CLUSTER_LOCK_LEASE", "2s")])
 }
 
 /// Starts four workers, and waits until each has called [`report_for_duty`].
@@ -27,13 +24,9 @@ async fn four_workers(server: &RedisServer) -> [Child; 4] {
 /// In a worker: connects to the test's data, and waits for the word to start.
 async fn report_for_duty(parent: &Parent) -> Store {
     let redis = redis::Client::open(env::var("CLUSTER_LOCK_URL").unwrap()).unwrap();
-    let patient = redis::AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None);
-    let store = redis
-        .get_multiplexed_async_connection_with_config(&patient)
-        .await
-        .unwrap();
+    let patient =
+        redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    let store = redis.get_multiplexed_async_connection_with_config(&patient).await.unwrap();
     parent.say("ready");
     parent.hear();
     store
@@ -44,18 +37,9 @@ async fn report_for_duty(parent: &Parent) -> Store {
 async fn render(mut store: Store) -> anyhow::Result<()> {
     let me = std::process::id();
     let mut enter = redis::pipe();
-    enter
-        .atomic()
-        .hincr("inside", me, 1)
-        .ignore()
-        .hvals("inside");
+    enter.atomic().hincr("inside", me, 1).ignore().hvals("inside");
     let (inside,): (Vec<i64>,) = enter.query_async(&mut store).await?;
-    let () = store
-        .sadd(
-            "crowds",
-            inside.iter().filter(|&&count| count > 0).sum::<i64>(),
-        )
-        .await?;
+    let () = store.sadd("crowds", inside.iter().filter(|&&count| count > 0).sum::<i64>()).await?;
     sleep(ms(150)).await;
     Ok(store.hincr("inside", me, -1).await?)
 }
@@ -64,12 +48,8 @@ async fn render(mut store: Store) -> anyhow::Result<()> {
 async fn a_limit_holds_across_processes_while_holders_are_killed() {
     if let Some(parent) = Parent::of_rerun() {
         let store = report_for_duty(&parent).await;
-        return parent.say(
-            try_join_all((0..50).map(|_| render(store.clone())))
-                .await
-                .unwrap()
-                .len(),
-        );
+        return parent
+            .say(try_join_all((0..50).map(|_| render(store.clone()))).await.unwrap().len());
     }
     let server = RedisServer::start();
     let mut workers = four_workers(&server).await;
@@ -94,22 +74,14 @@ async fn a_limit_holds_across_processes_while_holders_are_killed() {
     for worker in workers {
         assert_eq!(worker.finish().await, ["50"]);
     }
-    assert_eq!(
-        server
-            .query::<Vec<u32>>(&["SMEMBERS", "crowds"])
-            .into_iter()
-            .max(),
-        Some(10)
-    );
+    assert_eq!(server.query::<Vec<u32>>(&["SMEMBERS", "crowds"]).into_iter().max(), Some(10));
 }
 
 #[cluster_lock(["'account:' + from", "'account:' + to"], timeout = 10)]
 async fn transfer(store: &mut Store, from: u8, to: u8, amount: i64) -> anyhow::Result<()> {
     for (account, change) in [(from, -amount), (to, amount)] {
         let balance: Option<i64> = store.hget("balances", account).await?;
-        let () = store
-            .hset("balances", account, balance.unwrap_or(0) + change)
-            .await?;
+        let () = store.hset("balances", account, balance.unwrap_or(0) + change).await?;
     }
     Ok(store.incr("transfers", 1).await?)
 }
@@ -121,9 +93,7 @@ async fn transfers_in_opposite_orders_never_deadlock_and_keep_the_total() {
         let teller = async |mut store: Store| {
             for _ in 0..25 {
                 let (from, to) = (fastrand::u8(..5), fastrand::u8(..5));
-                transfer(&mut store, from, to, fastrand::i64(1..1000))
-                    .await
-                    .unwrap();
+                transfer(&mut store, from, to, fastrand::i64(1..1000)).await.unwrap();
             }
         };
         join_all((0..8).map(|_| teller(store.clone()))).await;
@@ -134,13 +104,7 @@ async fn transfers_in_opposite_orders_never_deadlock_and_keep_the_total() {
     workers.iter().for_each(|worker| worker.say("go"));
     join_all(workers.map(Child::finish)).await;
     assert_eq!(server.query::<u32>(&["GET", "transfers"]), 800);
-    assert_eq!(
-        server
-            .query::<Vec<i64>>(&["HVALS", "balances"])
-            .iter()
-            .sum::<i64>(),
-        0
-    );
+    assert_eq!(server.query::<Vec<i64>>(&["HVALS", "balances"]).iter().sum::<i64>(), 0);
     assert_eq!(server.leftovers("cluster-lock"), [""; 0]);
 }
 

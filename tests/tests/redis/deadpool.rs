@@ -13,15 +13,9 @@ fn a_client_is_built_from_a_pool_or_its_settings() {
 }
 
 async fn an_exhausted_pool_holds_up_no_renewal_or_release() {
-    let (server, room) = (
-        RedisServer::start_with(&["--requirepass", "hunter2"]),
-        Room::default(),
-    );
+    let (server, room) = (RedisServer::start_with(&["--requirepass", "hunter2"]), Room::default());
     let url = format!("redis://:hunter2@{}", server.addr());
-    let config = Config {
-        pool: Some(PoolConfig::new(1)),
-        ..Config::from_url(&url)
-    };
+    let config = Config { pool: Some(PoolConfig::new(1)), ..Config::from_url(&url) };
     let pool = config.create_pool(Some(Runtime::Tokio1)).unwrap();
     let mut only_connection = pool.get().await.unwrap();
     let builder = Client::builder().deadpool_pool(pool).lease(2);
@@ -40,10 +34,7 @@ async fn an_exhausted_pool_holds_up_no_renewal_or_release() {
     guard.release().await.unwrap();
     soon("every waiter enters", waiters).await.unwrap();
     assert_eq!((room.visits(), room.peak()), (100, 1));
-    redis::cmd("PING")
-        .exec_async(&mut only_connection)
-        .await
-        .unwrap();
+    redis::cmd("PING").exec_async(&mut only_connection).await.unwrap();
 }
 
 async fn settings_lead_to_the_same_server() {
@@ -52,22 +43,11 @@ async fn settings_lead_to_the_same_server() {
         addr: ConnectionAddr::Tcp("127.0.0.1".into(), server.port()),
         ..Default::default()
     };
-    for config in [
-        Config::from_url(server.url()),
-        Config::from_connection_info(connection.clone()),
-    ] {
+    for config in [Config::from_url(server.url()), Config::from_connection_info(connection.clone())]
+    {
         let client = Client::builder().deadpool_config(&config).build().unwrap();
-        assert!(
-            client
-                .lock("key")
-                .run(async { server.exists(STORED) })
-                .await
-                .unwrap()
-        );
+        assert!(client.lock("key").run(async { server.exists(STORED) }).await.unwrap());
     }
-    let both = Config {
-        connection: Some(connection),
-        ..Config::from_url(server.url())
-    };
+    let both = Config { connection: Some(connection), ..Config::from_url(server.url()) };
     assert_error!(Client::builder().deadpool_config(&both).build(), Config);
 }

@@ -11,11 +11,7 @@ use crate::rig::*;
 async fn stored_by(server: &RedisServer, variables: &[(&str, &str)]) -> Vec<(String, i64)> {
     let mut actor = actor!(variables.iter().copied());
     actor.hold(Rule::Plain, "key").await;
-    let stored = server
-        .keys()
-        .into_iter()
-        .filter(|(key, _)| !key.contains(r"\xff"))
-        .collect();
+    let stored = server.keys().into_iter().filter(|(key, _)| !key.contains(r"\xff")).collect();
     actor.leave().await;
     stored
 }
@@ -33,10 +29,7 @@ async fn the_prefix_and_lease_work_as_people_type_them() {
     ];
     for (prefix, expected) in prefixes {
         let stored = stored_by(&server, &[url, ("CLUSTER_LOCK_PREFIX", prefix)]).await;
-        assert!(
-            matches!(&stored[..], [(key, _)] if key == expected),
-            "{prefix:?} gave {stored:?}"
-        );
+        assert!(matches!(&stored[..], [(key, _)] if key == expected), "{prefix:?} gave {stored:?}");
     }
     let leases = [
         "120",
@@ -51,10 +44,8 @@ async fn the_prefix_and_lease_work_as_people_type_them() {
         "120.0",
         "1m 60s",
     ];
-    for (lease, seconds) in leases
-        .map(|lease| (lease, 120))
-        .into_iter()
-        .chain([("", 30), (" ", 30)])
+    for (lease, seconds) in
+        leases.map(|lease| (lease, 120)).into_iter().chain([("", 30), (" ", 30)])
     {
         let stored = stored_by(&server, &[url, ("CLUSTER_LOCK_LEASE", lease)]).await;
         let fresh = seconds * 500..=seconds * 1000;
@@ -70,11 +61,8 @@ async fn redis_url_is_the_second_choice() {
     let (server, nobody) = (RedisServer::start(), Port::reserve());
     let (url, wrong) = (&*server.url(), &*format!("redis://{}", nobody.addr()));
     for (first, second) in [(url, wrong), ("", url), (" ", url)] {
-        let stored = stored_by(
-            &server,
-            &[("CLUSTER_LOCK_URL", first), ("REDIS_URL", second)],
-        )
-        .await;
+        let stored =
+            stored_by(&server, &[("CLUSTER_LOCK_URL", first), ("REDIS_URL", second)]).await;
         assert_eq!(stored.len(), 1, "with {first:?} and {second:?}");
     }
 }
@@ -85,9 +73,7 @@ async fn the_default_is_redis_on_this_host() {
     if let Some(parent) = Parent::of_rerun() {
         return parent.say(format_args!("{:?}", ClientBuilder::from_env()));
     }
-    let settings = Child::rerun(&[("CLUSTER_LOCK_URL", ""), ("REDIS_URL", "")])
-        .hear()
-        .await;
+    let settings = Child::rerun(&[("CLUSTER_LOCK_URL", ""), ("REDIS_URL", "")]).hear().await;
     assert!(settings.contains("127.0.0.1:6379"), "{settings}");
 }
 
@@ -106,10 +92,7 @@ async fn a_bad_variable_is_named_on_every_call() {
     ];
     let url = server.url();
     for (name, value) in bad {
-        let mut actor = actor!([
-            ("REDIS_URL", OsStr::new(&url)),
-            (name, OsStr::from_bytes(value))
-        ]);
+        let mut actor = actor!([("REDIS_URL", OsStr::new(&url)), (name, OsStr::from_bytes(value))]);
         for _ in 0..2 {
             actor.call(Rule::Plain, "key");
             let error = actor.hear().await;
@@ -128,18 +111,10 @@ async fn init_replaces_the_environment_once() {
     if Parent::of_rerun().is_some() {
         init(client(server())).unwrap();
         assert_error!(init(client("memory://")), Config);
-        return Client::global()
-            .unwrap()
-            .lock("key")
-            .at_least(60)
-            .run(async {})
-            .await
-            .unwrap();
+        return Client::global().unwrap().lock("key").at_least(60).run(async {}).await.unwrap();
     }
     let server = RedisServer::start();
-    Child::rerun(&[("SERVER", &server.url()), ("CLUSTER_LOCK_URL", "nonsense")])
-        .finish()
-        .await;
+    Child::rerun(&[("SERVER", &server.url()), ("CLUSTER_LOCK_URL", "nonsense")]).finish().await;
     assert!(server.exists(STORED));
 }
 
@@ -149,9 +124,7 @@ async fn init_after_first_use_is_refused() {
         Client::global().unwrap();
         return parent.say(format_args!("{:?}", init(client("memory://"))));
     }
-    let late = Child::rerun(&[("CLUSTER_LOCK_URL", "memory://")])
-        .hear()
-        .await;
+    let late = Child::rerun(&[("CLUSTER_LOCK_URL", "memory://")]).hear().await;
     assert!(late.starts_with("Err(Config"), "{late}");
 }
 
@@ -166,18 +139,12 @@ async fn the_global_client_serves_many_runtimes_and_closes_their_connections() {
             });
             try_join_all(workers).await.unwrap();
         }
-        parent.say(format_args!(
-            "{} visits, {} at once",
-            room.visits(),
-            room.peak()
-        ));
+        parent.say(format_args!("{} visits, {} at once", room.visits(), room.peak()));
         parent.hear();
     }
     let server = RedisServer::start();
     let mut child = Child::rerun(&[("CLUSTER_LOCK_URL", &server.url())]);
     assert_eq!(child.hear().await, "40 visits, 1 at once");
-    eventually("few connections remain", || {
-        server.info::<u32>("connected_clients").unwrap() <= 4
-    })
-    .await;
+    eventually("few connections remain", || server.info::<u32>("connected_clients").unwrap() <= 4)
+        .await;
 }

@@ -48,15 +48,13 @@ fn the_proxy_loses_holds_and_refuses() {
 
     let mut link = connect().unwrap();
     proxy.hold_replies();
-    link.send_packed_command(&count.get_packed_command())
-        .unwrap();
+    link.send_packed_command(&count.get_packed_command()).unwrap();
     eventually_blocking("the reply is caught", || proxy.replies_caught() == 2);
     proxy.heal();
     assert_eq!(link.recv_response().unwrap(), redis::Value::Int(2));
 
     proxy.blackhole_existing();
-    link.send_packed_command(&count.get_packed_command())
-        .unwrap();
+    link.send_packed_command(&count.get_packed_command()).unwrap();
     assert_eq!(count.query(&mut connect().unwrap()), Ok(3));
     proxy.heal();
     assert_eq!(link.recv_response().unwrap(), redis::Value::Int(4));

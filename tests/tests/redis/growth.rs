@@ -14,9 +14,7 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 fn heap_in_use() -> usize {
     let stats = HEAP.stats();
-    stats
-        .bytes_allocated
-        .saturating_sub(stats.bytes_deallocated)
+    stats.bytes_allocated.saturating_sub(stats.bytes_deallocated)
 }
 
 /// Uses each name once, in every way that a call can end.
@@ -29,11 +27,7 @@ async fn churn(a: &Client, b: &Client, names: Range<usize>) {
             0 => drop(hold(a).acquire().await.unwrap()),
             1 => assert!(!hold(a).run(rival().is_free()).await.unwrap()),
             2 => assert!(
-                hold(a)
-                    .run(rival().timeout(0.005).run(forbidden()))
-                    .await
-                    .unwrap()
-                    .is_err()
+                hold(a).run(rival().timeout(0.005).run(forbidden())).await.unwrap().is_err()
             ),
             3 => assert!(hold(a).run(fencing_token()).await.unwrap().is_ok()),
             4 => a.lock(key).at_least(0.05).run(async {}).await.unwrap(),
@@ -55,19 +49,14 @@ async fn memory_and_keys_stay_flat_over_many_names() {
         let warm = heap_in_use();
         churn(&a, &b, 10_000..10_000 + names).await;
         // Tables keep some spare room, but far less than a pointer for each name.
-        return eventually("the heap is back where it was", || {
-            heap_in_use() < warm + 300_000
-        })
-        .await;
+        return eventually("the heap is back where it was", || heap_in_use() < warm + 300_000)
+            .await;
     }
     let server = RedisServer::start();
     for url in [&server.url(), "memory://"] {
         let child = Child::rerun(&[("CLUSTER_LOCK_URL", url)]);
         child.finish_within(PATIENCE + ms(names as u64)).await;
     }
-    eventually("nothing is left in Redis", || {
-        server.leftovers("cluster-lock").is_empty()
-    })
-    .await;
+    eventually("nothing is left in Redis", || server.leftovers("cluster-lock").is_empty()).await;
     assert!(server.keys().len() <= 2);
 }

@@ -68,15 +68,9 @@ async fn short_outages_cost_a_holder_nothing() {
             sleep(LEASE * 2 / 5).await;
             rig.proxy.heal();
             rig.server.resume();
-            rig.b
-                .lock("key")
-                .timeout(LEASE * 3 / 4)
-                .run(forbidden())
-                .await
+            rig.b.lock("key").timeout(LEASE * 3 / 4).run(forbidden()).await
         });
-        let rival = call
-            .await
-            .unwrap_or_else(|error| panic!("fault {number}: {error}"));
+        let rival = call.await.unwrap_or_else(|error| panic!("fault {number}: {error}"));
         assert_error!(rival, Busy);
     }))
     .await;
@@ -85,10 +79,7 @@ async fn short_outages_cost_a_holder_nothing() {
 async fn a_holder_that_is_cut_off_stops_before_the_next_starts() {
     join_all(RULES.map(async |rule| {
         let (rig, start) = (Rig::start().await, Instant::now());
-        let (a, b) = (
-            rule.on(&rig.a, "key").lease(2),
-            rival_of(rule).on(&rig.b, "key"),
-        );
+        let (a, b) = (rule.on(&rig.a, "key").lease(2), rival_of(rule).on(&rig.b, "key"));
         assert_safe_takeover(a, b, || rig.proxy.blackhole_all()).await;
         assert_took(start, secs(1), secs(3));
     }))
@@ -98,29 +89,18 @@ async fn a_holder_that_is_cut_off_stops_before_the_next_starts() {
 async fn a_lease_counts_from_the_request() {
     let rig = Rig::start().await;
     rig.proxy.hold_replies();
-    let (a, b) = (
-        Rule::Plain.on(&rig.a, "key").lease(3),
-        Rule::Plain.on(&rig.b, "key"),
-    );
+    let (a, b) = (Rule::Plain.on(&rig.a, "key").lease(3), Rule::Plain.on(&rig.b, "key"));
     let late_reply = async {
         sleep(ms(800)).await;
         rig.proxy.heal();
     };
-    join!(
-        assert_safe_takeover(a, b, || rig.proxy.blackhole_all()),
-        late_reply
-    );
+    join!(assert_safe_takeover(a, b, || rig.proxy.blackhole_all()), late_reply);
 }
 
 async fn a_grant_that_comes_after_its_lease_admits_nobody() {
     let (rig, room) = (Rig::start().await, Room::default());
     rig.proxy.hold_replies();
-    let late = rig
-        .a
-        .lock("key")
-        .lease(0.5)
-        .on_lost(OnLost::Finish)
-        .run(room.stay(ms(1)));
+    let late = rig.a.lock("key").lease(0.5).on_lost(OnLost::Finish).run(room.stay(ms(1)));
     let usurp = async {
         eventually("the grant is held back", || rig.proxy.replies_caught() > 0).await;
         let body = room.during(async {
@@ -167,10 +147,7 @@ async fn a_key_taken_by_another_is_neither_renewed_nor_released() {
 
     let guard = rig.a.lock("key").acquire().await.unwrap();
     steal();
-    assert!(matches!(
-        soon("the loss is noticed", guard.lost()).await,
-        Error::Lost { .. }
-    ));
+    assert!(matches!(soon("the loss is noticed", guard.lost()).await, Error::Lost { .. }));
     assert_error!(guard.release().await, Lost);
     assert_untouched().await;
 
@@ -222,14 +199,8 @@ async fn after_a_restart_the_old_holder_stops_before_the_next_starts() {
 
 async fn fencing_tokens_rise_after_a_restart() {
     let mut rig = Rig::start().await;
-    let token = async |client: &Client| {
-        client
-            .lock("key")
-            .run(fencing_token())
-            .await
-            .unwrap()
-            .unwrap()
-    };
+    let token =
+        async |client: &Client| client.lock("key").run(fencing_token()).await.unwrap().unwrap();
     let mut before = 0;
     for _ in 0..100 {
         before = token(&rig.b).await;
@@ -250,10 +221,7 @@ async fn a_hold_after_a_loss_is_renewed() {
     let rig = Rig::start().await;
     let guard = rig.a.lock("key").lease(2).acquire().await.unwrap();
     rig.proxy.refuse();
-    assert!(matches!(
-        soon("the lease ends", guard.lost()).await,
-        Error::Lost { .. }
-    ));
+    assert!(matches!(soon("the lease ends", guard.lost()).await, Error::Lost { .. }));
     rig.proxy.heal();
     drop(guard);
     let rival = rig.b.lock("key").timeout(5).run(forbidden());

@@ -29,10 +29,7 @@ async fn a_wait_ends_at_its_timeout_when_the_server_goes() {
         fault(&rig.proxy);
         let start = Instant::now();
         let waits = [(0, 0, 5), (1, 0, 5), (7, 7, 7)].map(async |(timeout, earliest, latest)| {
-            assert_error!(
-                rig.a.lock("key").timeout(timeout).run(forbidden()).await,
-                Unavailable
-            );
+            assert_error!(rig.a.lock("key").timeout(timeout).run(forbidden()).await, Unavailable);
             assert_took(start, secs(earliest), secs(latest));
         });
         join_all(waits).await;
@@ -44,11 +41,7 @@ async fn a_server_that_never_answered_is_unavailable_within_five_seconds() {
     let (nobody, frozen) = (Port::reserve(), RedisServer::start());
     frozen.freeze();
     let not_redis = TcpListener::bind("127.0.0.1:0").unwrap();
-    let addresses = [
-        nobody.addr(),
-        frozen.addr(),
-        not_redis.local_addr().unwrap(),
-    ];
+    let addresses = [nobody.addr(), frozen.addr(), not_redis.local_addr().unwrap()];
     std::thread::spawn(move || {
         for mut caller in not_redis.incoming().flatten() {
             caller.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").ok();
@@ -58,12 +51,9 @@ async fn a_server_that_never_answered_is_unavailable_within_five_seconds() {
     let start = Instant::now();
     let clients = addresses.map(|address| client(format!("redis://{address}")));
     // Callers that queue behind one another share the five seconds.
-    let calls = clients.iter().flat_map(|client| {
-        [RULES; 10]
-            .concat()
-            .into_iter()
-            .map(|rule| rule.on(client, "shop:7"))
-    });
+    let calls = clients
+        .iter()
+        .flat_map(|client| [RULES; 10].concat().into_iter().map(|rule| rule.on(client, "shop:7")));
     for result in soon(
         "every call ends",
         join_all(calls.map(|call| call.timeout("forever").run(forbidden()))),
@@ -71,10 +61,7 @@ async fn a_server_that_never_answered_is_unavailable_within_five_seconds() {
     .await
     {
         let error = assert_error!(result, Unavailable);
-        assert!(
-            error.to_string().contains("shop:7") && !error.body_started(),
-            "{error}"
-        );
+        assert!(error.to_string().contains("shop:7") && !error.body_started(), "{error}");
     }
     assert_took(start, ms(0), secs(5));
 }
@@ -82,16 +69,10 @@ async fn a_server_that_never_answered_is_unavailable_within_five_seconds() {
 async fn a_server_known_to_be_down_fails_one_try_calls_at_once() {
     let rig = Rig::start().await;
     rig.proxy.blackhole_all();
-    assert_error!(
-        rig.a.lock("key").timeout(0).run(forbidden()).await,
-        Unavailable
-    );
+    assert_error!(rig.a.lock("key").timeout(0).run(forbidden()).await, Unavailable);
     let start = Instant::now();
     for rule in [RULES; 10].concat() {
-        assert_error!(
-            rule.on(&rig.a, "other").timeout(0).run(forbidden()).await,
-            Unavailable
-        );
+        assert_error!(rule.on(&rig.a, "other").timeout(0).run(forbidden()).await, Unavailable);
     }
     assert_took(start, ms(0), ms(0));
 
@@ -110,12 +91,7 @@ async fn a_server_that_starts_late_is_found() {
     let a = client(server.url());
     assert_error!(a.lock("key").run(forbidden()).await, Unavailable);
     server.restart();
-    assert!(
-        a.lock("key")
-            .run(async { server.exists(STORED) })
-            .await
-            .unwrap()
-    );
+    assert!(a.lock("key").run(async { server.exists(STORED) }).await.unwrap());
 }
 
 async fn a_waiter_rides_out_an_outage() {
@@ -138,12 +114,7 @@ async fn a_closed_or_silent_connection_is_replaced() {
     assert!(Rule::Plain.on(&rig.a, "key").is_free().await);
 
     rig.proxy.blackhole_existing();
-    rig.a
-        .lock("key")
-        .timeout(PATIENCE)
-        .run(async {})
-        .await
-        .unwrap();
+    rig.a.lock("key").timeout(PATIENCE).run(async {}).await.unwrap();
 
     // The link that wake-ups come on goes silent too.
     let guard = rig.b.lock("key").acquire().await.unwrap();
@@ -166,25 +137,16 @@ async fn a_slow_link_still_admits() {
 
 async fn only_limits_can_choose_to_run_without_the_server() {
     let rig = Rig::start().await;
-    let lenient = || {
-        rig.a
-            .concurrency_limit("key", 1)
-            .on_unavailable(OnUnavailable::Run)
-    };
+    let lenient = || rig.a.concurrency_limit("key", 1).on_unavailable(OnUnavailable::Run);
     let _permit = rig.b.concurrency_limit("key", 1).acquire().await.unwrap();
     assert_error!(lenient().run(forbidden()).await, AtCapacity);
 
     rig.proxy.refuse();
     let start = Instant::now();
-    let (lenient, strict) = join!(
-        lenient().run(fencing_token()),
-        rig.a.concurrency_limit("key", 1).run(forbidden())
-    );
+    let (lenient, strict) =
+        join!(lenient().run(fencing_token()), rig.a.concurrency_limit("key", 1).run(forbidden()));
     assert_took(start, ms(0), secs(5));
-    assert!(
-        lenient.unwrap().is_err(),
-        "a call without a permit has no fencing token"
-    );
+    assert!(lenient.unwrap().is_err(), "a call without a permit has no fencing token");
     assert_error!(strict, Unavailable);
 }
 

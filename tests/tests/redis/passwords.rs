@@ -48,10 +48,7 @@ fn no_url_shows_its_password() {
     ];
     for url in urls.map(|url| url.replace("PW", PASSWORD)) {
         let config = deadpool_redis::Config::from_url(&url);
-        for builder in [
-            Client::builder().url(url),
-            Client::builder().deadpool_config(&config),
-        ] {
+        for builder in [Client::builder().url(url), Client::builder().deadpool_config(&config)] {
             assert_discreet(&builder);
             match builder.build() {
                 Ok(client) => assert_discreet(&(
@@ -68,21 +65,11 @@ fn no_url_shows_its_password() {
 #[tokio::test]
 async fn credentials_are_used_and_a_rejection_is_a_config_error() {
     let server = RedisServer::start_with(&["--requirepass", "p@ss/w:rd"]);
-    server.run(&[
-        "ACL", "SETUSER", "app", "on", ">hunter2", "~*", "&*", "+@all",
-    ]);
+    server.run(&["ACL", "SETUSER", "app", "on", ">hunter2", "~*", "&*", "+@all"]);
     let as_user = |user: &str| client(format!("redis://{user}{}", server.addr()));
-    for user in [
-        ":p%40ss%2Fw%3Ard@",
-        "default:p%40ss%2Fw%3Ard@",
-        "app:hunter2@",
-    ] {
+    for user in [":p%40ss%2Fw%3Ard@", "default:p%40ss%2Fw%3Ard@", "app:hunter2@"] {
         assert!(
-            as_user(user)
-                .lock("key")
-                .run(async { server.exists(STORED) })
-                .await
-                .unwrap(),
+            as_user(user).lock("key").run(async { server.exists(STORED) }).await.unwrap(),
             "{user}"
         );
     }
@@ -116,14 +103,8 @@ async fn no_failure_shows_the_password_in_an_error_or_a_log() {
         .init();
 
     // A server that does not know a command repeats its arguments in the error.
-    let parrot = RedisServer::start_with(&[
-        "--rename-command",
-        "AUTH",
-        "",
-        "--rename-command",
-        "HELLO",
-        "",
-    ]);
+    let parrot =
+        RedisServer::start_with(&["--rename-command", "AUTH", "", "--rename-command", "HELLO", ""]);
     let proxy = Proxy::start(server.addr());
     let [a, b] = [proxy.addr(), parrot.addr()]
         .map(|address| client(format!("redis://:{PASSWORD}@{address}")));

@@ -45,37 +45,21 @@ impl Rig {
             client.lock("warm-up").run(async {}).await.unwrap();
         }
         server.reset_counts();
-        Self {
-            server,
-            proxy,
-            a,
-            b,
-        }
+        Self { server, proxy, a, b }
     }
 
     /// Asserts that "key" is free, or becomes so long before a default lease ends.
     pub async fn assert_freed(&self) {
-        self.b
-            .lock("key")
-            .timeout(ms(1500) + SLACK)
-            .run(async {})
-            .await
-            .unwrap();
+        self.b.lock("key").timeout(ms(1500) + SLACK).run(async {}).await.unwrap();
     }
 
     pub async fn assert_clean(&self) {
-        eventually("nothing is left in Redis", || {
-            self.server.leftovers("cluster-lock").is_empty()
-        })
-        .await;
+        eventually("nothing is left in Redis", || self.server.leftovers("cluster-lock").is_empty())
+            .await;
     }
 }
 
 /// What competes with `rule` for the same key.
 pub fn rival_of(rule: Rule) -> Rule {
-    if rule == Rule::Shared {
-        Rule::Plain
-    } else {
-        rule
-    }
+    if rule == Rule::Shared { Rule::Plain } else { rule }
 }

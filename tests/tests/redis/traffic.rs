@@ -30,10 +30,7 @@ async fn a_lock_is_a_string_with_a_ttl() {
     ];
     for (lock, lease) in leases {
         let ttl = lock.run(async {
-            (
-                rig.server.query::<String>(&["TYPE", STORED]),
-                rig.server.pttl(STORED),
-            )
+            (rig.server.query::<String>(&["TYPE", STORED]), rig.server.pttl(STORED))
         });
         let (kind, ttl) = ttl.await.unwrap();
         assert!(
@@ -43,44 +40,28 @@ async fn a_lock_is_a_string_with_a_ttl() {
         assert!(rig.server.keys().is_empty());
     }
     // Other libraries must see readers too.
-    let _readers = try_join_all([lock(), lock()].map(|lock| lock.shared().acquire()))
-        .await
-        .unwrap();
-    assert_eq!(
-        rig.server
-            .query::<Option<String>>(&["SET", STORED, "theirs", "NX"]),
-        None
-    );
+    let _readers =
+        try_join_all([lock(), lock()].map(|lock| lock.shared().acquire())).await.unwrap();
+    assert_eq!(rig.server.query::<Option<String>>(&["SET", STORED, "theirs", "NX"]), None);
 }
 
 async fn all_bookkeeping_is_under_the_prefix_and_expires() {
     let rig = Rig::start().await;
-    let guards = try_join_all(EVERY_LAYOUT.map(|(key, rule)| rule.on(&rig.a, key).acquire()))
-        .await
-        .unwrap();
+    let guards =
+        try_join_all(EVERY_LAYOUT.map(|(key, rule)| rule.on(&rig.a, key).acquire())).await.unwrap();
     let held = rig.server.keys().len();
     let waiters = tokio::spawn(try_join_all(
         EVERY_LAYOUT.map(|(key, rule)| rival_of(rule).on(&rig.b, key).run(async {})),
     ));
-    eventually("the waiters are in line", || {
-        rig.server.keys().len() >= held + 3
-    })
-    .await;
+    eventually("the waiters are in line", || rig.server.keys().len() >= held + 3).await;
     guards[0].fencing_token().await.unwrap();
 
     for (key, ttl) in rig.server.keys() {
         let is_lock = ["cluster-lock:x", "cluster-lock:y"].contains(&key.as_str());
-        assert!(
-            (is_lock || key.starts_with(r"cluster-lock:\xff")) && ttl >= 0,
-            "{key}: {ttl} ms"
-        );
+        assert!((is_lock || key.starts_with(r"cluster-lock:\xff")) && ttl >= 0, "{key}: {ttl} ms");
     }
     let channels: Vec<Vec<u8>> = rig.server.query(&["PUBSUB", "CHANNELS"]);
-    assert!(
-        channels
-            .iter()
-            .all(|channel| channel.starts_with(b"cluster-lock:"))
-    );
+    assert!(channels.iter().all(|channel| channel.starts_with(b"cluster-lock:")));
     drop(guards);
     waiters.await.unwrap().unwrap();
     rig.assert_clean().await;
@@ -93,10 +74,7 @@ async fn an_uncontended_call_costs_two_requests() {
     }
     // A call that a busy machine stalls is renewed or repeated.
     let requests = rig.server.script_calls();
-    assert!(
-        (180..=180 + start.elapsed().as_secs() * 2).contains(&requests),
-        "{requests} requests"
-    );
+    assert!((180..=180 + start.elapsed().as_secs() * 2).contains(&requests), "{requests} requests");
     assert_eq!(rig.server.calls("PUBLISH"), 0);
 }
 
@@ -105,13 +83,7 @@ async fn a_nested_call_costs_nothing() {
     let outer = rig.a.lock("key").run(async {
         rig.proxy.blackhole_all();
         for _ in 0..100 {
-            rig.a
-                .lock("key")
-                .timeout(0)
-                .lease(1)
-                .run(async {})
-                .await
-                .unwrap();
+            rig.a.lock("key").timeout(0).lease(1).run(async {}).await.unwrap();
         }
         rig.proxy.heal();
         sleep(ms(300)).await;
@@ -133,13 +105,7 @@ async fn a_thousand_waiters_cost_as_much_as_one() {
         let rate = (rig.proxy.bytes_sent() - sent) / start.elapsed().as_secs();
         assert!(rate < 5000, "{rule:?} waiters send {rate} bytes a second");
         drop(guard);
-        assert!(
-            try_join_all(waiters)
-                .await
-                .unwrap()
-                .iter()
-                .all(Result::is_ok)
-        );
+        assert!(try_join_all(waiters).await.unwrap().iter().all(Result::is_ok));
     }))
     .await;
 }
@@ -156,31 +122,18 @@ async fn waiters_are_woken_not_polled() {
         guard.release().await.unwrap();
         quickest = quickest.min(waiter.await.unwrap().unwrap() - asked);
     }
-    assert!(
-        quickest < ms(450),
-        "no waiter entered before its first check-in: {quickest:?}"
-    );
+    assert!(quickest < ms(450), "no waiter entered before its first check-in: {quickest:?}");
 }
 
 async fn thousands_of_keys_are_awaited_on_a_few_connections() {
     const KEYS: usize = 5000;
     let rig = Rig::start().await;
-    let guards = try_join_all((0..KEYS).map(|key| rig.b.lock(key).acquire()))
-        .await
-        .unwrap();
+    let guards = try_join_all((0..KEYS).map(|key| rig.b.lock(key).acquire())).await.unwrap();
     let waiters = Vec::from_iter((0..KEYS).map(|key| tokio::spawn(rig.a.lock(key).run(async {}))));
-    eventually("the waiters are in line", || {
-        rig.server.query::<usize>(&["DBSIZE"]) >= 2 * KEYS
-    })
-    .await;
+    eventually("the waiters are in line", || rig.server.query::<usize>(&["DBSIZE"]) >= 2 * KEYS)
+        .await;
     drop(guards);
-    assert!(
-        try_join_all(waiters)
-            .await
-            .unwrap()
-            .iter()
-            .all(Result::is_ok)
-    );
+    assert!(try_join_all(waiters).await.unwrap().iter().all(Result::is_ok));
     assert!(rig.server.info::<u32>("connected_clients").unwrap() <= 10);
     assert!(rig.server.info::<u32>("pubsub_channels").unwrap() <= 2);
     rig.assert_clean().await;
@@ -203,16 +156,7 @@ async fn a_foreign_lock_is_respected_until_it_ends() {
 
 async fn waiters_without_channel_rights_still_enter() {
     let server = RedisServer::start();
-    server.run(&[
-        "ACL",
-        "SETUSER",
-        "app",
-        "on",
-        ">secret",
-        "~*",
-        "resetchannels",
-        "+@all",
-    ]);
+    server.run(&["ACL", "SETUSER", "app", "on", ">secret", "~*", "resetchannels", "+@all"]);
     let [a, b] = [(); 2].map(|()| client(format!("redis://app:secret@{}", server.addr())));
     let guard = a.lock("key").acquire().await.unwrap();
     let mut waiter = pin!(b.lock("key").timeout(PATIENCE).run(async {}));
@@ -230,29 +174,18 @@ async fn a_key_of_the_wrong_type_spoils_no_other() {
     let admitted = Vec::from_iter(join_all(calls).await.iter().map(Result::is_ok));
     assert_eq!(admitted, [true, false, true]);
     rig.a.flush().await;
-    assert_eq!(
-        rig.server
-            .query::<Vec<String>>(&["LRANGE", STORED, "0", "-1"]),
-        ["data"]
-    );
+    assert_eq!(rig.server.query::<Vec<String>>(&["LRANGE", STORED, "0", "-1"]), ["data"]);
 }
 
 async fn a_long_wait_keeps_its_subscriptions() {
     let rig = Rig::start().await;
     let held = rig.a.lock("key").acquire().await.unwrap();
     let waiter = tokio::spawn(rig.b.lock("key").run(async {}));
-    let channels = || {
-        rig.server
-            .query::<Vec<Vec<u8>>>(&["PUBSUB", "CHANNELS"])
-            .len()
-    };
+    let channels = || rig.server.query::<Vec<Vec<u8>>>(&["PUBSUB", "CHANNELS"]).len();
     // One for the caller's runtime, and one for the keeper, which checks in.
     eventually("both are open", || channels() == 2).await;
     let pings = rig.server.calls("PING");
-    eventually("several heartbeats pass", || {
-        rig.server.calls("PING") >= pings + 8
-    })
-    .await;
+    eventually("several heartbeats pass", || rig.server.calls("PING") >= pings + 8).await;
     eventually("both are still open", || channels() == 2).await;
     drop(held);
     waiter.await.unwrap().unwrap();

@@ -37,15 +37,9 @@ async fn locks_outlive_a_leader_but_not_a_majority() {
     let guard = take(&client(&ensemble.nodes[follower].url(), secs(4))).await;
     ensemble.nodes[new_leader].freeze();
     let start = Instant::now();
-    assert!(matches!(
-        soon("the loss", guard.lost()).await,
-        Error::Lost { .. }
-    ));
+    assert!(matches!(soon("the loss", guard.lost()).await, Error::Lost { .. }));
     assert_took(start, ms(0), secs(3));
-    assert_error!(
-        a.lock("other").timeout(0).run(forbidden()).await,
-        Unavailable
-    );
+    assert_error!(a.lock("other").timeout(0).run(forbidden()).await, Unavailable);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -55,10 +49,7 @@ async fn a_holder_renews_by_writing_and_stops_first_after_a_loss_of_data() {
     let [a, b] = [(); 2].map(|()| client(&format!("zookeeper://{}", proxy.addr()), LONG));
     let room = Room::default();
     let inside = room.clone();
-    let old = tokio::spawn(
-        a.lock("key")
-            .run(async move { inside.during(pending::<()>()).await }),
-    );
+    let old = tokio::spawn(a.lock("key").run(async move { inside.during(pending::<()>()).await }));
     eventually("the holder is inside", || room.inside() == 1).await;
     let next = waiter(&b, Rule::Plain).await;
 

@@ -33,10 +33,7 @@ async fn a_long_outage_ends_as_soon_as_the_server_is_back(scene: &Scene<'_>) {
     proxy.refuse();
     sleep(secs(14)).await;
     let start = Instant::now();
-    assert_error!(
-        a.lock("other").timeout(0).run(forbidden()).await,
-        Unavailable
-    );
+    assert_error!(a.lock("other").timeout(0).run(forbidden()).await, Unavailable);
     proxy.heal();
     a.lock("other").run(async {}).await.unwrap();
     assert_took(start, ms(0), secs(2));

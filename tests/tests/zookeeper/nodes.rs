@@ -101,20 +101,14 @@ async fn the_layout_is_as_documented(scene: &Scene<'_>) {
         [
             "/lock:../shared",
             "/lock:a%2Fb%20%C3%A9%25%23:./plain",
-            &format!(
-                "/lock:{}#7b6ec8c36524ab19602c7da337cd3063200723fb/plain",
-                "x".repeat(59)
-            ),
+            &format!("/lock:{}#7b6ec8c36524ab19602c7da337cd3063200723fb/plain", "x".repeat(59)),
             "/permits:m%3A%3Af:k:1/max3",
         ]
     );
     let reading = async |client: &zookeeper_client::Client| client.get_data(&nodes[1]).await;
     let note = String::from_utf8(scene.server.with_client(reading).unwrap().0).unwrap();
     let words: Vec<_> = note.split(' ').collect();
-    assert_eq!(
-        [words[1], words[3]],
-        [&std::process::id().to_string(), "restock"]
-    );
+    assert_eq!([words[1], words[3]], [&std::process::id().to_string(), "restock"]);
 }
 
 /// The server would take up to a minute to remove them.

@@ -32,11 +32,7 @@ async fn a_listing_gives_every_matching_key_once(scene: &Scene<'_>) {
     let limit = a.concurrency_limit("ann", 2).name("m::f");
     let _permit = limit.acquire().await.unwrap();
 
-    let mut listed: Vec<_> = list("shop/*")
-        .await
-        .into_iter()
-        .map(|lock| lock.key)
-        .collect();
+    let mut listed: Vec<_> = list("shop/*").await.into_iter().map(|lock| lock.key).collect();
     listed.sort();
     assert_eq!(listed, keys);
     let permits = list("a?n").await;
@@ -53,19 +49,12 @@ async fn holders_are_told_from_waiters(scene: &Scene<'_>) {
     let _late_reader = waiter(&scene.client(), Rule::Shared).await;
 
     let status = operator.inspect("key").await.unwrap().unwrap();
-    let holders = status
-        .holders
-        .into_iter()
-        .map(|each| each.holder.unwrap().name);
+    let holders = status.holders.into_iter().map(|each| each.holder.unwrap().name);
     assert_eq!(holders.collect::<Vec<_>>(), ["first", "second"]);
     assert_eq!((status.mode, status.waiters.len()), (Mode::Shared, 2));
 
     let refusal = operator.lock("key").timeout(0).run(forbidden()).await;
-    let Err(Error::Busy {
-        holder: Some(holder),
-        ..
-    }) = refusal
-    else {
+    let Err(Error::Busy { holder: Some(holder), .. }) = refusal else {
         panic!("{refusal:?}");
     };
     assert_eq!((&*holder.name, holder.pid), ("first", std::process::id()));
@@ -106,20 +95,13 @@ async fn a_holder_out_of_reach_keeps_a_revoked_key(scene: &Scene<'_>) {
     assert!(matches!(revocation, Revocation::StillHeld(_)));
     scene.line_of(1).await;
     proxy.heal();
-    assert!(matches!(
-        soon("the loss", guard.lost()).await,
-        Error::Lost { .. }
-    ));
+    assert!(matches!(soon("the loss", guard.lost()).await, Error::Lost { .. }));
 }
 
 async fn a_diagnosis_names_the_session_that_was_given(scene: &Scene<'_>) {
     let client = scene.client_at(&scene.server.url(), secs(300));
     let diagnosis = client.diagnose().await.unwrap();
-    assert!(
-        diagnosis
-            .facts
-            .contains(&("session timeout", "1m".to_owned()))
-    );
+    assert!(diagnosis.facts.contains(&("session timeout", "1m".to_owned())));
     let [alone, lease] = &diagnosis.problems[..] else {
         panic!("{diagnosis:?}");
     };

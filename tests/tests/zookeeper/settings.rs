@@ -30,10 +30,7 @@ fn a_bad_url_is_explained_without_its_password() {
         ("zookeeper://127.0.0.1?password=hunter2", "no options"),
     ] {
         let message = assert_error!(Client::builder().url(url).build(), Config).to_string();
-        assert!(
-            message.contains(explanation) && !message.contains("hunter2"),
-            "{url}: {message}"
-        );
+        assert!(message.contains(explanation) && !message.contains("hunter2"), "{url}: {message}");
     }
     let defaults = Client::builder().url("zookeeper://[::1],[::1]:2182,localhost/");
     assert!(format!("{:?}", defaults.build().unwrap()).contains("[::1]:2182,localhost:2181"));
@@ -46,10 +43,7 @@ async fn credentials_keep_strangers_out(scene: &Scene<'_>) {
     };
     let _guard = take(&as_user("ann:p%40ss%2F@")).await;
     let colleague = as_user("ann:p@ss%2f@");
-    assert_error!(
-        colleague.lock("key").timeout(0).run(forbidden()).await,
-        Busy
-    );
+    assert_error!(colleague.lock("key").timeout(0).run(forbidden()).await, Busy);
 
     for stranger in [as_user("ann:hunter2@"), as_user("")] {
         for key in ["key", "other"] {
@@ -58,11 +52,7 @@ async fn credentials_keep_strangers_out(scene: &Scene<'_>) {
             assert!(message.contains("denies access") && !message.contains("hunter2"));
         }
         let problems = stranger.diagnose().await.unwrap().problems;
-        assert!(
-            problems
-                .iter()
-                .any(|problem| problem.serious && problem.fix.contains("/private"))
-        );
+        assert!(problems.iter().any(|problem| problem.serious && problem.fix.contains("/private")));
     }
 }
 
@@ -82,19 +72,10 @@ async fn any_prefix_and_an_untidy_url_work(scene: &Scene<'_>) {
 
 async fn at_least_and_rate_limits_are_refused_with_a_reason(scene: &Scene<'_>) {
     let client = scene.client();
-    let error = assert_error!(
-        client.lock("key").at_least(5).run(forbidden()).await,
-        Config
-    );
+    let error = assert_error!(client.lock("key").at_least(5).run(forbidden()).await, Config);
     assert!(error.to_string().contains("session ends"), "{error}");
-    let error = assert_error!(
-        client.rate_limit("key", 2, 30).run(forbidden()).await,
-        Config
-    );
-    assert!(
-        error.to_string().contains("cannot keep a rate limit"),
-        "{error}"
-    );
+    let error = assert_error!(client.rate_limit("key", 2, 30).run(forbidden()).await, Config);
+    assert!(error.to_string().contains("cannot keep a rate limit"), "{error}");
 }
 
 async fn a_paused_clock_times_nothing_out(scene: &Scene<'_>) {

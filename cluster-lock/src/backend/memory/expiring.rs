@@ -36,19 +36,13 @@ pub(super) struct Entries<'a, K, V> {
 
 impl<K, V> Default for Expiring<K, V> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Table {
-            entries: HashMap::default(),
-            sweeper: None,
-        })))
+        Self(Arc::new(Mutex::new(Table { entries: HashMap::default(), sweeper: None })))
     }
 }
 
 impl<K, V> Expiring<K, V> {
     pub fn lock(&self) -> Entries<'_, K, V> {
-        Entries {
-            owner: self,
-            table: self.0.lock(),
-        }
+        Entries { owner: self, table: self.0.lock() }
     }
 }
 

@@ -56,11 +56,7 @@ impl Ends for (Grant, Moment) {
 
 impl Memory {
     pub fn new(setup: Setup) -> Self {
-        Self {
-            leases: Mutex::default(),
-            quotas: rate::Quotas::default(),
-            listener: setup.listener,
-        }
+        Self { leases: Mutex::default(), quotas: rate::Quotas::default(), listener: setup.listener }
     }
 }
 
@@ -69,15 +65,9 @@ impl Leases {
         self.refusal(ticket).unwrap_or_else(|| {
             self.held.insert(
                 ticket.token,
-                Grant {
-                    ticket: ticket.clone(),
-                    since: SystemTime::now(),
-                    revoked: false,
-                },
+                Grant { ticket: ticket.clone(), since: SystemTime::now(), revoked: false },
             );
-            Answer::Granted {
-                valid_for: Duration::MAX,
-            }
+            Answer::Granted { valid_for: Duration::MAX }
         })
     }
 
@@ -87,19 +77,13 @@ impl Leases {
             return None;
         }
         let now = Clock::Tokio.now();
-        let rivals: &[bool] = if ticket.terms.rule == Rule::Shared {
-            &[false]
-        } else {
-            &[false, true]
-        };
+        let rivals: &[bool] =
+            if ticket.terms.rule == Rule::Shared { &[false] } else { &[false, true] };
         let (grant, until) = rivals
             .iter()
             .filter_map(|&shared| kept.get(&(ticket.resource.clone(), shared)))
             .find(|(_, until)| *until > now)?;
-        Some(Answer::Refused {
-            ask_again: until.since(now),
-            holder: Some(grant.holder().into()),
-        })
+        Some(Answer::Refused { ask_again: until.since(now), holder: Some(grant.holder().into()) })
     }
 
     fn release(&mut self, ticket: &Ticket, keep: Duration) -> bool {
@@ -128,12 +112,7 @@ impl Backend for Memory {
     }
 
     fn renew(&self, ticket: &Arc<Ticket>, _: Option<&str>, reply: Reply<Option<Duration>>) {
-        let held = self
-            .leases
-            .lock()
-            .held
-            .get(&ticket.token)
-            .is_some_and(|grant| !grant.revoked);
+        let held = self.leases.lock().held.get(&ticket.token).is_some_and(|grant| !grant.revoked);
         reply.send(Ok(held.then_some(Duration::MAX)));
     }
 
@@ -146,10 +125,7 @@ impl Backend for Memory {
         static LAST: AtomicU64 = AtomicU64::new(0);
         let held = self.leases.lock().held.contains_key(&ticket.token);
         // The time keeps tokens rising when the process restarts.
-        let micros = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_micros() as u64;
+        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         LAST.fetch_max(floor.max(micros), Ordering::Relaxed);
         reply.send(Ok(held.then(|| LAST.fetch_add(1, Ordering::Relaxed))));
     }

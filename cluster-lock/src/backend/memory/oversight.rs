@@ -17,9 +17,8 @@ impl Leases {
         let kept = kept.map(|(grant, until)| (grant, Some(until.since(now))));
 
         let mut statuses = HashMap::default();
-        for (grant, expires_in) in held
-            .chain(kept)
-            .filter(|(grant, _)| wanted(&grant.ticket.resource))
+        for (grant, expires_in) in
+            held.chain(kept).filter(|(grant, _)| wanted(&grant.ticket.resource))
         {
             let Grant { ticket, .. } = grant;
             let new = || {
@@ -30,16 +29,12 @@ impl Leases {
                     Vec::new(),
                 )
             };
-            statuses
-                .entry(&ticket.resource)
-                .or_insert_with(new)
-                .holders
-                .push(Holding {
-                    holder: Some(grant.holder()),
-                    expires_in,
-                    finished: expires_in.is_some(),
-                    id: ticket.token.to_hex().into(),
-                });
+            statuses.entry(&ticket.resource).or_insert_with(new).holders.push(Holding {
+                holder: Some(grant.holder()),
+                expires_in,
+                finished: expires_in.is_some(),
+                id: ticket.token.to_hex().into(),
+            });
         }
         statuses.into_values().collect()
     }
@@ -47,10 +42,7 @@ impl Leases {
 
 impl Oversight for Memory {
     fn scan(&self, pattern: &Pattern, _: Option<Cursor>, reply: Reply<Page>) {
-        let locks = self
-            .leases
-            .lock()
-            .statuses(|resource| pattern.matches(&resource.key));
+        let locks = self.leases.lock().statuses(|resource| pattern.matches(&resource.key));
         reply.send(Ok(Page { locks, next: None }));
     }
 
@@ -63,11 +55,7 @@ impl Oversight for Memory {
         let mut leases = self.leases.lock();
         let status = leases.statuses(|other| other == resource).pop();
         let mut tokens = Vec::new();
-        for grant in leases
-            .held
-            .values_mut()
-            .filter(|grant| grant.ticket.resource == *resource)
-        {
+        for grant in leases.held.values_mut().filter(|grant| grant.ticket.resource == *resource) {
             grant.revoked = true;
             tokens.push(grant.ticket.token);
         }
@@ -75,9 +63,7 @@ impl Oversight for Memory {
 
         // These leases are never renewed unless their holders are told to.
         if let Some(listener) = self.listener.upgrade() {
-            tokens
-                .into_iter()
-                .for_each(|token| listener.notify(resource, token, Notice::Changed));
+            tokens.into_iter().for_each(|token| listener.notify(resource, token, Notice::Changed));
         }
         reply.send(Ok(status.map(|status| status.holders).unwrap_or_default()));
     }

@@ -21,10 +21,7 @@ pub(crate) struct Address {
 impl Address {
     pub fn has_scheme(scheme: &str) -> bool {
         let family = scheme.split('+').next();
-        matches!(
-            family,
-            Some("redis" | "rediss" | "valkey" | "valkeys" | "unix")
-        )
+        matches!(family, Some("redis" | "rediss" | "valkey" | "valkeys" | "unix"))
     }
 
     /// `rest` is what follows the scheme's colon.
@@ -34,20 +31,14 @@ impl Address {
             let after_host = rest.trim_start_matches('/').split_once(['/', '?', '#']);
             if after_host.is_some_and(|(_, after_host)| after_host.contains('@')) {
                 return Err(
-                    "percent-encode any / ? # or @ in the user name and password".to_owned(),
+                    "percent-encode any / ? # or @ in the user name and password".to_owned()
                 );
             }
         }
         let (family, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
         let missing = [
-            (
-                "tls",
-                matches!(family, "rediss" | "valkeys") && !cfg!(feature = "tls"),
-            ),
-            (
-                "sentinel",
-                kind == "sentinel" && !cfg!(feature = "sentinel"),
-            ),
+            ("tls", matches!(family, "rediss" | "valkeys") && !cfg!(feature = "tls")),
+            ("sentinel", kind == "sentinel" && !cfg!(feature = "sentinel")),
             ("cluster", kind == "cluster" && !cfg!(feature = "cluster")),
         ];
         if let Some((feature, _)) = missing.into_iter().find(|&(_, missing)| missing) {
@@ -56,10 +47,7 @@ impl Address {
 
         let (form, parsed) = match kind {
             #[cfg(feature = "sentinel")]
-            "sentinel" => (
-                "host:port,host:port/NAME[/database]",
-                Shape::sentinel(family, rest),
-            ),
+            "sentinel" => ("host:port,host:port/NAME[/database]", Shape::sentinel(family, rest)),
             #[cfg(feature = "cluster")]
             "cluster" => ("host:port,host:port", Shape::cluster(family, rest)),
             _ => {
@@ -72,10 +60,7 @@ impl Address {
         let (shape, info) = parsed.ok_or_else(|| {
             format!("it is malformed; write redis+{kind}://[user:password@]{form}")
         })?;
-        Ok(Self {
-            shape,
-            ..Self::direct(setting, info)
-        })
+        Ok(Self { shape, ..Self::direct(setting, info) })
     }
 
     pub fn direct(setting: &'static str, info: ConnectionInfo) -> Self {
@@ -87,12 +72,7 @@ impl Address {
     }
 
     fn single(setting: &'static str, dialer: Dialer) -> Self {
-        Self {
-            setting,
-            dialer,
-            shape: Shape::Single,
-            replicas: None,
-        }
+        Self { setting, dialer, shape: Shape::Single, replicas: None }
     }
 
     /// The message quotes nothing of what was given, which may be a private key.
@@ -132,11 +112,9 @@ impl fmt::Display for Address {
         match &self.shape {
             Shape::Single => self.dialer.fmt(f),
             #[cfg(feature = "sentinel")]
-            Shape::Sentinel(watchers) => write!(
-                f,
-                "the primary {:?} of the Sentinels at {}",
-                watchers.name, watchers.hosts
-            ),
+            Shape::Sentinel(watchers) => {
+                write!(f, "the primary {:?} of the Sentinels at {}", watchers.name, watchers.hosts)
+            }
             #[cfg(feature = "cluster")]
             Shape::Cluster(seeds) => write!(f, "Redis Cluster at {seeds}"),
         }

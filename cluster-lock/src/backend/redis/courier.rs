@@ -65,13 +65,10 @@ struct Trip<'a> {
 
 impl Courier {
     pub fn new(server: Arc<Server>) -> Self {
-        let pool = Pool::builder(Links(server.clone()))
-            .max_size(POOLED_LINKS)
-            .queue_mode(QueueMode::Lifo);
+        let pool =
+            Pool::builder(Links(server.clone())).max_size(POOLED_LINKS).queue_mode(QueueMode::Lifo);
         Self {
-            pool: pool
-                .build()
-                .expect("a pool without timeouts needs no runtime"),
+            pool: pool.build().expect("a pool without timeouts needs no runtime"),
             inbox: Inbox::new(server.clone()),
             link: Link::new(server.clone()),
             server,
@@ -82,9 +79,8 @@ impl Courier {
         let Some(trip) = self.prepare(&self.link, &mut jobs).await else {
             return;
         };
-        let unsure: Vec<_> = jobs
-            .extract_if(.., |job| trip.outlook.must_confirm(job.stake))
-            .collect();
+        let unsure: Vec<_> =
+            jobs.extract_if(.., |job| trip.outlook.must_confirm(job.stake)).collect();
         if unsure.is_empty() {
             self.travel(&trip, jobs).await;
         } else {
@@ -115,9 +111,7 @@ impl Courier {
     async fn prepare<'a>(&self, link: &'a Link, jobs: &mut Vec<Job>) -> Option<Trip<'a>> {
         let patience = jobs.iter().map(|job| job.patience).min()?;
         let connection = link.connection(patience).await;
-        let connection = connection
-            .map_err(|fault| fail(jobs.drain(..), &fault))
-            .ok()?;
+        let connection = connection.map_err(|fault| fail(jobs.drain(..), &fault)).ok()?;
         let outlook = self.server.outlook();
         if outlook.settling {
             fail(
@@ -125,13 +119,7 @@ impl Courier {
                 &settling(FaultKind::NotYet),
             );
         }
-        Some(Trip {
-            link,
-            connection,
-            patience,
-            outlook,
-            confirmed: false,
-        })
+        Some(Trip { link, connection, patience, outlook, confirmed: false })
     }
 
     async fn travel(&self, trip: &Trip<'_>, jobs: Vec<Job>) {
@@ -145,12 +133,7 @@ impl Courier {
 
     /// One round trip. Gives back the calls whose script the server does not know.
     async fn exchange(&self, trip: &Trip<'_>, calls: Calls, with_source: bool) -> Calls {
-        let Trip {
-            link,
-            connection,
-            outlook,
-            ..
-        } = trip;
+        let Trip { link, connection, outlook, .. } = trip;
         let batch = Batch {
             inbox: &self.inbox,
             was_listening: self.inbox.is_listening(),
@@ -170,10 +153,7 @@ impl Courier {
             ));
         }
         commands.extend(trip.confirmed.then(|| {
-            redis::cmd("WAIT")
-                .arg(outlook.replicas)
-                .arg(CONFIRMATION.as_millis() as u64)
-                .take()
+            redis::cmd("WAIT").arg(outlook.replicas).arg(CONFIRMATION.as_millis() as u64).take()
         }));
         commands.extend(surveys.then(|| redis::cmd("INFO").arg("replication").take()));
 
@@ -184,13 +164,8 @@ impl Courier {
                 return Calls::new();
             }
         };
-        let overtaken = surveys
-            .then(|| self.take_survey(trip, replies.pop()))
-            .flatten();
-        let unconfirmed = trip
-            .confirmed
-            .then(|| self.take_wait(trip, replies.pop()))
-            .flatten();
+        let overtaken = surveys.then(|| self.take_survey(trip, replies.pop())).flatten();
+        let unconfirmed = trip.confirmed.then(|| self.take_wait(trip, replies.pop())).flatten();
         let doubt = |stake| match stake {
             Stake::Admission => unconfirmed.as_ref().or(overtaken.as_ref()),
             _ => unconfirmed.as_ref(),
@@ -198,10 +173,7 @@ impl Courier {
 
         let (mut replies, mut unknown) = (replies.into_iter(), Calls::new());
         for jobs in calls {
-            match replies
-                .nth(jobs[0].route.asking.into())
-                .unwrap_or(Value::Nil)
-            {
+            match replies.nth(jobs[0].route.asking.into()).unwrap_or(Value::Nil) {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" && !with_source => {
                     unknown.push(jobs)
                 }
@@ -214,10 +186,7 @@ impl Courier {
     /// Why the admissions of this trip cannot stand after all, if the server has changed.
     fn take_survey(&self, trip: &Trip<'_>, reply: Option<Value>) -> Option<Fault> {
         let info = reply.and_then(|reply| redis::from_redis_value(reply).ok());
-        self.server.survey(
-            &trip.connection,
-            &info.unwrap_or_else(|| redis::InfoDict::new("")),
-        );
+        self.server.survey(&trip.connection, &info.unwrap_or_else(|| redis::InfoDict::new("")));
         let outlook = self.server.outlook();
         let superseded =
             outlook.settling || trip.connection.opened_at < self.server.current_since();
@@ -272,10 +241,7 @@ impl Courier {
             _ => return fail(jobs, &fault::garbled()),
         };
         for (index, job) in jobs.into_iter().enumerate() {
-            match (
-                results.get(index).unwrap_or(&Value::Int(1)),
-                doubt(job.stake),
-            ) {
+            match (results.get(index).unwrap_or(&Value::Int(1)), doubt(job.stake)) {
                 (Value::BulkString(text), _) if text.starts_with(b"-") => {
                     job.fail(refused(&String::from_utf8_lossy(&text[1..])))
                 }
@@ -293,10 +259,7 @@ impl Courier {
     fn unconfirmed(&self, kind: FaultKind) -> Fault {
         Fault::new(
             kind,
-            format_args!(
-                "too few replicas of {} have confirmed the lock",
-                self.server.site
-            ),
+            format_args!("too few replicas of {} have confirmed the lock", self.server.site),
         )
     }
 }

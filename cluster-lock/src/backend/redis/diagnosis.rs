@@ -23,10 +23,7 @@ pub(super) async fn examine(redis: &Redis) -> Result<Diagnosis, Fault> {
         #[cfg(feature = "cluster")]
         Shape::Cluster(_) => format!("Cluster, {} primaries", primaries.len()),
     };
-    let mut found = Diagnosis {
-        facts: vec![("topology", topology)],
-        problems: Vec::new(),
-    };
+    let mut found = Diagnosis { facts: vec![("topology", topology)], problems: Vec::new() };
     check_scripts(redis, &mut found).await?;
     for primary in &primaries {
         check_server(primary, &mut found).await?;
@@ -57,32 +54,20 @@ async fn check_scripts(redis: &Redis, found: &mut Diagnosis) -> Result<(), Fault
     let read =
         |result: &Value, _: &Batch<'_>| redis::from_redis_value_ref::<Vec<String>>(result).ok();
     let probe = answer(|reply| {
-        redis.submit(Job::new(
-            &PROBE,
-            redis.layout(),
-            &resource,
-            |_| {},
-            |_| {},
-            reply,
-            read,
-        ))
+        redis.submit(Job::new(&PROBE, redis.layout(), &resource, |_| {}, |_| {}, reply, read))
     });
     let denied = match probe.await {
         Err(fault) if is_denial(&fault) => {
             found.report(serious(
-                format!(
-                    "scripts cannot run, so no lock can be taken ({})",
-                    fault.cause
-                ),
+                format!("scripts cannot run, so no lock can be taken ({})", fault.cause),
                 "grant the user +eval +evalsha and the keys under the prefix",
             ));
             return Ok(());
         }
         denied => denied?,
     };
-    let (wake_ups, needed): (Vec<_>, Vec<_>) = denied
-        .iter()
-        .partition(|command| command.starts_with("pub"));
+    let (wake_ups, needed): (Vec<_>, Vec<_>) =
+        denied.iter().partition(|command| command.starts_with("pub"));
     if !needed.is_empty() {
         let grants: Vec<_> = needed.iter().map(|command| format!("+{command}")).collect();
         found.report(serious(
@@ -111,9 +96,7 @@ async fn check_server(node: &Node, found: &mut Diagnosis) -> Result<(), Fault> {
     }
 
     let denies = async |command: &mut redis::Cmd| {
-        node.command::<Value>(command.take())
-            .await
-            .is_err_and(|fault| is_denial(&fault))
+        node.command::<Value>(command.take()).await.is_err_and(|fault| is_denial(&fault))
     };
     if node.server.outlook().replicas > 0 && denies(redis::cmd("WAIT").arg(0).arg(1)).await {
         found.report(serious(
@@ -128,19 +111,8 @@ async fn check_server(node: &Node, found: &mut Diagnosis) -> Result<(), Fault> {
         ));
     }
     let subscribe = async {
-        let mut subscriber = node
-            .server
-            .site
-            .dialer()
-            .await
-            .ok()?
-            .subscriber()
-            .await
-            .ok()?;
-        subscriber
-            .subscribe(node.server.context.layout.inbox())
-            .await
-            .err()
+        let mut subscriber = node.server.site.dialer().await.ok()?.subscriber().await.ok()?;
+        subscriber.subscribe(node.server.context.layout.inbox()).await.err()
     };
     if subscribe.await.is_some() {
         found.report(no_channels());
@@ -156,27 +128,18 @@ fn describe(node: &Node, info: &InfoDict, found: &mut Diagnosis) {
     let (online, wanted) = (Replicas::online(info), node.server.outlook().replicas);
     let facts = [
         ("version", version),
-        (
-            "replicas",
-            Some(format!("{online} online, {wanted} must confirm a lock")),
-        ),
+        ("replicas", Some(format!("{online} online, {wanted} must confirm a lock"))),
         ("eviction policy", field("maxmemory_policy")),
     ];
     // Shards that are alike are described once.
-    for fact in facts
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value?)))
-    {
+    for fact in facts.into_iter().filter_map(|(name, value)| Some((name, value?))) {
         if !found.facts.contains(&fact) {
             found.facts.push(fact);
         }
     }
 
     let release = field("redis_version").unwrap_or_default();
-    let release: Vec<u32> = release
-        .split('.')
-        .map_while(|number| number.parse().ok())
-        .collect();
+    let release: Vec<u32> = release.split('.').map_while(|number| number.parse().ok()).collect();
     if !release.is_empty() && release < vec![6, 2] {
         found.report(serious("the server is older than Redis 6.2", "upgrade it"));
     }
@@ -194,9 +157,7 @@ fn describe(node: &Node, info: &InfoDict, found: &mut Diagnosis) {
             "set CLUSTER_LOCK_REPLICAS to auto",
         ));
     }
-    eviction(info)
-        .into_iter()
-        .for_each(|problem| found.report(problem));
+    eviction(info).into_iter().for_each(|problem| found.report(problem));
 }
 
 impl Diagnosis {
@@ -209,9 +170,7 @@ impl Diagnosis {
 
 fn is_denial(fault: &Fault) -> bool {
     matches!(fault.kind, FaultKind::Rejected { .. })
-        && ["NOPERM", "unknown command"]
-            .iter()
-            .any(|word| fault.cause.contains(word))
+        && ["NOPERM", "unknown command"].iter().any(|word| fault.cause.contains(word))
 }
 
 fn no_channels() -> Problem {
@@ -222,16 +181,9 @@ fn no_channels() -> Problem {
 }
 
 fn serious(summary: impl Into<String>, fix: impl Into<String>) -> Problem {
-    Problem {
-        serious: true,
-        ..minor(summary, fix)
-    }
+    Problem { serious: true, ..minor(summary, fix) }
 }
 
 fn minor(summary: impl Into<String>, fix: impl Into<String>) -> Problem {
-    Problem {
-        summary: summary.into(),
-        fix: fix.into(),
-        serious: false,
-    }
+    Problem { summary: summary.into(), fix: fix.into(), serious: false }
 }

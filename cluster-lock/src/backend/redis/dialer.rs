@@ -39,9 +39,7 @@ impl Dialer {
                 let config = AsyncConnectionConfig::new()
                     .set_connection_timeout(None)
                     .set_response_timeout(None);
-                Manager::new_with_config(ready(info), config)?
-                    .create()
-                    .await
+                Manager::new_with_config(ready(info), config)?.create().await
             }
             Self::Pool(pool) => {
                 let mut socket = pool.manager().create().await?;
@@ -66,10 +64,7 @@ impl Dialer {
 fn ready(info: &ConnectionInfo) -> ConnectionInfo {
     #[cfg(feature = "tls")]
     if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) {
-        #[allow(
-            deprecated,
-            reason = "an application that wants post-quantum TLS installs its own"
-        )]
+        #[allow(deprecated, reason = "an application that wants post-quantum TLS installs its own")]
         let _ = rustls::crypto::ring::default_provider().install_default();
     }
     info.clone()

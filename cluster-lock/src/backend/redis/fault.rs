@@ -21,9 +21,8 @@ pub(super) fn garbled() -> Fault {
 /// Of the faults of several servers, one that the user can fix, or else the first.
 #[cfg(any(feature = "sentinel", feature = "cluster"))]
 pub(super) fn most_telling(faults: impl IntoIterator<Item = Fault>) -> Fault {
-    let best = faults
-        .into_iter()
-        .min_by_key(|fault| !matches!(fault.kind, FaultKind::Rejected { .. }));
+    let best =
+        faults.into_iter().min_by_key(|fault| !matches!(fault.kind, FaultKind::Rejected { .. }));
     best.unwrap_or_else(Fault::silence)
 }
 
@@ -45,12 +44,7 @@ pub(super) fn of_reply(
     let says = |codes: &[&str]| codes.iter().any(|code| message.contains(code));
     let (kind, reconnect) = if says(&["NOAUTH", "WRONGPASS"]) {
         (rejected, true)
-    } else if says(&[
-        "NOPERM",
-        "ACL failure",
-        "The user executing the script",
-        "unknown command",
-    ]) {
+    } else if says(&["NOPERM", "ACL failure", "The user executing the script", "unknown command"]) {
         (rejected, false)
     } else if says(&["READONLY", "MASTERDOWN"]) {
         (FaultKind::NotYet, true)
@@ -62,25 +56,12 @@ pub(super) fn of_reply(
         (FaultKind::Unknown, false)
     };
     let message = message.split(", with args").next().unwrap_or(message);
-    (
-        Fault::new(
-            kind,
-            format_args!("{server} said: {}", message.escape_debug()),
-        ),
-        reconnect,
-    )
+    (Fault::new(kind, format_args!("{server} said: {}", message.escape_debug())), reconnect)
 }
 
 pub(super) fn wrong_mode(setting: &'static str, server: impl Display, mode: &str) -> Fault {
-    let scheme = if mode == "standalone" {
-        "redis".to_owned()
-    } else {
-        format!("redis+{mode}")
-    };
-    rejected(
-        setting,
-        format_args!("{server} runs in {mode} mode; write {scheme}://"),
-    )
+    let scheme = if mode == "standalone" { "redis".to_owned() } else { format!("redis+{mode}") };
+    rejected(setting, format_args!("{server} runs in {mode} mode; write {scheme}://"))
 }
 
 /// The server's own words are left out, because its reply to `AUTH` may quote the password.
@@ -89,27 +70,16 @@ pub(super) fn of_dial(setting: &'static str, server: impl Display, error: &Redis
     let (kind, problem) = match (error.kind(), error.code()) {
         (ErrorKind::Io, _) => {
             // Such errors come from rustls, and trying again will not help.
-            let about_trust = ["ertificate", "UnknownCA"]
-                .iter()
-                .any(|word| error.to_string().contains(word));
-            let kind = if about_trust {
-                rejected
-            } else {
-                FaultKind::Down
-            };
+            let about_trust =
+                ["ertificate", "UnknownCA"].iter().any(|word| error.to_string().contains(word));
+            let kind = if about_trust { rejected } else { FaultKind::Down };
             return Fault::new(kind, format_args!("{server}: {error}"));
         }
         (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
             (rejected, "rejects the user name or password")
         }
-        (_, Some("NOPERM")) => (
-            rejected,
-            "denies the user a command that is needed to connect",
-        ),
-        _ if error
-            .detail()
-            .is_some_and(|detail| detail.contains("DB index")) =>
-        {
+        (_, Some("NOPERM")) => (rejected, "denies the user a command that is needed to connect"),
+        _ if error.detail().is_some_and(|detail| detail.contains("DB index")) => {
             (rejected, "has no such database")
         }
         (ErrorKind::InvalidClientConfig, _) => {

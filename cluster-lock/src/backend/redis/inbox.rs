@@ -139,11 +139,7 @@ impl Shared {
     }
 
     fn deliver(&self, message: &[u8]) {
-        let notice = if message.starts_with(b"G") {
-            Notice::Granted
-        } else {
-            Notice::Changed
-        };
+        let notice = if message.starts_with(b"G") { Notice::Granted } else { Notice::Changed };
         if let Some((token, key)) = message.get(1..).and_then(lock::addressee)
             && let Some(resource) = self.server.context.layout.resource(key)
             && let Some(listener) = self.server.context.listener.upgrade()

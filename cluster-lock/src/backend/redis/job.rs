@@ -21,10 +21,7 @@ pub(super) struct Script {
 
 impl Script {
     pub const fn new(source: &'static str) -> Self {
-        Self {
-            source,
-            digest: OnceCell::new(),
-        }
+        Self { source, digest: OnceCell::new() }
     }
 
     /// The call by digest, or with the source for a server that does not know it yet.
@@ -36,8 +33,7 @@ impl Script {
             call.arg("EVAL").arg(self.source);
         } else {
             call.arg("EVALSHA").arg(
-                self.digest
-                    .get_or_init(|| sha1_smol::Sha1::from(self.source).digest().to_string()),
+                self.digest.get_or_init(|| sha1_smol::Sha1::from(self.source).digest().to_string()),
             );
         }
         call.arg(jobs.len());

@@ -18,9 +18,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub fn new(prefix: &str) -> Self {
-        Self {
-            root: [prefix.as_bytes(), &[NOT_TEXT]].concat(),
-        }
+        Self { root: [prefix.as_bytes(), &[NOT_TEXT]].concat() }
     }
 
     fn root(&self) -> &[u8] {
@@ -65,24 +63,11 @@ impl Layout {
     /// Globs for the locks and for the permits whose keys begin with `start`.
     pub fn globs(&self, start: &str) -> [Vec<u8>; 2] {
         let literal = |parts: &[&[u8]]| {
-            let escaped = |&byte| {
-                b"*?[]\\"
-                    .contains(&byte)
-                    .then_some(b'\\')
-                    .into_iter()
-                    .chain([byte])
-            };
-            parts
-                .concat()
-                .iter()
-                .flat_map(escaped)
-                .chain([b'*'])
-                .collect()
+            let escaped =
+                |&byte| b"*?[]\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+            parts.concat().iter().flat_map(escaped).chain([b'*']).collect()
         };
-        [
-            literal(&[self.prefix(), start.as_bytes()]),
-            literal(&[self.root(), PERMITS]),
-        ]
+        [literal(&[self.prefix(), start.as_bytes()]), literal(&[self.root(), PERMITS])]
     }
 
     /// The lock or the permits that live at `key`.
@@ -90,24 +75,14 @@ impl Layout {
         let text = |bytes| std::str::from_utf8(bytes).ok();
         let Some(bookkeeping) = key.strip_prefix(self.root()) else {
             let key = Key::new(text(key.strip_prefix(self.prefix())?)?).ok()?;
-            return Some(Resource {
-                kind: Kind::Lock,
-                scope: Name::default(),
-                key,
-            });
+            return Some(Resource { kind: Kind::Lock, scope: Name::default(), key });
         };
-        let mut parts = bookkeeping
-            .strip_prefix(PERMITS)?
-            .splitn(2, |&byte| byte == NOT_TEXT);
+        let mut parts = bookkeeping.strip_prefix(PERMITS)?.splitn(2, |&byte| byte == NOT_TEXT);
         let scope = text(parts.next()?)?.to_owned().into();
         let key = match text(parts.next()?)? {
             "" => Key::whole(),
             key => Key::new(key).ok()?,
         };
-        Some(Resource {
-            kind: Kind::Permits,
-            scope,
-            key,
-        })
+        Some(Resource { kind: Kind::Permits, scope, key })
     }
 }

@@ -46,9 +46,7 @@ struct State {
 
 impl State {
     fn uses(&self, connection: &Connection) -> bool {
-        self.connection
-            .as_ref()
-            .is_some_and(|current| current.id == connection.id)
+        self.connection.as_ref().is_some_and(|current| current.id == connection.id)
     }
 
     fn needs_dial(&self) -> bool {
@@ -58,11 +56,7 @@ impl State {
 
 impl Link {
     pub fn new(server: Arc<Server>) -> Self {
-        Self {
-            server,
-            state: watch::Sender::default(),
-            answers: AtomicU32::new(0),
-        }
+        Self { server, state: watch::Sender::default(), answers: AtomicU32::new(0) }
     }
 
     pub async fn connection(&self, patience: Duration) -> Result<Connection, Fault> {
@@ -84,11 +78,9 @@ impl Link {
 
         let now = Clock::Real.now();
         let limit = match &*self.state.borrow() {
-            State {
-                failure: Some((at, _)),
-                last_dial,
-                ..
-            } if now < *at + KNOWN_DOWN => (*last_dial + QUICK_DIAL).since(now),
+            State { failure: Some((at, _)), last_dial, .. } if now < *at + KNOWN_DOWN => {
+                (*last_dial + QUICK_DIAL).since(now)
+            }
             _ => Duration::MAX,
         };
         let failed = |state: &State| {
@@ -96,20 +88,16 @@ impl Link {
         };
         if !limit.is_zero() {
             let mut changes = self.state.subscribe();
-            let dialled = changes
-                .wait_for(|state| state.connection.is_some() || failed(state))
-                .map(drop);
+            let dialled =
+                changes.wait_for(|state| state.connection.is_some() || failed(state)).map(drop);
             Clock::Real.within(limit, dialled).await;
         }
 
         let state = self.state.borrow();
-        state
-            .connection
-            .clone()
-            .ok_or_else(|| match &state.failure {
-                Some((_, fault)) => fault.clone(),
-                None => Fault::new(FaultKind::NotYet, "the connection was closed"),
-            })
+        state.connection.clone().ok_or_else(|| match &state.failure {
+            Some((_, fault)) => fault.clone(),
+            None => Fault::new(FaultKind::NotYet, "the connection was closed"),
+        })
     }
 
     /// The replies to `commands`, which may be errors of the server's.
@@ -243,9 +231,5 @@ async fn round_trip(connection: &Connection, commands: Few<Cmd>) -> RedisResult<
     for command in commands {
         pipeline.add_command(command);
     }
-    Ok(socket
-        .send_packed_commands(&pipeline, 0, count)
-        .boxed()
-        .await?
-        .into())
+    Ok(socket.send_packed_commands(&pipeline, 0, count).boxed().await?.into())
 }

@@ -27,26 +27,15 @@ const RENEWAL_PATIENCE: Duration = Duration::from_millis(200);
 pub(super) fn acquire(layout: &Layout, ticket: &Ticket, ask: Ask, reply: Reply<Answer>) -> Job {
     let lease = ticket.terms.lease;
     let verb = if ask.first { "try" } else { "ask" };
-    let order = Order::Full(
-        verb,
-        millis(lease.max(ticket.terms.at_least)),
-        ask.queue.into(),
-    );
-    let mut job = job(
-        layout,
-        ticket,
-        order,
-        Some(&ticket.name),
-        reply,
-        move |result, batch| match result {
+    let order = Order::Full(verb, millis(lease.max(ticket.terms.at_least)), ask.queue.into());
+    let mut job =
+        job(layout, ticket, order, Some(&ticket.name), reply, move |result, batch| match result {
             Value::Int(1) => Some(Answer::Granted { valid_for: lease }),
-            Value::BulkString(refusal) => refused(
-                refusal,
-                ask.queue && !batch.inbox.expect(batch.was_listening),
-            ),
+            Value::BulkString(refusal) => {
+                refused(refusal, ask.queue && !batch.inbox.expect(batch.was_listening))
+            }
             _ => None,
-        },
-    );
+        });
     job.stake = Stake::Admission;
     job
 }
@@ -68,15 +57,10 @@ pub(super) fn renew(
 
 pub(super) fn release(layout: &Layout, ticket: &Ticket, exit: Exit, reply: Reply<bool>) -> Job {
     let order = match exit {
-        Exit {
-            keep: Duration::ZERO,
-            bury: false,
-        } => Order::Free,
+        Exit { keep: Duration::ZERO, bury: false } => Order::Free,
         Exit { keep, bury } => Order::Full("release", millis(keep), bury.into()),
     };
-    job(layout, ticket, order, None, reply, |result, _| {
-        Some(number(result)? > 0)
-    })
+    job(layout, ticket, order, None, reply, |result, _| Some(number(result)? > 0))
 }
 
 pub(super) fn fence(
@@ -148,11 +132,8 @@ fn job<T: 'static>(
 /// A waiter that is `deaf` to messages has to poll, and does so less often the longer it waits.
 fn refused(refusal: &[u8], deaf: bool) -> Option<Answer> {
     let mut words = refusal.splitn(3, |&byte| byte == b' ');
-    let mut time = || {
-        Some(Duration::from_millis(
-            std::str::from_utf8(words.next()?).ok()?.parse().ok()?,
-        ))
-    };
+    let mut time =
+        || Some(Duration::from_millis(std::str::from_utf8(words.next()?).ok()?.parse().ok()?));
     let (free_in, waited) = (time()?, time()?);
     let poll_in = deaf.then(|| Duration::from_millis(2).max(waited / 4));
     let sooner = [poll_in, Some(free_in).filter(|free_in| !free_in.is_zero())];

@@ -57,10 +57,7 @@ impl Redis {
             listener: setup.listener,
             eviction_warning: Once::new(),
         });
-        Self {
-            topology: Topology::new(&context),
-            context,
-        }
+        Self { topology: Topology::new(&context), context }
     }
 
     fn layout(&self) -> &Layout {

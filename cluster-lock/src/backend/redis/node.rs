@@ -27,19 +27,13 @@ pub(super) struct Node {
 impl Node {
     pub fn new(context: &Arc<Context>, site: Arc<dyn Site>) -> Self {
         let server = Arc::new(Server::new(context.clone(), site));
-        Self {
-            console: Link::new(server.clone()),
-            lanes: PerRuntime::default(),
-            server,
-        }
+        Self { console: Link::new(server.clone()), lanes: PerRuntime::default(), server }
     }
 
     /// Requests go out from the runtime that makes them: a hop to another thread would cost a lone
     /// caller half its rate.
     pub fn submit(&self, job: Job) {
-        self.lanes
-            .current(|| Lane::start(self.server.clone()))
-            .submit(job);
+        self.lanes.current(|| Lane::start(self.server.clone())).submit(job);
     }
 
     pub async fn console(&self) -> Result<Connection, Fault> {
@@ -48,12 +42,7 @@ impl Node {
 
     pub async fn command<T: FromRedisValue>(&self, command: Cmd) -> Result<T, Fault> {
         let connection = self.console().await?;
-        match self
-            .console
-            .send(&connection, smallvec![command], PATIENCE)
-            .await?
-            .remove(0)
-        {
+        match self.console.send(&connection, smallvec![command], PATIENCE).await?.remove(0) {
             Value::ServerError(error) => {
                 Err(self.console.refused(&connection, &fault::words(&error)))
             }
@@ -67,9 +56,6 @@ impl Node {
         let Ok(connection) = self.console().await else {
             return false;
         };
-        self.console
-            .send(&connection, smallvec![redis::cmd("PING")], PATIENCE)
-            .await
-            .is_ok()
+        self.console.send(&connection, smallvec![redis::cmd("PING")], PATIENCE).await.is_ok()
     }
 }

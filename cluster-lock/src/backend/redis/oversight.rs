@@ -55,11 +55,7 @@ impl Oversight for Redis {
     fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
         let holders =
             |status: Option<LockStatus>| status.map(|status| status.holders).unwrap_or_default();
-        self.look(
-            REVOKE,
-            resource,
-            Reply::new(move |status| reply.send(status.map(holders))),
-        );
+        self.look(REVOKE, resource, Reply::new(move |status| reply.send(status.map(holders))));
     }
 
     fn diagnose(&self, reply: Reply<Diagnosis>) {
@@ -94,21 +90,11 @@ impl Redis {
         };
         let (layout, (node, glob)) = (self.layout(), at.scans.last().ok_or_else(fault::garbled)?);
         let mut scan = redis::cmd("SCAN");
-        scan.arg(at.cursor)
-            .arg("MATCH")
-            .arg(glob)
-            .arg("COUNT")
-            .arg(PAGE)
-            .arg("TYPE")
-            .arg("string");
+        scan.arg(at.cursor).arg("MATCH").arg(glob).arg("COUNT").arg(PAGE).arg("TYPE").arg("string");
         let (cursor, keys): (u64, Vec<Vec<u8>>) = node.command(scan).await?;
 
         // Without a prefix, another library's lock looks just like an entry in a cache.
-        let order = if layout.prefix().is_empty() {
-            INSPECT_OURS
-        } else {
-            INSPECT_EXPIRING
-        };
+        let order = if layout.prefix().is_empty() { INSPECT_OURS } else { INSPECT_EXPIRING };
         let resources = keys.iter().filter_map(|key| layout.resource(key));
         let statuses = resources
             .filter(|resource| pattern.matches(&resource.key))

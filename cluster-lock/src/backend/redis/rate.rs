@@ -26,27 +26,16 @@ pub(super) fn spend(
 
     // A state means nothing under another algorithm or period, so both are in its key.
     let scope = [algorithm, ":", per, ":", &resource.scope].concat().into();
-    let state = Resource {
-        kind: resource.kind,
-        scope,
-        key: resource.key.clone(),
-    };
+    let state = Resource { kind: resource.kind, scope, key: resource.key.clone() };
     let rule = |out: &mut Vec<u8>| {
         let [mut limit, mut burst] = [itoa::Buffer::new(); 2];
-        for word in [
-            algorithm,
-            per,
-            limit.format(rate.limit),
-            burst.format(rate.burst),
-        ] {
+        for word in [algorithm, per, limit.format(rate.limit), burst.format(rate.burst)] {
             out.extend_from_slice(word.as_bytes());
             out.push(b' ');
         }
     };
     let cost = |out: &mut Vec<u8>| out.extend(itoa::Buffer::new().format(rate.cost).bytes());
-    Job::new(&SCRIPT, layout, &state, rule, cost, reply, |value, _| {
-        verdict(value)
-    })
+    Job::new(&SCRIPT, layout, &state, rule, cost, reply, |value, _| verdict(value))
 }
 
 fn verdict(value: &Value) -> Option<Verdict> {

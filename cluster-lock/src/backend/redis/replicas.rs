@@ -29,9 +29,7 @@ impl Replicas {
     /// A replica that is still taking its first copy can confirm nothing, and does not count.
     pub fn online(info: &InfoDict) -> usize {
         let replicas = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
-        replicas
-            .filter(|replica| replica.contains("state=online"))
-            .count()
+        replicas.filter(|replica| replica.contains("state=online")).count()
     }
 
     /// Tells whether the last one has just left.

@@ -118,10 +118,7 @@ impl Server {
             Err(manner) => *manner,
         };
         if opened_at < self.current_since() {
-            return Err(Fault::new(
-                FaultKind::NotYet,
-                "the primary has just changed",
-            ));
+            return Err(Fault::new(FaultKind::NotYet, "the primary has just changed"));
         }
 
         let promoted_at = self.site.promoted_at();
@@ -145,12 +142,7 @@ impl Server {
         }
         history.connections += 1;
         history.connected_at = history.connected_at.max(opened_at);
-        Ok(Connection {
-            socket,
-            id: history.connections,
-            opened_at,
-            manner,
-        })
+        Ok(Connection { socket, id: history.connections, opened_at, manner })
     }
 
     /// Opens a socket and asks the server about itself, which it may refuse.
@@ -181,9 +173,7 @@ impl Server {
 
     /// Refuses a server that is not what the URL says, or is not a primary.
     fn examine(&self, dialer: &Dialer, info: &InfoDict) -> Result<Manner, Fault> {
-        let mode = info
-            .get::<String>("redis_mode")
-            .or_else(|| info.get("server_mode"));
+        let mode = info.get::<String>("redis_mode").or_else(|| info.get("server_mode"));
         match mode.as_deref() {
             Some(mode) if mode == self.site.mode() => {}
             Some(mode @ ("standalone" | "cluster" | "sentinel")) => {
@@ -192,15 +182,10 @@ impl Server {
             _ => return Ok(Manner::Reticent),
         }
         if is_replica(info) {
-            return Err(Fault::new(
-                FaultKind::NotYet,
-                format_args!("{dialer} is a replica"),
-            ));
+            return Err(Fault::new(FaultKind::NotYet, format_args!("{dialer} is a replica")));
         }
         if let Some(problem) = diagnosis::eviction(info) {
-            self.context
-                .eviction_warning
-                .call_once(|| telemetry::risky_server(dialer, &problem));
+            self.context.eviction_warning.call_once(|| telemetry::risky_server(dialer, &problem));
         }
         Ok(Manner::Open)
     }
@@ -209,15 +194,8 @@ impl Server {
     async fn verify(self: Arc<Self>, dialer: Dialer, manner: Manner, broken: bool) {
         let started = Clock::Real.now();
         let count_replicas = manner == Manner::Reticent && self.context.address.replicas.is_none();
-        let trusted_since = if broken {
-            started
-        } else {
-            self.current_since()
-        };
-        let news = self
-            .witness
-            .consult(&dialer, trusted_since, count_replicas)
-            .await;
+        let trusted_since = if broken { started } else { self.current_since() };
+        let news = self.witness.consult(&dialer, trusted_since, count_replicas).await;
         let mut history = self.history.lock();
         history.unverified -= 1;
         if let Some(news) = news {
@@ -238,11 +216,8 @@ impl Server {
     }
 
     pub fn outlook(&self) -> Outlook {
-        let (now, promoted_at, endorsed_at) = (
-            Clock::Real.now(),
-            self.site.promoted_at(),
-            self.site.endorsed_at(),
-        );
+        let (now, promoted_at, endorsed_at) =
+            (Clock::Real.now(), self.site.promoted_at(), self.site.endorsed_at());
         let mut history = self.history.lock();
         let replicas = self
             .context
@@ -259,9 +234,7 @@ impl Server {
     }
 
     pub fn current_since(&self) -> Moment {
-        self.site
-            .promoted_at()
-            .max(self.history.lock().current_since)
+        self.site.promoted_at().max(self.history.lock().current_since)
     }
 
     pub fn note_break(&self) {
@@ -304,12 +277,7 @@ impl History {
         }
         // It goes back to zeros when a server starts a new backlog, which loses nothing.
         let promoted = lineage.bytes().any(|digit| digit != b'0');
-        if self
-            .lineage
-            .replace(lineage.clone())
-            .is_some_and(|old| old != lineage)
-            && promoted
-        {
+        if self.lineage.replace(lineage.clone()).is_some_and(|old| old != lineage) && promoted {
             self.start_over(promoted_at);
         }
         if self.replicas.count(Replicas::online(info), now) {
@@ -320,6 +288,5 @@ impl History {
 }
 
 fn is_replica(info: &InfoDict) -> bool {
-    info.get::<String>("role")
-        .is_some_and(|role| role != "master")
+    info.get::<String>("role").is_some_and(|role| role != "master")
 }

@@ -54,15 +54,8 @@ impl Witness {
             wait.arg(1).arg(ROLL_CALL.as_millis() as u64);
             wait.query_async(&mut dialer.connect().await?).await
         };
-        let replicas = if count_replicas {
-            soon(roll_call).await
-        } else {
-            None
-        };
-        Some(News {
-            changed,
-            replicas: replicas.unwrap_or(0),
-        })
+        let replicas = if count_replicas { soon(roll_call).await } else { None };
+        Some(News { changed, replicas: replicas.unwrap_or(0) })
     }
 }
 

@@ -27,9 +27,7 @@ impl Address {
     /// `rest` is what follows the scheme's colon.
     pub fn parse(setting: &'static str, rest: &str) -> Result<Self, String> {
         let malformed = |problem| format!("{problem}; {FORM}");
-        let rest = rest
-            .strip_prefix("//")
-            .ok_or_else(|| malformed("it is malformed"))?;
+        let rest = rest.strip_prefix("//").ok_or_else(|| malformed("it is malformed"))?;
         // Splitting at the last @ keeps every part of a password out of the host and the chroot.
         let (credentials, rest) = match rest.rsplit_once('@') {
             None => (None, rest),
@@ -76,10 +74,7 @@ impl Address {
             _ => return Fault::unknown(format_args!("{self}: {error}")),
         };
         let setting = self.setting;
-        Fault::new(
-            FaultKind::Rejected { setting },
-            format_args!("{self} {problem}"),
-        )
+        Fault::new(FaultKind::Rejected { setting }, format_args!("{self} {problem}"))
     }
 }
 

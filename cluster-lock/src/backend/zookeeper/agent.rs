@@ -60,14 +60,7 @@ pub(super) fn send(ensemble: &Arc<Ensemble>, ticket: &Arc<Ticket>, request: Requ
             let (sender, mailbox) = unbounded_channel();
             let _ = vacancy.insert(sender).send(request);
             let claim = Claim::new(ensemble.clone(), ticket.clone(), folder);
-            keeper().spawn(
-                Agent {
-                    claim,
-                    mailbox,
-                    leaving: false,
-                }
-                .run(),
-            );
+            keeper().spawn(Agent { claim, mailbox, leaving: false }.run());
             None
         }
         Entry::Vacant(_) => Some(request),
@@ -175,24 +168,14 @@ impl Agent {
             Ok(held.map_err(fault)?.then_some(link.valid_for))
         })
         .await;
-        answer(batch.fences, &link, async |link| {
-            self.claim.fence(link).await.map_err(fault)
-        })
-        .await;
-        answer(batch.acquires, &link, async |link| {
-            self.acquire(link, batch.queue).await
-        })
-        .await;
+        answer(batch.fences, &link, async |link| self.claim.fence(link).await.map_err(fault)).await;
+        answer(batch.acquires, &link, async |link| self.acquire(link, batch.queue).await).await;
     }
 
     async fn acquire(&mut self, link: &Arc<Link>, queue: bool) -> Result<Answer, Fault> {
         let ensemble = self.claim.ensemble.clone();
-        let not_yet = |why| {
-            Fault::new(
-                FaultKind::NotYet,
-                format_args!("{} {why}", ensemble.address),
-            )
-        };
+        let not_yet =
+            |why| Fault::new(FaultKind::NotYet, format_args!("{} {why}", ensemble.address));
         if self.leaving {
             return Err(not_yet("is still removing this call's node"));
         }
@@ -223,9 +206,7 @@ impl Agent {
     }
 
     fn notify(&self) {
-        let Claim {
-            ensemble, ticket, ..
-        } = &self.claim;
+        let Claim { ensemble, ticket, .. } = &self.claim;
         if let Some(listener) = ensemble.listener.upgrade() {
             listener.notify(&ticket.resource, ticket.token, Notice::Changed);
         }

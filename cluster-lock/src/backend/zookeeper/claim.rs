@@ -54,14 +54,7 @@ enum Arrival {
 
 impl Claim {
     pub fn new(ensemble: Arc<Ensemble>, ticket: Arc<Ticket>, folder: Folder) -> Self {
-        Self {
-            ensemble,
-            ticket,
-            folder,
-            session: None,
-            node: None,
-            wait: None,
-        }
+        Self { ensemble, ticket, folder, session: None, node: None, wait: None }
     }
 
     pub fn may_have_node(&self) -> bool {
@@ -79,9 +72,7 @@ impl Claim {
         if let Some(wait) = &self.wait {
             return Ok(Some(refusal(wait.holder.clone())));
         }
-        let granted = Answer::Granted {
-            valid_for: link.valid_for,
-        };
+        let granted = Answer::Granted { valid_for: link.valid_for };
         let created = self.node.is_none();
         let mut line = match (created, had_node) {
             (true, true) => return Ok(None),
@@ -136,8 +127,7 @@ impl Claim {
             return Ok(false);
         };
         if node.successor != successor {
-            node.note
-                .sign(successor.as_deref().unwrap_or(&self.ticket.name));
+            node.note.sign(successor.as_deref().unwrap_or(&self.ticket.name));
             node.successor = successor;
             return Ok(self.fence(link).await?.is_some());
         }
@@ -295,20 +285,11 @@ impl Claim {
 
 impl Node {
     fn new(name: String, note: Note, founder: bool) -> Self {
-        Self {
-            name,
-            note,
-            version: 0,
-            successor: None,
-            founder,
-        }
+        Self { name, note, version: 0, successor: None, founder }
     }
 }
 
 /// There is no need to ask again until the alarm rings.
 fn refusal(holder: Option<Holder>) -> Answer {
-    Answer::Refused {
-        ask_again: Duration::MAX,
-        holder: holder.map(Box::new),
-    }
+    Answer::Refused { ask_again: Duration::MAX, holder: holder.map(Box::new) }
 }

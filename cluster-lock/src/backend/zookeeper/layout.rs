@@ -48,11 +48,7 @@ impl Layout {
     }
 
     pub fn root(&self) -> &str {
-        if self.root.is_empty() {
-            "/"
-        } else {
-            &self.root
-        }
+        if self.root.is_empty() { "/" } else { &self.root }
     }
 
     pub fn in_root(&self, name: &str) -> String {
@@ -63,10 +59,7 @@ impl Layout {
         let key = utf8_percent_encode(&resource.key, IN_KEY);
         let title = match resource.kind {
             Kind::Lock => format!("lock:{key}"),
-            _ => format!(
-                "permits:{}:{key}",
-                utf8_percent_encode(&resource.scope, IN_NAME)
-            ),
+            _ => format!("permits:{}:{key}", utf8_percent_encode(&resource.scope, IN_NAME)),
         };
         let path = if title.len() <= LONGEST_FOLDER_NAME {
             self.in_root(&title)
@@ -147,10 +140,7 @@ impl Note {
 
     pub fn parse(data: &[u8]) -> Self {
         let label = data.strip_prefix(REVOKED);
-        Self {
-            revoked: label.is_some(),
-            label: label.unwrap_or(data).to_vec(),
-        }
+        Self { revoked: label.is_some(), label: label.unwrap_or(data).to_vec() }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -44,11 +44,7 @@ impl Line {
     pub fn new(names: Vec<String>) -> Self {
         let place = |name: String| {
             let (rule, sequence) = parse_node_name(&name)?;
-            (sequence <= LAST_SEQUENCE).then_some(Place {
-                name,
-                rule,
-                sequence,
-            })
+            (sequence <= LAST_SEQUENCE).then_some(Place { name, rule, sequence })
         };
         let mut places: Vec<_> = names.into_iter().filter_map(place).collect();
         places.sort_unstable_by_key(|place| place.sequence);
@@ -65,8 +61,7 @@ impl Line {
         };
         let rule = self.0[position].rule;
         let awaited = matches!(rule, Rule::Permit { .. }) && position + 1 < self.0.len();
-        self.cue(position, rule)
-            .map_or(Turn::Admitted { awaited }, Turn::Waiting)
+        self.cue(position, rule).map_or(Turn::Admitted { awaited }, Turn::Waiting)
     }
 
     /// Whether a node that joined now would be admitted at once.
@@ -112,11 +107,7 @@ mod tests {
 
     #[test]
     fn numbers_from_a_counter_that_has_run_out_admit_nobody() {
-        let names = [
-            "plain-a-2147483647",
-            "plain-b-2147483647",
-            "plain-c--2147483648",
-        ];
+        let names = ["plain-a-2147483647", "plain-b-2147483647", "plain-c--2147483648"];
         let line = Line::new(names.map(String::from).to_vec());
         assert!(names.iter().all(|name| line.turn_of(name) == Turn::Missing));
     }

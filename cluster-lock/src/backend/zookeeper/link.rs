@@ -176,11 +176,9 @@ impl Link {
     fn alarm(self: &Arc<Self>, watcher: OneshotWatcher) -> Alarm {
         let (link, mut fired) = (self.clone(), Box::pin(watcher.changed().map(drop)));
         // Closing wakes the watcher, which would panic if it were polled. Both are on one thread.
-        Box::pin(poll_fn(move |cx| {
-            match link.closed.load(Ordering::Relaxed) {
-                true => Poll::Ready(()),
-                false => fired.poll_unpin(cx),
-            }
+        Box::pin(poll_fn(move |cx| match link.closed.load(Ordering::Relaxed) {
+            true => Poll::Ready(()),
+            false => fired.poll_unpin(cx),
         }))
     }
 

@@ -31,16 +31,12 @@ impl Oversight for ZooKeeper {
     fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
         let pattern = pattern.clone();
         let scan = cursor.and_then(|cursor| cursor.0.downcast_ref().cloned());
-        self.oversee(reply, async move |overseer| {
-            overseer.page(&pattern, scan).await
-        });
+        self.oversee(reply, async move |overseer| overseer.page(&pattern, scan).await);
     }
 
     fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
         let resource = resource.clone();
-        self.oversee(reply, async move |overseer| {
-            overseer.status(&resource).await
-        });
+        self.oversee(reply, async move |overseer| overseer.status(&resource).await);
     }
 
     fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
@@ -71,10 +67,7 @@ impl ZooKeeper {
             };
             // A follower may lag behind. What follows queues behind this request.
             drop(link.client.sync("/"));
-            let overseer = Overseer {
-                ensemble: ensemble.clone(),
-                link,
-            };
+            let overseer = Overseer { ensemble: ensemble.clone(), link };
             let outcome = work(overseer).await;
             reply.send(outcome.map_err(|error| ensemble.address.fault(&error)));
         });
@@ -94,10 +87,7 @@ impl Overseer {
                 let mut names = self.link.children(self.ensemble.layout.root()).await?;
                 let matches = |resource: Resource| pattern.matches(&resource.key);
                 names.retain(|name| is_cut_short(name) || resource_of(name).is_some_and(matches));
-                Scan {
-                    names: names.into(),
-                    done: 0,
-                }
+                Scan { names: names.into(), done: 0 }
             }
         };
         let end = names.len().min(done + PAGE);
@@ -127,10 +117,8 @@ impl Overseer {
         let line = self.link.line(&folder).await?;
         let shared = line.first().is_some_and(|first| first.rule == Rule::Shared);
         let (holders, waiters) = line.split();
-        let (holders, waiters) = tokio::try_join!(
-            self.describe(&folder, &holders),
-            self.describe(&folder, &waiters),
-        )?;
+        let (holders, waiters) =
+            tokio::try_join!(self.describe(&folder, &holders), self.describe(&folder, &waiters),)?;
         let waiters: Vec<_> = waiters.into_iter().filter_map(|each| each.holder).collect();
         let in_use = !holders.is_empty() || !waiters.is_empty();
         Ok(in_use.then(|| LockStatus::new(resource, shared, holders, waiters)))
@@ -156,19 +144,10 @@ impl Overseer {
     }
 
     async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        let Ensemble {
-            address,
-            layout,
-            session,
-            ..
-        } = &*self.ensemble;
+        let Ensemble { address, layout, session, .. } = &*self.ensemble;
         let mut problems = Vec::new();
         let mut report = |serious, summary: &str, fix: &str| {
-            problems.push(Problem {
-                summary: summary.to_owned(),
-                fix: fix.to_owned(),
-                serious,
-            });
+            problems.push(Problem { summary: summary.to_owned(), fix: fix.to_owned(), serious });
         };
 
         let servers = self.count_servers().await?;
@@ -227,9 +206,7 @@ impl Overseer {
             config => config?.0,
         };
         let lines = config.split(|&byte| byte == b'\n');
-        Ok(Some(
-            lines.filter(|line| line.starts_with(b"server.")).count(),
-        ))
+        Ok(Some(lines.filter(|line| line.starts_with(b"server.")).count()))
     }
 
     /// Uses each right that a lock needs, in one write that leaves nothing behind.

@@ -37,20 +37,14 @@ pub(super) struct Session {
 
 impl Session {
     pub fn new(address: Address, lease: Duration) -> Self {
-        Self {
-            address,
-            lease,
-            status: OnceCell::new(),
-        }
+        Self { address, lease, status: OnceCell::new() }
     }
 
     /// The present link, or why there is none. The first call connects.
     pub async fn link(&self) -> Result<Arc<Link>, Fault> {
         let mut status = self.status().clone();
         let known = status.wait_for(Option::is_some).await.ok();
-        known
-            .and_then(|status| status.clone())
-            .unwrap_or_else(|| Err(unreachable(&self.address)))
+        known.and_then(|status| status.clone()).unwrap_or_else(|| Err(unreachable(&self.address)))
     }
 
     /// A link, however long that takes.
@@ -74,11 +68,7 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
         // Clients spread over the servers.
         next: getrandom::u32().unwrap_or_default() as usize % address.servers.len(),
         address,
-        dial: Dial {
-            timeout: lease.max(SHORTEST_TIMEOUT),
-            resume: None,
-            opens_at: Instant::now(),
-        },
+        dial: Dial { timeout: lease.max(SHORTEST_TIMEOUT), resume: None, opens_at: Instant::now() },
     };
     let mut down_since = Instant::now();
     while !status.is_closed() {
@@ -111,11 +101,7 @@ struct Dialer {
 
 impl Dialer {
     async fn try_each_server(&mut self) -> Result<Driver, Fault> {
-        let Self {
-            address,
-            dial,
-            next,
-        } = self;
+        let Self { address, dial, next } = self;
         for _ in 0..address.servers.len() {
             let server = &address.servers[*next];
             *next = (*next + 1) % address.servers.len();

@@ -43,11 +43,7 @@ impl Plan {
             Rule::Plain | Rule::Shared => (Kind::Lock, Name::default()),
             Rule::Permit { .. } => (Kind::Permits, self.name.clone()),
         };
-        Resource {
-            kind,
-            scope,
-            key: key.clone(),
-        }
+        Resource { kind, scope, key: key.clone() }
     }
 }
 
@@ -147,16 +143,9 @@ impl Admission {
                 Some(_) => now >= gives_up_at,
                 None => now >= self.last_chance,
             };
-            match waiting
-                .slot
-                .poll(self.call, cx.waker(), now + RESERVE_FOR, gives_up, now)
-            {
+            match waiting.slot.poll(self.call, cx.waker(), now + RESERVE_FOR, gives_up, now) {
                 Turn::Seated(seat) => {
-                    self.seated.push(Place {
-                        slot: waiting.slot,
-                        seat,
-                        lender: waiting.lender,
-                    });
+                    self.seated.push(Place { slot: waiting.slot, seat, lender: waiting.lender });
                     self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
                 }
                 Turn::Absent => now = clock.now(),
@@ -179,11 +168,7 @@ impl Admission {
 
     /// Joins the line for `key`: the process's, or that of the calls nested under its holder.
     fn join(&self, key: &Key, timeout_at: Moment, now: Moment) -> Result<Waiting, Error> {
-        let mut wish = Wish {
-            terms: self.plan.terms,
-            name: self.plan.name.clone(),
-            timeout_at,
-        };
+        let mut wish = Wish { terms: self.plan.terms, name: self.plan.name.clone(), timeout_at };
         let resource = self.plan.resource(key);
         let mut chain = self.outer.iter().flat_map(|outer| outer.and_outer());
         let Some(lender) = chain.find(|hold| hold.lends(self.plan.client, &resource, now)) else {
@@ -194,40 +179,22 @@ impl Admission {
         wish.terms.at_least = Duration::ZERO;
         wish.terms.rule = match (lender.rule(), wish.terms.rule) {
             (Rule::Shared, Rule::Plain) => {
-                return Err(Error::Deadlock {
-                    key: key.to_string(),
-                });
+                return Err(Error::Deadlock { key: key.to_string() });
             }
             (_, Rule::Permit { .. }) => Rule::Plain,
             (_, rule) => rule,
         };
         // The lender outlives its borrowers' entries, so its address is unique among them.
-        let resource = Resource {
-            scope: format!("{:p}", *lender).into(),
-            ..resource
-        };
-        let slot = Slot::join(
-            Engine::nested(self.engine.clock),
-            &resource,
-            self.call,
-            wish,
-            now,
-        );
-        Ok(Waiting {
-            slot,
-            lender: Some(lender.clone()),
-        })
+        let resource = Resource { scope: format!("{:p}", *lender).into(), ..resource };
+        let slot = Slot::join(Engine::nested(self.engine.clock), &resource, self.call, wish, now);
+        Ok(Waiting { slot, lender: Some(lender.clone()) })
     }
 
     /// Starts over if any key was lost while another was waited for.
     fn keep_seats(&mut self, now: Moment) {
         self.reserve_at = now + RESERVE_EVERY;
-        let keep = |place: &Place| {
-            place
-                .slot
-                .reserve(place.seat, now + RESERVE_FOR, None, now)
-                .is_ok()
-        };
+        let keep =
+            |place: &Place| place.slot.reserve(place.seat, now + RESERVE_FOR, None, now).is_ok();
         if !self.seated.iter().all(keep) {
             self.stand_up();
         }
@@ -245,22 +212,14 @@ impl Admission {
             let key = label(key, &self.plan.name);
             hold.abandon(Parting::Unused);
             return Err(match loss {
-                Loss::Outlived => Error::Lost {
-                    key,
-                    cause: loss.to_string(),
-                    started: false,
-                },
+                Loss::Outlived => Error::Lost { key, cause: loss.to_string(), started: false },
                 _ => Error::Unavailable {
                     key,
                     cause: format!("the lease ended before the body began: {loss}"),
                 },
             });
         }
-        telemetry::admitted(
-            &self.plan.name,
-            self.plan.keys.iter(),
-            now.since(self.start),
-        );
+        telemetry::admitted(&self.plan.name, self.plan.keys.iter(), now.since(self.start));
         Ok(Tenure::new(hold))
     }
 

@@ -36,10 +36,8 @@ pub(super) fn within<T>(hold: &Arc<Hold>, poll: impl FnOnce() -> T) -> T {
         }
     }
 
-    let _restore = Restore(INNERMOST.replace(Some(Link {
-        hold: hold.clone(),
-        task: task::try_id(),
-    })));
+    let _restore =
+        Restore(INNERMOST.replace(Some(Link { hold: hold.clone(), task: task::try_id() })));
     poll()
 }
 
@@ -52,9 +50,6 @@ pub(crate) async fn fencing_token() -> Result<u64, crate::Error> {
         )
     };
     let innermost = innermost().ok_or_else(outside)?;
-    let hold = innermost
-        .and_outer()
-        .find(|hold| hold.is_lock())
-        .unwrap_or(&innermost);
+    let hold = innermost.and_outer().find(|hold| hold.is_lock()).unwrap_or(&innermost);
     hold.fencing_token().await
 }

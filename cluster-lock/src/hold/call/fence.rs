@@ -29,12 +29,8 @@ impl Hold {
 
     fn sole_lender(&self) -> Option<&Arc<Self>> {
         let lender = self.places.first()?.lender.as_ref()?;
-        let same = |place: &Place| {
-            place
-                .lender
-                .as_ref()
-                .is_some_and(|other| Arc::ptr_eq(other, lender))
-        };
+        let same =
+            |place: &Place| place.lender.as_ref().is_some_and(|other| Arc::ptr_eq(other, lender));
         self.places.iter().all(same).then_some(lender)
     }
 
@@ -42,15 +38,10 @@ impl Hold {
         let round = |floor| {
             try_join_all((0..self.places.len()).map(move |place| self.fetch_one(place, floor)))
         };
-        let token = round(0)
-            .await?
-            .into_iter()
-            .max()
-            .ok_or_else(|| Error::Unavailable {
-                key: self.label(0),
-                cause: "the call was let in without a permit, so it has no fencing token"
-                    .to_owned(),
-            })?;
+        let token = round(0).await?.into_iter().max().ok_or_else(|| Error::Unavailable {
+            key: self.label(0),
+            cause: "the call was let in without a permit, so it has no fencing token".to_owned(),
+        })?;
         // Keys may have separate counters. Later holders of each must get more than this token.
         if self.places.len() > 1 {
             round(token).await?;
@@ -60,27 +51,18 @@ impl Hold {
 
     async fn fetch_one(&self, index: usize, floor: u64) -> Result<u64, Error> {
         let mut place = &self.places[index];
-        while let Some(lent) = place
-            .lender
-            .as_ref()
-            .and_then(|lender| lender.place(&place.slot.resource.key))
+        while let Some(lent) =
+            place.lender.as_ref().and_then(|lender| lender.place(&place.slot.resource.key))
         {
             place = lent;
         }
-        let ticket = place
-            .slot
-            .ticket(place.seat)
-            .ok_or_else(|| self.lose(index))?;
+        let ticket = place.slot.ticket(place.seat).ok_or_else(|| self.lose(index))?;
         let deadline = self.clock.now() + PATIENCE;
         let answer = place
             .slot
             .engine
-            .request(deadline, |backend, reply| {
-                backend.fence(&ticket, floor, reply)
-            })
+            .request(deadline, |backend, reply| backend.fence(&ticket, floor, reply))
             .await;
-        answer
-            .map_err(|fault| fault.to_error(&self.label(index)))?
-            .ok_or_else(|| self.lose(index))
+        answer.map_err(|fault| fault.to_error(&self.label(index)))?.ok_or_else(|| self.lose(index))
     }
 }

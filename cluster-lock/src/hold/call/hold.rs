@@ -59,11 +59,7 @@ enum End {
 
 /// What messages call a key. A limit on a whole function has only its name.
 pub(super) fn label(key: &Key, name: &str) -> String {
-    if key.is_empty() {
-        name.to_owned()
-    } else {
-        key.to_string()
-    }
+    if key.is_empty() { name.to_owned() } else { key.to_string() }
 }
 
 impl Hold {
@@ -93,12 +89,7 @@ impl Hold {
             if let Some(lender) = &place.lender {
                 lender.add_borrower(self);
             }
-            place.slot.reserve(
-                place.seat,
-                self.deadline,
-                Some(Waker::from(self.clone())),
-                now,
-            )
+            place.slot.reserve(place.seat, self.deadline, Some(Waker::from(self.clone())), now)
         })
         .map_err(|(place, loss)| (self.key(place), loss))
     }
@@ -144,13 +135,9 @@ impl Hold {
         let end = if now >= self.deadline {
             End::Expired
         } else {
-            let (place, loss) = self
-                .review(now, |place| place.slot.valid_until(place.seat, now))
-                .err()?;
-            End::Lost {
-                place: place as u16,
-                loss,
-            }
+            let (place, loss) =
+                self.review(now, |place| place.slot.valid_until(place.seat, now)).err()?;
+            End::Lost { place: place as u16, loss }
         };
         Some(self.end(end))
     }
@@ -205,33 +192,23 @@ impl Hold {
     /// Gives up every place without waiting for the backend.
     pub fn abandon(&self, parting: Parting) {
         self.leave();
-        self.places
-            .iter()
-            .for_each(|place| place.slot.abandon(place.seat, parting));
+        self.places.iter().for_each(|place| place.slot.abandon(place.seat, parting));
     }
 
     /// Records what the backend said about one of the places.
     pub fn lose(&self, place: usize) -> Error {
-        self.error(self.end(End::Lost {
-            place: place as u16,
-            loss: Loss::Gone,
-        }))
+        self.error(self.end(End::Lost { place: place as u16, loss: Loss::Gone }))
     }
 
     pub fn lost(&self, place: usize, loss: Loss) -> Error {
-        Error::Lost {
-            key: self.label(place),
-            cause: loss.to_string(),
-            started: true,
-        }
+        Error::Lost { key: self.label(place), cause: loss.to_string(), started: true }
     }
 
     fn error(&self, end: End) -> Error {
         match end {
-            End::Expired => Error::Expired {
-                key: self.label(0),
-                duration: self.deadline.since(self.start),
-            },
+            End::Expired => {
+                Error::Expired { key: self.label(0), duration: self.deadline.since(self.start) }
+            }
             End::Lost { place, loss } => self.lost(place.into(), loss),
             End::Left => self.lost(0, Loss::Outlived),
         }
@@ -252,10 +229,7 @@ impl Hold {
 
     fn add_borrower(&self, borrower: &Arc<Self>) {
         let borrowers = &mut self.state.lock().borrowers;
-        if borrowers
-            .last()
-            .is_some_and(|last| last.as_ptr() == Arc::as_ptr(borrower))
-        {
+        if borrowers.last().is_some_and(|last| last.as_ptr() == Arc::as_ptr(borrower)) {
             return;
         }
         if borrowers.len() == borrowers.capacity() {
@@ -278,10 +252,7 @@ impl Hold {
     }
 
     pub fn place(&self, key: &Key) -> Option<&Place> {
-        let index = self
-            .places
-            .binary_search_by(|place| place.slot.resource.key.cmp(key))
-            .ok()?;
+        let index = self.places.binary_search_by(|place| place.slot.resource.key.cmp(key)).ok()?;
         Some(&self.places[index])
     }
 

@@ -28,22 +28,14 @@ impl Release {
             // The backend may be out of reach, and the caller should hear of the loss now.
             hold.abandon(Parting::Stopped);
         } else {
-            let parting = if outcome.is_ok() {
-                Parting::Returned
-            } else {
-                Parting::Stopped
-            };
+            let parting = if outcome.is_ok() { Parting::Returned } else { Parting::Stopped };
             hold.leave();
             let places = hold.places.iter().enumerate();
             pending.extend(places.filter_map(|(index, place)| {
                 Some((index, place.slot.vacate(place.seat, parting, now)?))
             }));
         }
-        Self {
-            hold,
-            outcome: outcome.map_err(Box::new),
-            pending,
-        }
+        Self { hold, outcome: outcome.map_err(Box::new), pending }
     }
 }
 

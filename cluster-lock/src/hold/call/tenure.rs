@@ -21,11 +21,7 @@ pub(crate) struct Tenure {
 
 impl Tenure {
     pub(super) fn new(hold: Arc<Hold>) -> Self {
-        Self {
-            hold,
-            timer: Timer::default(),
-            left: false,
-        }
+        Self { hold, timer: Timer::default(), left: false }
     }
 
     /// Polls a body inside the call chain, unless the hold has ended.
@@ -39,10 +35,7 @@ impl Tenure {
             return Poll::Ready(Ok(output));
         }
         if self.hold.needs_a_timer() {
-            ready!(
-                self.timer
-                    .poll_until(self.hold.clock, self.hold.deadline, cx)
-            );
+            ready!(self.timer.poll_until(self.hold.clock, self.hold.deadline, cx));
             self.hold.check(self.hold.deadline)?;
         }
         Poll::Pending
@@ -80,11 +73,7 @@ impl Tenure {
     pub fn release(&mut self) -> Release {
         let now = self.hold.clock.now();
         self.left = true;
-        telemetry::released(
-            &self.hold.name,
-            self.hold.keys(),
-            now.since(self.hold.start),
-        );
+        telemetry::released(&self.hold.name, self.hold.keys(), now.since(self.hold.start));
         Release::new(self.hold.clone(), now)
     }
 

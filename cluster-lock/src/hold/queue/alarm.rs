@@ -26,10 +26,7 @@ enum Bell {
 
 impl Default for Alarm {
     fn default() -> Self {
-        Self {
-            set_for: Moment::NEVER,
-            bell: Bell::Silent,
-        }
+        Self { set_for: Moment::NEVER, bell: Bell::Silent }
     }
 }
 

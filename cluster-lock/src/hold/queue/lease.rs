@@ -116,18 +116,9 @@ pub(in crate::hold) enum Loss {
 impl Held {
     /// `None` if too little of the lease is left to be worth starting a body.
     pub fn new(sent: Moment, valid_for: Duration, now: Moment, user: User) -> Option<Self> {
-        let held = Self {
-            since: now,
-            valid_for,
-            valid_until: Moment::LONG_AGO,
-            loss: None,
-            user,
-        };
+        let held = Self { since: now, valid_for, valid_until: Moment::LONG_AGO, loss: None, user };
         let valid_until = sent + less_margin(valid_for);
-        (valid_until >= now + valid_for / 3).then_some(Self {
-            valid_until,
-            ..held
-        })
+        (valid_until >= now + valid_for / 3).then_some(Self { valid_until, ..held })
     }
 
     /// The moment up to which no other holder can exist.
@@ -186,12 +177,7 @@ impl Lease {
     pub fn revenant(ticket: Arc<Ticket>) -> Self {
         let mut lease = Self::wanted(
             ticket,
-            Wanted {
-                queue: true,
-                races_stray: false,
-                refused: false,
-                futile_since: Moment::NEVER,
-            },
+            Wanted { queue: true, races_stray: false, refused: false, futile_since: Moment::NEVER },
         );
         lease.asks.left_a_trace = true;
         lease
@@ -249,19 +235,12 @@ impl Lease {
     pub fn drive(&mut self, index: usize, step: &mut Step) -> Moment {
         let now = step.now;
         let mut send = |action| {
-            let origin = Origin {
-                index,
-                ticket: self.ticket.clone(),
-                sent: now,
-            };
+            let origin = Origin { index, ticket: self.ticket.clone(), sent: now };
             step.requests.push(Request { origin, action });
         };
         match &mut self.stage {
             Stage::Wanted(wanted) if now >= self.send_at => {
-                send(Action::Acquire(Ask {
-                    queue: wanted.queue,
-                    first: self.asks.sent == 0,
-                }));
+                send(Action::Acquire(Ask { queue: wanted.queue, first: self.asks.sent == 0 }));
                 self.asks.sent = self.asks.sent.saturating_add(1);
                 self.asks.unanswered = self.asks.unanswered.saturating_add(1);
                 self.asks.last_sent = now;
@@ -270,33 +249,18 @@ impl Lease {
             Stage::Leaving(leaving) if now >= self.send_at => {
                 let overdue = self.asks.unanswered > 0 && now >= self.asks.last_sent + SILENCE;
                 let bury = self.asks.in_doubt || overdue;
-                let exit = Exit {
-                    keep: leaving.keep_until.since(now),
-                    bury,
-                };
-                send(Action::Release {
-                    exit,
-                    last: bury || self.asks.unanswered == 0,
-                });
+                let exit = Exit { keep: leaving.keep_until.since(now), bury };
+                send(Action::Release { exit, last: bury || self.asks.unanswered == 0 });
                 leaving.attempts = leaving.attempts.saturating_add(1);
                 self.send_at = now + SILENCE;
             }
             Stage::Held(held) => {
-                let slack = if self.failures == 0 {
-                    held.slack()
-                } else {
-                    Duration::ZERO
-                };
+                let slack = if self.failures == 0 { held.slack() } else { Duration::ZERO };
                 if held.loss.is_none() && now >= held.valid_until {
                     held.lose(Loss::Lapsed, step);
                 } else if held.loss.is_none() && now + slack >= self.send_at {
-                    send(Action::Renew {
-                        successor: held.user.successor.as_deref().cloned(),
-                    });
-                    let terms = Terms {
-                        lease: held.valid_for,
-                        ..self.ticket.terms
-                    };
+                    send(Action::Renew { successor: held.user.successor.as_deref().cloned() });
+                    let terms = Terms { lease: held.valid_for, ..self.ticket.terms };
                     self.send_at = now + terms.retry_every();
                 }
                 let mut due = held.evict_at();
@@ -314,11 +278,8 @@ impl Lease {
         }
         if let Stage::Leaving(Leaving { caller, .. }) = &mut self.stage {
             let expired = caller.take_if(|(_, until)| now >= *until);
-            step.outcomes
-                .extend(expired.map(|(caller, _)| (caller, true)));
-            return caller
-                .as_ref()
-                .map_or(self.send_at, |(_, until)| self.send_at.min(*until));
+            step.outcomes.extend(expired.map(|(caller, _)| (caller, true)));
+            return caller.as_ref().map_or(self.send_at, |(_, until)| self.send_at.min(*until));
         }
         self.send_at
     }
@@ -394,10 +355,7 @@ impl Lease {
             Ok(found) if last => return Some(*found || leaving.attempts > 1),
             Ok(_) if self.asks.unanswered > 0 => self.send_at = self.asks.last_sent + SILENCE,
             Ok(_) => {}
-            Err(Fault {
-                kind: FaultKind::Rejected { .. },
-                ..
-            }) => return Some(true),
+            Err(Fault { kind: FaultKind::Rejected { .. }, .. }) => return Some(true),
             Err(fault) => {
                 if self.failures == 1 {
                     telemetry::release_delayed(&self.ticket, fault);

@@ -86,12 +86,7 @@ impl Line {
             first.get_mut().call(step);
         }
         self.unserved = self.unserved.min(id);
-        let waiter = Waiter {
-            wish,
-            offer: None,
-            waker: None,
-            called: Moment::NEVER,
-        };
+        let waiter = Waiter { wish, offer: None, waker: None, called: Moment::NEVER };
         self.waiters.insert(id, Box::new(waiter));
     }
 
@@ -100,9 +95,7 @@ impl Line {
     }
 
     pub fn is_first(&self, id: CallId) -> bool {
-        self.waiters
-            .first_key_value()
-            .is_some_and(|(&first, _)| first == id)
+        self.waiters.first_key_value().is_some_and(|(&first, _)| first == id)
     }
 
     /// Notes that a waiter is being polled.
@@ -123,10 +116,8 @@ impl Line {
 
     /// The waiters that have no offer yet, in order.
     pub fn unserved(&self) -> impl Iterator<Item = (CallId, &Wish)> {
-        let unserved = self
-            .waiters
-            .range(self.unserved..)
-            .filter(|(_, waiter)| waiter.offer.is_none());
+        let unserved =
+            self.waiters.range(self.unserved..).filter(|(_, waiter)| waiter.offer.is_none());
         unserved.map(|(&id, waiter)| (id, &waiter.wish))
     }
 
@@ -148,9 +139,7 @@ impl Line {
     }
 
     pub fn call_all(&mut self, step: &mut Step) {
-        self.waiters
-            .values_mut()
-            .for_each(|waiter| waiter.call(step));
+        self.waiters.values_mut().for_each(|waiter| waiter.call(step));
     }
 
     /// Takes out the first waiter if it has been silent for too long.
@@ -176,11 +165,8 @@ impl Line {
         let Some((_, first)) = self.waiters.first_key_value() else {
             return Moment::NEVER;
         };
-        let silence = if self.last_roll_call < first.called {
-            CALL_ALL_AFTER
-        } else {
-            ABSENT_AFTER
-        };
+        let silence =
+            if self.last_roll_call < first.called { CALL_ALL_AFTER } else { ABSENT_AFTER };
         self.next_call.min(first.called + silence)
     }
 }

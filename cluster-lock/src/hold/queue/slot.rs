@@ -197,9 +197,7 @@ impl Slot {
                 slot.update(|_, _| ());
             });
         } else if !step.requests.is_empty() {
-            step.requests
-                .drain(..)
-                .for_each(|request| self.send(request));
+            step.requests.drain(..).for_each(|request| self.send(request));
             while let Some(requests) = self.take_outbox() {
                 requests.into_iter().for_each(|request| self.send(request));
             }
@@ -208,10 +206,7 @@ impl Slot {
 
     fn take_outbox(&self) -> Option<Vec<Request>> {
         let mut state = self.state.lock();
-        let requests = state
-            .outbox
-            .take()
-            .filter(|requests| !requests.is_empty())?;
+        let requests = state.outbox.take().filter(|requests| !requests.is_empty())?;
         state.outbox = Some(Vec::new());
         Some(requests)
     }
@@ -221,11 +216,7 @@ impl Slot {
         match action {
             Action::Acquire(ask) => backend.acquire(&ticket, ask, self.reply(origin, Entry::asked)),
             Action::Renew { successor } => {
-                backend.renew(
-                    &ticket,
-                    successor.as_deref(),
-                    self.reply(origin, Entry::renewed),
-                );
+                backend.renew(&ticket, successor.as_deref(), self.reply(origin, Entry::renewed));
             }
             Action::Release { exit, last } => {
                 let released = move |entry: &mut Entry, origin, outcome, step: &mut Step| {
@@ -249,9 +240,7 @@ impl Slot {
     }
 
     fn set_alarm(self: &Arc<Self>, state: &mut State) {
-        state
-            .alarm
-            .set(self.engine.clock, state.entry.due, || self.clone().into());
+        state.alarm.set(self.engine.clock, state.entry.due, || self.clone().into());
     }
 }
 

@@ -21,9 +21,7 @@ pub(in crate::hold) struct Table {
 impl Table {
     pub fn find(&self, resource: &Resource) -> Option<Arc<Slot>> {
         let hash = self.hasher.hash_one(resource);
-        self.shard(hash)
-            .find(hash, |slot| slot.resource == *resource)
-            .cloned()
+        self.shard(hash).find(hash, |slot| slot.resource == *resource).cloned()
     }
 
     pub(super) fn find_or_insert(

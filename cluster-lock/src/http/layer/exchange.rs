@@ -45,17 +45,13 @@ where
     E: Send + 'static,
 {
     let (send_head, mut head) = oneshot::channel();
-    let relay = Arc::new(Mutex::new(Relay {
-        streaming: false,
-        frame: None,
-    }));
+    let relay = Arc::new(Mutex::new(Relay { streaming: false, frame: None }));
 
     let outlet = relay.clone();
     let mut run = Box::pin(guard(Box::pin(async move {
         let mut body = None;
-        let head = handler
-            .await
-            .map(|response| response.map(|whole| body.insert(whole).size_hint()));
+        let head =
+            handler.await.map(|response| response.map(|whole| body.insert(whole).size_hint()));
         _ = send_head.send(head);
 
         let mut frames = pin!(relay_frames(body?, &outlet));
@@ -79,13 +75,7 @@ where
     let head = head.try_recv().expect("the handler has returned")?;
     Ok(head.map(|size| match last {
         Some(last) => ResponseBody::last(last, size),
-        None => ResponseBody::held(
-            Exchange {
-                run: Some(run),
-                relay,
-            },
-            size,
-        ),
+        None => ResponseBody::held(Exchange { run: Some(run), relay }, size),
     }))
 }
 

@@ -121,18 +121,12 @@ impl ConcurrencyLimitLayer {
     /// A limit of `max` for each key. Layers with one name share their permits.
     pub fn new(name: impl Into<Cow<'static, str>>, key_by: KeyBy, max: impl Count) -> Self {
         let rule = config::count("max", max).map(|max| Rule::Permit { max });
-        Self(Settings::new(
-            name.into(),
-            Subject::new(key_by, String::new()),
-            rule,
-        ))
+        Self(Settings::new(name.into(), Subject::new(key_by, String::new()), rule))
     }
 
     /// Whether to answer 503 or to serve requests while the backend is down.
     pub fn on_unavailable(self, policy: OnUnavailable) -> Self {
-        self.set(Ok(policy), |options, policy| {
-            options.on_unavailable = policy
-        })
+        self.set(Ok(policy), |options, policy| options.on_unavailable = policy)
     }
 }
 
@@ -147,9 +141,7 @@ macro_rules! hold_layer {
 
             /// The longest wait for admission. The default is `0`: one try.
             pub fn timeout(self, timeout: impl Time) -> Self {
-                self.set(config::timeout(timeout), |options, timeout| {
-                    options.timeout = timeout
-                })
+                self.set(config::timeout(timeout), |options, timeout| options.timeout = timeout)
             }
 
             /// The longest hold, for the handler and the response body together. The default is

@@ -33,11 +33,7 @@ struct Subject {
 
 impl Subject {
     fn new(key_by: KeyBy, stem: String) -> Self {
-        Self {
-            client: None,
-            key_by,
-            stem,
-        }
+        Self { client: None, key_by, stem }
     }
 
     fn of<B>(&self, request: Request<B>) -> Result<(&Client, Key, Request<B>), Refusal> {

@@ -165,9 +165,9 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
-            StateProjection::Admitted { future, quota } => future
-                .poll(cx)
-                .map_ok(|response| admitted(response, *quota)),
+            StateProjection::Admitted { future, quota } => {
+                future.poll(cx).map_ok(|response| admitted(response, *quota))
+            }
             StateProjection::Boxed { future } => future.as_mut().poll(cx),
         }
     }
@@ -181,16 +181,9 @@ impl<F, T> fmt::Debug for RateLimitFuture<F, T> {
 
 fn admitted<B: Body>(mut response: Response<B>, quota: Quota) -> Response<ResponseBody<B>> {
     let headers = response.headers_mut();
-    let inner = headers
-        .get(REMAINING)
-        .and_then(|value| value.to_str().ok()?.parse().ok());
+    let inner = headers.get(REMAINING).and_then(|value| value.to_str().ok()?.parse().ok());
     if quota.counted && inner.is_none_or(|remaining: u32| quota.remaining < remaining) {
-        describe(
-            headers,
-            quota.limit,
-            quota.remaining,
-            seconds(quota.reset_after),
-        );
+        describe(headers, quota.limit, quota.remaining, seconds(quota.reset_after));
     }
     response.map(ResponseBody::inner)
 }

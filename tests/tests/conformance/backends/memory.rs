@@ -33,20 +33,14 @@ impl Backend for Memory {
 }
 
 fn isolated() -> Client {
-    Client::builder()
-        .url("memory://?isolate=runtime")
-        .build()
-        .unwrap()
+    Client::builder().url("memory://?isolate=runtime").build().unwrap()
 }
 
 /// A key that is freed by expiry may be noticed as much as 750 ms later.
 #[track_caller]
 fn assert_at(start: Instant, seconds: u64) {
     let now = start.elapsed();
-    assert!(
-        (secs(seconds)..secs(seconds) + ms(750)).contains(&now),
-        "at {now:?}, not {seconds} s"
-    );
+    assert!((secs(seconds)..secs(seconds) + ms(750)).contains(&now), "at {now:?}, not {seconds} s");
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,18 +84,10 @@ async fn at_least_and_leaked_guards_end_on_the_paused_clock() {
     let (a, b, start) = (isolated(), isolated(), Instant::now());
     a.lock("job").at_least("1h").run(async {}).await.unwrap();
     std::mem::forget(a.lock("leaked").duration("10m").acquire().await.unwrap());
-    std::mem::forget(
-        a.lock("leaked here")
-            .duration("20m")
-            .acquire()
-            .await
-            .unwrap(),
-    );
-    for (client, key, seconds) in [
-        (&b, "leaked", 600),
-        (&a, "leaked here", 1200),
-        (&b, "job", 3600),
-    ] {
+    std::mem::forget(a.lock("leaked here").duration("20m").acquire().await.unwrap());
+    for (client, key, seconds) in
+        [(&b, "leaked", 600), (&a, "leaked here", 1200), (&b, "job", 3600)]
+    {
         client.lock(key).timeout("2h").run(async {}).await.unwrap();
         assert_at(start, seconds);
     }
@@ -109,19 +95,11 @@ async fn at_least_and_leaked_guards_end_on_the_paused_clock() {
 
 #[tokio::test]
 async fn isolation_keeps_runtimes_apart() {
-    let shared = Client::builder()
-        .url("memory://")
-        .prefix("isolation")
-        .build()
-        .unwrap();
+    let shared = Client::builder().url("memory://").prefix("isolation").build().unwrap();
     for (client, apart) in [(isolated(), true), (shared, false)] {
         for rule in [Rule::Plain, Rule::Permit(1)] {
             let _guard = rule.on(&client, "key").acquire().await.unwrap();
-            assert!(
-                !tokio::spawn(rule.on(&client, "key").is_free())
-                    .await
-                    .unwrap()
-            );
+            assert!(!tokio::spawn(rule.on(&client, "key").is_free()).await.unwrap());
             let there = client.clone();
             assert_eq!(
                 elsewhere(async move { rule.on(&there, "key").is_free().await }).await,

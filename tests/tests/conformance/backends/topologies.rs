@@ -50,10 +50,7 @@ impl Backend for Cluster {
     }
 
     fn leftovers(&self, prefix: &str) -> Vec<String> {
-        self.nodes
-            .iter()
-            .flat_map(|node| node.leftovers(prefix))
-            .collect()
+        self.nodes.iter().flat_map(|node| node.leftovers(prefix)).collect()
     }
 }
 

@@ -50,18 +50,8 @@ impl Cut {
 /// Tries ever later cuts until the call gets to its end.
 async fn at_every_poll(attempt: impl AsyncFn(Cut) -> bool) {
     for polls in 0..100 {
-        let ended = attempt(Cut {
-            polls,
-            when_woken: false,
-        })
-        .await;
-        if attempt(Cut {
-            polls,
-            when_woken: true,
-        })
-        .await
-            && ended
-        {
+        let ended = attempt(Cut { polls, when_woken: false }).await;
+        if attempt(Cut { polls, when_woken: true }).await && ended {
             return assert!(polls > 1, "the call had no await to be dropped at");
         }
     }
@@ -154,12 +144,7 @@ async fn flush_waits_for_dropped_calls(site: &Site) {
     site.assert_held("0").await;
     drop(guards);
     a.flush().await;
-    let free = join_all(
-        keys.iter()
-            .rev()
-            .map(|key| site.stranger.hold(key).is_free()),
-    )
-    .await;
+    let free = join_all(keys.iter().rev().map(|key| site.stranger.hold(key).is_free())).await;
     assert_eq!(free, [true; 50]);
 }
 

@@ -59,18 +59,13 @@ async fn distinct_keys_and_prefixes_run_together(site: &Site) {
     let all_inside = Barrier::new(3);
     let calls =
         [a.hold("x"), a.hold("y"), neighbour.hold("x")].map(|hold| hold.run(all_inside.wait()));
-    soon("all three are inside", try_join_all(calls))
-        .await
-        .unwrap();
+    soon("all three are inside", try_join_all(calls)).await.unwrap();
 }
 
 async fn every_exit_frees_the_key(site: &Site) {
     let a = site.node();
     assert_eq!(a.hold("return").run(async { 7 }).await.unwrap(), 7);
-    assert!(
-        site.stranger.hold("return").is_free().await,
-        "a return waits for its release"
-    );
+    assert!(site.stranger.hold("return").is_free().await, "a return waits for its release");
 
     let failed = a.hold("error").run(async { "seven".parse::<u8>() }).await;
     assert!(failed.unwrap().is_err());
@@ -79,10 +74,7 @@ async fn every_exit_frees_the_key(site: &Site) {
     // Unlike `panic!`, this prints nothing.
     let body = async { std::panic::resume_unwind(Box::new("on purpose")) };
     let panicked = tokio::spawn(a.hold("panic").run(body)).await;
-    assert_eq!(
-        panicked.unwrap_err().into_panic().downcast_ref(),
-        Some(&"on purpose")
-    );
+    assert_eq!(panicked.unwrap_err().into_panic().downcast_ref(), Some(&"on purpose"));
     site.assert_freed("panic").await;
 
     drop(a.take("guard").await);
@@ -166,19 +158,14 @@ async fn any_text_is_a_key_of_its_own(site: &Site) {
         &longest,
     ];
     let a = site.node();
-    let guards = try_join_all(keys.map(|key| a.hold(key).timeout(0).acquire()))
-        .await
-        .unwrap();
+    let guards = try_join_all(keys.map(|key| a.hold(key).timeout(0).acquire())).await.unwrap();
     // Waiters and fencing tokens bring the bookkeeping into play.
     let waiters = keys.map(|key| site.stranger.hold(key).run(fencing_token()));
     let mut waiters = pin!(try_join_all(waiters));
     stays_pending(SETTLE, waiters.as_mut()).await;
     let b = site.node();
     for (key, guard) in keys.iter().zip(guards) {
-        assert!(
-            !b.hold(key).is_free().await,
-            "{key:?} was freed with another key"
-        );
+        assert!(!b.hold(key).is_free().await, "{key:?} was freed with another key");
         guard.fencing_token().await.unwrap();
         guard.release().await.unwrap();
     }
@@ -203,17 +190,10 @@ async fn a_refusal_names_the_holder(site: &Site) {
     let _guard = a.lock("key").name("restock").acquire().await.unwrap();
     for node in [&a, &site.stranger] {
         let refused = node.lock("key").timeout(0).run(forbidden()).await;
-        let Err(Error::Busy {
-            holder: Some(holder),
-            ..
-        }) = refused
-        else {
+        let Err(Error::Busy { holder: Some(holder), .. }) = refused else {
             panic!("no holder in {refused:?}");
         };
-        assert_eq!(
-            (holder.pid, holder.name.as_str()),
-            (std::process::id(), "restock")
-        );
+        assert_eq!((holder.pid, holder.name.as_str()), (std::process::id(), "restock"));
         assert!(holder.since.elapsed().unwrap() < PATIENCE);
     }
 }

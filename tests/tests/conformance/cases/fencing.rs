@@ -23,14 +23,8 @@ async fn token_of(hold: Hold) -> u64 {
 
 #[track_caller]
 fn assert_rising(tokens: &[u64]) {
-    assert!(
-        tokens.is_sorted_by(|earlier, later| earlier < later),
-        "{tokens:?}"
-    );
-    assert!(
-        tokens.iter().all(|&token| i64::try_from(token).is_ok()),
-        "{tokens:?}"
-    );
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{tokens:?}");
+    assert!(tokens.iter().all(|&token| i64::try_from(token).is_ok()), "{tokens:?}");
 }
 
 async fn tokens_rise_under_contention(site: &Site) {
@@ -40,15 +34,9 @@ async fn tokens_rise_under_contention(site: &Site) {
         let token = fencing_token().await.unwrap();
         tokens.borrow_mut().push(token);
     };
-    try_join_all(
-        nodes
-            .iter()
-            .cycle()
-            .take(150)
-            .map(|node| node.hold("key").run(record())),
-    )
-    .await
-    .unwrap();
+    try_join_all(nodes.iter().cycle().take(150).map(|node| node.hold("key").run(record())))
+        .await
+        .unwrap();
     assert_eq!(tokens.borrow().len(), 150);
     assert_rising(&tokens.take());
 }

@@ -30,34 +30,15 @@ pub fn add_all(suite: &mut Suite) {
 }
 
 async fn a_running_body_is_renewed(site: &Site) {
-    let rival = site
-        .stranger
-        .hold("key")
-        .timeout(SHORT * 5 / 2)
-        .run(forbidden());
-    let refused = site
-        .node_with_lease(SHORT)
-        .hold("key")
-        .duration("forever")
-        .run(rival)
-        .await;
+    let rival = site.stranger.hold("key").timeout(SHORT * 5 / 2).run(forbidden());
+    let refused = site.node_with_lease(SHORT).hold("key").duration("forever").run(rival).await;
     site.assert_refused(refused.unwrap());
 }
 
 async fn a_body_that_blocks_its_thread_is_renewed(site: &Site) {
-    let rival = site
-        .stranger
-        .hold("key")
-        .timeout(SHORT * 3)
-        .run(forbidden());
+    let rival = site.stranger.hold("key").timeout(SHORT * 3).run(forbidden());
     let body = async { thread::spawn(|| runtime().block_on(rival)).join().unwrap() };
-    site.assert_refused(
-        site.node_with_lease(SHORT)
-            .hold("key")
-            .run(body)
-            .await
-            .unwrap(),
-    );
+    site.assert_refused(site.node_with_lease(SHORT).hold("key").run(body).await.unwrap());
 }
 
 async fn the_duration_counts_from_the_start_of_the_body(site: &Site) {
@@ -76,18 +57,11 @@ async fn the_duration_counts_from_the_start_of_the_body(site: &Site) {
 
 async fn the_duration_stops_the_body_and_frees_the_key(site: &Site) {
     let (room, start) = (Room::default(), Instant::now());
-    let stopped = site
-        .node()
-        .hold("shop:7")
-        .duration(SHORT)
-        .run(room.during(pending::<()>()))
-        .await;
+    let stopped =
+        site.node().hold("shop:7").duration(SHORT).run(room.during(pending::<()>())).await;
     assert_took(start, SHORT, SHORT);
     let error = assert_error!(stopped, Expired);
-    assert!(
-        error.body_started() && error.to_string().contains("shop:7"),
-        "{error}"
-    );
+    assert!(error.body_started() && error.to_string().contains("shop:7"), "{error}");
     assert_eq!((room.visits(), room.inside()), (1, 0));
     site.assert_freed("shop:7").await;
 }
@@ -116,20 +90,13 @@ async fn no_poll_begins_after_the_duration(site: &Site) {
         thread::sleep(SHORT + ms(10));
         Poll::<()>::Pending
     });
-    assert_error!(
-        site.node().hold("key").duration(SHORT).run(body).await,
-        Expired
-    );
+    assert_error!(site.node().hold("key").duration(SHORT).run(body).await, Expired);
     assert_eq!(polls.get(), 1);
 }
 
 async fn finish_lets_the_body_run_on_unguarded(site: &Site) {
     let (a, b, start) = (site.node(), site.node(), Instant::now());
-    let call = a
-        .hold("key")
-        .duration(SHORT)
-        .on_lost(OnLost::Finish)
-        .run(b.take("key"));
+    let call = a.hold("key").duration(SHORT).on_lost(OnLost::Finish).run(b.take("key"));
     let successor = call.await.unwrap();
     assert_took(start, SHORT, SHORT + ms(750));
     a.flush().await;
@@ -139,26 +106,18 @@ async fn finish_lets_the_body_run_on_unguarded(site: &Site) {
 
 async fn a_leaked_guard_ends_with_its_duration(site: &Site) {
     let a = site.node();
-    join_all(
-        [("local", &a), ("remote", &site.stranger)].map(async |(key, waiter)| {
-            let start = Instant::now();
-            mem::forget(a.hold(key).duration(SHORT).acquire().await.unwrap());
-            drop(waiter.take(key).await);
-            assert_took(start, SHORT, SHORT + ms(750));
-        }),
-    )
+    join_all([("local", &a), ("remote", &site.stranger)].map(async |(key, waiter)| {
+        let start = Instant::now();
+        mem::forget(a.hold(key).duration(SHORT).acquire().await.unwrap());
+        drop(waiter.take(key).await);
+        assert_took(start, SHORT, SHORT + ms(750));
+    }))
     .await;
 }
 
 async fn a_guard_reports_its_end(site: &Site) {
     let start = Instant::now();
-    let guard = site
-        .node()
-        .hold("key")
-        .duration(SHORT)
-        .acquire()
-        .await
-        .unwrap();
+    let guard = site.node().hold("key").duration(SHORT).acquire().await.unwrap();
     assert!(matches!(guard.lost().await, Error::Expired { .. }));
     assert_took(start, SHORT, SHORT);
     assert_error!(guard.fencing_token().await, Expired);
@@ -168,19 +127,13 @@ async fn a_guard_reports_its_end(site: &Site) {
 async fn holds_that_end_at_a_renewal_lose_nothing(site: &Site) {
     let a = site.node_with_lease(SHORT);
     let ends = (0..200).map(|n| SHORT / 4 + ms(n * 3));
-    try_join_all(ends.map(|end| a.hold(&format!("{end:?}")).run(sleep(end))))
-        .await
-        .unwrap();
+    try_join_all(ends.map(|end| a.hold(&format!("{end:?}")).run(sleep(end)))).await.unwrap();
 }
 
 async fn each_reader_is_renewed_and_expires_alone(site: &Site) {
     let a = site.node_with_lease(SHORT);
     let brief = a.lock("key").shared().duration(SHORT).run(pending::<()>());
-    let writer = site
-        .stranger
-        .lock("key")
-        .timeout(SHORT * 2)
-        .run(forbidden());
+    let writer = site.stranger.lock("key").timeout(SHORT * 2).run(forbidden());
     let (brief, lasting) = join!(biased; brief, a.lock("key").shared().run(writer));
     assert_error!(brief, Expired);
     assert_error!(lasting.unwrap(), Busy);
@@ -189,42 +142,18 @@ async fn each_reader_is_renewed_and_expires_alone(site: &Site) {
 async fn each_permit_is_renewed_and_expires_alone(site: &Site) {
     let (a, two) = (site.node_with_lease(SHORT), Rule::Permit(2));
     let lasting = two.on(&a, "key").acquire().await.unwrap();
-    assert_error!(
-        two.on(&a, "key").duration(SHORT).run(pending::<()>()).await,
-        Expired
-    );
-    let _successor = two
-        .on(&site.stranger, "key")
-        .timeout(PATIENCE)
-        .acquire()
-        .await
-        .unwrap();
-    assert_error!(
-        two.on(&site.node(), "key")
-            .timeout(SHORT)
-            .run(forbidden())
-            .await,
-        AtCapacity
-    );
+    assert_error!(two.on(&a, "key").duration(SHORT).run(pending::<()>()).await, Expired);
+    let _successor = two.on(&site.stranger, "key").timeout(PATIENCE).acquire().await.unwrap();
+    assert_error!(two.on(&site.node(), "key").timeout(SHORT).run(forbidden()).await, AtCapacity);
     lasting.release().await.unwrap();
 }
 
 async fn keys_taken_early_are_kept_through_a_long_wait(site: &Site) {
     let guard = site.node().take("y").await;
-    let list = site
-        .node_with_lease(SHORT)
-        .lock_all(["x", "y"])
-        .duration(SHORT);
+    let list = site.node_with_lease(SHORT).lock_all(["x", "y"]).duration(SHORT);
     let call = tokio::spawn(list.run(async {}));
     site.until_refused(Rule::Plain, "x").await;
-    assert_error!(
-        site.stranger
-            .lock("x")
-            .timeout(SHORT * 3 / 2)
-            .run(forbidden())
-            .await,
-        Busy
-    );
+    assert_error!(site.stranger.lock("x").timeout(SHORT * 3 / 2).run(forbidden()).await, Busy);
     guard.release().await.unwrap();
     call.await.unwrap().unwrap();
 }

@@ -17,12 +17,7 @@ async fn the_timeout_covers_the_whole_list(site: &Site) {
     let a = site.node();
     let (first, _last) = (a.take("x").await, a.take("y").await);
     let start = Instant::now();
-    let mut call = pin!(
-        site.stranger
-            .lock_all(["x", "y"])
-            .timeout(5)
-            .run(forbidden())
-    );
+    let mut call = pin!(site.stranger.lock_all(["x", "y"]).timeout(5).run(forbidden()));
     stays_pending(secs(3), call.as_mut()).await;
     first.release().await.unwrap();
     assert_error!(call.await, Busy);
@@ -30,13 +25,7 @@ async fn the_timeout_covers_the_whole_list(site: &Site) {
 }
 
 async fn a_list_holds_every_key_once(site: &Site) {
-    let guard = site
-        .node()
-        .lock_all([3, 1, 2, 1, 3])
-        .timeout(0)
-        .acquire()
-        .await
-        .unwrap();
+    let guard = site.node().lock_all([3, 1, 2, 1, 3]).timeout(0).acquire().await.unwrap();
     join_all(["1", "2", "3"].map(|key| site.assert_held(key))).await;
     guard.release().await.unwrap();
     assert_eq!(
@@ -49,11 +38,8 @@ async fn a_refused_list_holds_nothing(site: &Site) {
     let a = site.node();
     let _guard = site.node().take("middle").await;
     for timeout in [ms(0), SETTLE] {
-        let refused = a
-            .lock_all(["zenith", "middle", "base"])
-            .timeout(timeout)
-            .run(forbidden())
-            .await;
+        let refused =
+            a.lock_all(["zenith", "middle", "base"]).timeout(timeout).run(forbidden()).await;
         assert!(assert_error!(refused, Busy).to_string().contains("middle"));
         site.assert_freed("base").await;
         site.assert_freed("zenith").await;
@@ -65,11 +51,7 @@ async fn opposite_orders_never_deadlock(site: &Site) {
     let orders = [["x", "y"], ["y", "x"], ["y", "x"], ["x", "y"]];
     let callers = nodes.iter().cycle().zip(orders).map(async |(node, keys)| {
         for _ in 0..20 {
-            node.lock_all(keys)
-                .timeout(PATIENCE)
-                .run(room.stay(ms(1)))
-                .await
-                .unwrap();
+            node.lock_all(keys).timeout(PATIENCE).run(room.stay(ms(1))).await.unwrap();
         }
     });
     join_all(callers).await;
@@ -77,13 +59,7 @@ async fn opposite_orders_never_deadlock(site: &Site) {
 }
 
 async fn a_shared_list_admits_readers(site: &Site) {
-    let _guard = site
-        .node()
-        .lock_all(["x", "y"])
-        .shared()
-        .acquire()
-        .await
-        .unwrap();
+    let _guard = site.node().lock_all(["x", "y"]).shared().acquire().await.unwrap();
     for key in ["x", "y"] {
         assert!(Rule::Shared.on(&site.stranger, key).is_free().await);
         site.assert_held(key).await;

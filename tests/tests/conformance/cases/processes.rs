@@ -111,9 +111,7 @@ async fn processes_take_turns(site: &Site) {
         inside.leave().await;
     }
     assert!(
-        turns
-            .windows(2)
-            .all(|pair| pair[0].0 != pair[1].0 && pair[0].1 < pair[1].1),
+        turns.windows(2).all(|pair| pair[0].0 != pair[1].0 && pair[0].1 < pair[1].1),
         "{turns:?}"
     );
 }
@@ -142,19 +140,10 @@ async fn a_killed_holder_gives_back_only_its_own_permit(site: &Site) {
     // The renewals of the living must not keep the dead one's permit alive.
     doomed.kill();
     let start = Instant::now();
-    let _freed = three
-        .on(&site.stranger, "key")
-        .timeout(PATIENCE)
-        .acquire()
-        .await
-        .unwrap();
+    let _freed = three.on(&site.stranger, "key").timeout(PATIENCE).acquire().await.unwrap();
     assert_took(start, ms(0), SHORT + ms(750));
     assert_error!(
-        three
-            .on(&site.stranger, "key")
-            .timeout(secs(1))
-            .run(forbidden())
-            .await,
+        three.on(&site.stranger, "key").timeout(secs(1)).run(forbidden()).await,
         AtCapacity
     );
     steady.leave().await;

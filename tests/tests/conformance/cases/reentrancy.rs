@@ -25,21 +25,9 @@ pub fn add_all(suite: &mut Suite) {
 async fn a_nested_call_leaves_the_outer_hold_alone(site: &Site) {
     let a = site.node();
     let outer = a.hold("key").run(async {
-        a.hold("key")
-            .lease(1)
-            .duration(1)
-            .run(async {})
-            .await
-            .unwrap();
-        assert_error!(
-            a.hold("key").duration(0.2).run(pending::<()>()).await,
-            Expired
-        );
-        site.stranger
-            .hold("key")
-            .timeout(SHORT)
-            .run(forbidden())
-            .await
+        a.hold("key").lease(1).duration(1).run(async {}).await.unwrap();
+        assert_error!(a.hold("key").duration(0.2).run(pending::<()>()).await, Expired);
+        site.stranger.hold("key").timeout(SHORT).run(forbidden()).await
     });
     site.assert_refused(outer.await.unwrap());
     site.assert_freed("key").await;
@@ -69,24 +57,15 @@ async fn a_nested_call_passes_those_who_wait(site: &Site) {
 
 async fn sibling_calls_in_one_task_exclude_each_other(site: &Site) {
     let (a, room) = (site.node(), Room::default());
-    try_join_all([(); 3].map(|()| a.hold("key").run(room.stay(ms(50)))))
-        .await
-        .unwrap();
+    try_join_all([(); 3].map(|()| a.hold("key").run(room.stay(ms(50))))).await.unwrap();
     assert_eq!((room.visits(), room.peak()), (3, 1));
 }
 
 async fn nested_calls_side_by_side_exclude_each_other(site: &Site) {
     let (a, room) = (site.node(), Room::default());
     let nested = || a.hold("key").run(a.hold("key").run(room.stay(ms(50))));
-    let results = a
-        .hold("key")
-        .run(join_all([nested(), nested(), nested()]))
-        .await
-        .unwrap();
-    assert!(
-        results.iter().all(|result| matches!(result, Ok(Ok(())))),
-        "{results:?}"
-    );
+    let results = a.hold("key").run(join_all([nested(), nested(), nested()])).await.unwrap();
+    assert!(results.iter().all(|result| matches!(result, Ok(Ok(())))), "{results:?}");
     assert_eq!((room.visits(), room.peak()), (3, 1));
 }
 
@@ -107,10 +86,7 @@ async fn a_nested_call_that_outlives_the_outer_hold_is_lost(site: &Site) {
     let (a, resumed) = (site.node(), Cell::new(false));
     let (go, wait) = tokio::sync::oneshot::channel();
     let mut nested = Box::pin(a.hold("key").run(async { resumed.set(wait.await.is_ok()) }));
-    a.hold("key")
-        .run(stays_pending(ms(20), nested.as_mut()))
-        .await
-        .unwrap();
+    a.hold("key").run(stays_pending(ms(20), nested.as_mut())).await.unwrap();
     go.send(()).ok();
     assert!(assert_error!(nested.await, Lost).body_started());
     assert!(!resumed.get());
@@ -139,12 +115,7 @@ async fn shared_inside_plain_enters(site: &Site) {
 
 async fn plain_inside_shared_is_a_deadlock(site: &Site) {
     let (a, start) = (site.node(), Instant::now());
-    let upgrade = a
-        .lock("key")
-        .shared()
-        .run(a.lock("key").run(forbidden()))
-        .await
-        .unwrap();
+    let upgrade = a.lock("key").shared().run(a.lock("key").run(forbidden())).await.unwrap();
     assert_took(start, ms(0), ms(0));
     assert!(!assert_error!(upgrade, Deadlock).body_started());
     site.assert_freed("key").await;
@@ -154,11 +125,7 @@ async fn a_nested_list_takes_only_what_the_chain_lacks(site: &Site) {
     let a = site.node();
     let outer = a.lock_all(["x", "y"]).run(async {
         assert!(a.hold("x").is_free().await);
-        a.lock_all(["y", "z"])
-            .timeout(0)
-            .run(site.assert_held("z"))
-            .await
-            .unwrap();
+        a.lock_all(["y", "z"]).timeout(0).run(site.assert_held("z")).await.unwrap();
         site.assert_held("y").await;
         site.assert_freed("z").await;
     });

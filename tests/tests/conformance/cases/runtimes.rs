@@ -20,16 +20,8 @@ pub fn add_all(suite: &mut Suite) {
 }
 
 async fn a_guard_outlives_its_runtime_and_its_client(site: &Site) {
-    let guard = elsewhere(site.node_with_lease(SHORT).hold("key").acquire())
-        .await
-        .unwrap();
-    site.assert_refused(
-        site.stranger
-            .hold("key")
-            .timeout(SHORT * 3 / 2)
-            .run(forbidden())
-            .await,
-    );
+    let guard = elsewhere(site.node_with_lease(SHORT).hold("key").acquire()).await.unwrap();
+    site.assert_refused(site.stranger.hold("key").timeout(SHORT * 3 / 2).run(forbidden()).await);
     thread::spawn(|| drop(guard)).join().unwrap();
     site.assert_freed("key").await;
 
@@ -47,11 +39,8 @@ async fn a_client_outlives_the_runtimes_that_used_it(site: &Site) {
 
 async fn an_idle_runtime_holds_up_no_other(site: &Site) {
     let a = site.node();
-    let (first_call, (used, was_used), (done, is_done)) = (
-        a.hold("key").is_free(),
-        oneshot::channel(),
-        oneshot::channel(),
-    );
+    let (first_call, (used, was_used), (done, is_done)) =
+        (a.hold("key").is_free(), oneshot::channel(), oneshot::channel());
     let idle = thread::spawn(move || {
         let runtime = runtime();
         used.send(runtime.block_on(first_call)).unwrap();

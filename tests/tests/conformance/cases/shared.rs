@@ -20,14 +20,7 @@ async fn readers_and_writers_exclude_each_other(site: &Site) {
     let [a, b] = [site.node(), site.node()];
     let mut readers = Vec::new();
     for node in [&a, &a, &b] {
-        readers.push(
-            node.lock("key")
-                .shared()
-                .timeout(0)
-                .acquire()
-                .await
-                .unwrap(),
-        );
+        readers.push(node.lock("key").shared().timeout(0).acquire().await.unwrap());
     }
     for reader in readers {
         site.assert_held("key").await;
@@ -44,11 +37,8 @@ async fn waiting_readers_enter_together(site: &Site) {
     let nodes = [(); 3].map(|()| site.node());
     let writer = nodes[0].take("key").await;
     let all_inside = Barrier::new(12);
-    let readers = nodes
-        .iter()
-        .cycle()
-        .take(12)
-        .map(|node| node.lock("key").shared().run(all_inside.wait()));
+    let readers =
+        nodes.iter().cycle().take(12).map(|node| node.lock("key").shared().run(all_inside.wait()));
     let mut readers = pin!(try_join_all(readers));
     stays_pending(SETTLE, readers.as_mut()).await;
     writer.release().await.unwrap();
@@ -64,24 +54,14 @@ async fn assert_gets_through(site: &Site, stream: Rule, other: Rule) {
     for (node, stay) in nodes.iter().cycle().zip([23, 29, 31, 37, 41, 43]) {
         let (node, room) = (node.clone(), room.clone());
         callers.spawn(async move {
-            while stream
-                .on(&node, "key")
-                .run(room.stay(ms(stay)))
-                .await
-                .is_ok()
-            {}
+            while stream.on(&node, "key").run(room.stay(ms(stay))).await.is_ok() {}
         });
     }
     for node in [&nodes[0], &site.stranger, &nodes[1]] {
         let before = room.visits();
         eventually("the stream flows", || room.visits() > before + 6).await;
         let alone = async { assert_eq!(room.inside(), 0) };
-        other
-            .on(node, "key")
-            .timeout(secs(1) + SLACK)
-            .run(alone)
-            .await
-            .unwrap();
+        other.on(node, "key").timeout(secs(1) + SLACK).run(alone).await.unwrap();
     }
     assert!(callers.try_join_next().is_none(), "the stream was refused");
 }
@@ -123,16 +103,9 @@ async fn a_mixed_crowd_keeps_the_rule(site: &Site) {
                 assert_eq!(other.inside(), 0, "{rule:?} entered beside the other kind");
                 own.stay(ms(random.u64(1..4))).await;
             };
-            rule.on(node, "key")
-                .timeout(PATIENCE)
-                .run(body)
-                .await
-                .unwrap();
+            rule.on(node, "key").timeout(PATIENCE).run(body).await.unwrap();
         }
     });
     join_all(callers).await;
-    assert_eq!(
-        (readers.visits() + writers.visits(), writers.peak()),
-        (180, 1)
-    );
+    assert_eq!((readers.visits() + writers.visits(), writers.peak()), (180, 1));
 }

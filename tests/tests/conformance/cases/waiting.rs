@@ -24,10 +24,7 @@ async fn waiters_outlast_a_long_hold_and_their_own_lease(site: &Site) {
     let room = Room::default();
     let nodes = [(); 3].map(|()| site.node_with_lease(SHORT));
     let guard = nodes[0].take("key").await;
-    let calls = nodes
-        .iter()
-        .chain(&nodes)
-        .map(|node| node.hold("key").run(room.stay(ms(50))));
+    let calls = nodes.iter().chain(&nodes).map(|node| node.hold("key").run(room.stay(ms(50))));
     let mut calls = pin!(try_join_all(calls));
     stays_pending(SHORT * 2, calls.as_mut()).await;
     assert_eq!(room.visits(), 0);
@@ -41,14 +38,11 @@ async fn parked_waiters_delay_nobody_for_long(site: &Site) {
     let others = [(); 8].map(|()| site.node());
     let guard = a.take("key").await;
     let nodes = [&a; 20].into_iter().chain([&b; 20]).chain(&others);
-    let mut parked = pin!(join_all(
-        nodes.map(|node| node.hold("key").run(forbidden()))
-    ));
+    let mut parked = pin!(join_all(nodes.map(|node| node.hold("key").run(forbidden()))));
     stays_pending(SETTLE, parked.as_mut()).await;
 
-    let mut live = pin!(try_join_all(
-        [&a, &b, &site.stranger].map(|node| node.hold("key").run(async {}))
-    ));
+    let mut live =
+        pin!(try_join_all([&a, &b, &site.stranger].map(|node| node.hold("key").run(async {}))));
     stays_pending(SETTLE, live.as_mut()).await;
     guard.release().await.unwrap();
     let start = Instant::now();
@@ -85,11 +79,7 @@ async fn a_waiter_polled_once_leaves_the_next_on_schedule(site: &Site) {
 async fn twenty_slow_holders_all_get_their_turn(site: &Site) {
     let room = Room::default();
     let nodes = [(); 4].map(|()| site.node());
-    let calls = nodes
-        .iter()
-        .cycle()
-        .take(20)
-        .map(|node| node.hold("key").run(room.stay(ms(100))));
+    let calls = nodes.iter().cycle().take(20).map(|node| node.hold("key").run(room.stay(ms(100))));
     try_join_all(calls).await.unwrap();
     assert_eq!((room.visits(), room.peak()), (20, 1));
 }
@@ -98,9 +88,8 @@ async fn a_refusal_comes_at_the_timeout(site: &Site) {
     let [a, b] = [site.node(), site.node()];
     let guard = a.take("key").await;
     // The longest wait is first in line, and must not hold back the refusals behind it.
-    let waits = [secs(4), ms(700), ms(50)]
-        .into_iter()
-        .flat_map(|timeout| [(&a, timeout), (&b, timeout)]);
+    let waits =
+        [secs(4), ms(700), ms(50)].into_iter().flat_map(|timeout| [(&a, timeout), (&b, timeout)]);
     join_all(waits.map(async |(node, timeout)| {
         let start = Instant::now();
         site.assert_refused(node.hold("key").timeout(timeout).run(forbidden()).await);
@@ -136,16 +125,9 @@ async fn a_busy_client_lets_another_in(site: &Site) {
     eventually("the loop is under way", || room.visits() > 20).await;
     for _ in 0..10 {
         let start = Instant::now();
-        site.stranger
-            .hold("key")
-            .run(room.stay(ms(1)))
-            .await
-            .unwrap();
+        site.stranger.hold("key").run(room.stay(ms(1))).await.unwrap();
         assert_took(start, ms(0), ms(100));
     }
-    assert!(
-        busy.try_join_next().is_none(),
-        "the busy client was refused"
-    );
+    assert!(busy.try_join_next().is_none(), "the busy client was refused");
     assert_eq!(room.peak(), 1);
 }

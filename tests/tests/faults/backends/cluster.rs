@@ -28,23 +28,10 @@ impl Backend for Cluster {
     }
 
     fn faults(&self) -> &'static [FaultKind] {
-        &[
-            KillPrimary,
-            MoveSlots,
-            SwitchOver,
-            FreezePrimary,
-            MoveSlots,
-            RestartPrimary,
-            KillReplica,
-        ]
+        &[KillPrimary, MoveSlots, SwitchOver, FreezePrimary, MoveSlots, RestartPrimary, KillReplica]
     }
 
-    fn suffer(
-        &mut self,
-        Strike {
-            kind, length, pick, ..
-        }: Strike,
-    ) {
+    fn suffer(&mut self, Strike { kind, length, pick, .. }: Strike) {
         let keys = worker::keys();
         let slot = self.slot(format!("{PREFIX}:{}", keys[pick % keys.len()]));
         let mut shard = Vec::new();
@@ -56,9 +43,7 @@ impl Backend for Cluster {
         match kind {
             KillPrimary => {
                 self.nodes[primary].stop();
-                eventually_blocking("the replica is promoted", || {
-                    self.nodes[replica].is_primary()
-                });
+                eventually_blocking("the replica is promoted", || self.nodes[replica].is_primary());
                 self.nodes[primary].restart();
             }
             SwitchOver => self.fail_over(replica),

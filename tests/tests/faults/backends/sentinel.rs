@@ -27,22 +27,10 @@ impl Backend for Sentinel {
     }
 
     fn faults(&self) -> &'static [FaultKind] {
-        &[
-            KillPrimary,
-            ForceFailover,
-            FreezePrimary,
-            RestartPrimary,
-            KillReplica,
-            KillSentinel,
-        ]
+        &[KillPrimary, ForceFailover, FreezePrimary, RestartPrimary, KillReplica, KillSentinel]
     }
 
-    fn suffer(
-        &mut self,
-        Strike {
-            kind, length, pick, ..
-        }: Strike,
-    ) {
+    fn suffer(&mut self, Strike { kind, length, pick, .. }: Strike) {
         let primary = self.primary();
         match kind {
             KillPrimary => {

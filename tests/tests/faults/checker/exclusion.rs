@@ -34,9 +34,8 @@ pub fn check(key: &str, holders: &[Holder], limits: &Limits, verdict: &mut Verdi
 
         // A grant can be delayed, so the one who entered last may be the one with the lost key.
         let excuse = |holder: &Holder| limits.excuse(*holder, &inside, now);
-        let rightful: Vec<_> = (inside.iter().copied())
-            .filter(|holder| excuse(holder).is_none())
-            .collect();
+        let rightful: Vec<_> =
+            (inside.iter().copied()).filter(|holder| excuse(holder).is_none()).collect();
         match inside.iter().find_map(excuse) {
             Some(found) if excuse(&next).is_some() || fits(next, &rightful) => {
                 *verdict.excused.entry(found).or_default() += 1;
@@ -89,10 +88,7 @@ impl<'a> Limits<'a> {
             .filter(|loss| loss.from < now && call.asked < loss.to)
             .filter(|loss| stopped <= loss.to + call.lease);
         losses.find_map(|loss| {
-            let to_notice = Span {
-                from: loss.from,
-                to: loss.to + NOTICE,
-            };
+            let to_notice = Span { from: loss.from, to: loss.to + NOTICE };
             let cut_off = self.cut_offs.iter().any(|fault| {
                 fault.process == Some(call.process)
                     && fault.span.meets(to_notice)

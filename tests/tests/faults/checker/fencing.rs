@@ -17,11 +17,7 @@ pub fn check(key: &str, holders: &[Holder], verdict: &mut Verdict) {
             before_others = before_others.max(Some(given));
         }
         let is_plain = holder.call.mode == Mode::Plain;
-        let earlier = if is_plain {
-            before_plain
-        } else {
-            before_others
-        };
+        let earlier = if is_plain { before_plain } else { before_others };
         if let Some(earlier) = earlier.filter(|&earlier| earlier >= token) {
             let evidence = format!("{key:?} had given {earlier} before {:?}", holder.call);
             verdict.flag(Rule::Fencing, evidence);

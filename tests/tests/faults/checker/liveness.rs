@@ -28,10 +28,7 @@ pub fn check(history: &History, verdict: &mut Verdict) {
         let Some(to) = entered(call).or(call.end.as_ref().map(|&(_, at)| at)) else {
             continue;
         };
-        let wait = Span {
-            from: call.asked,
-            to,
-        };
+        let wait = Span { from: call.asked, to };
         let due = call.asked + call.timeout.max(PATIENCE);
         let thawed_late = || {
             history.faults().any(|fault| {
@@ -65,6 +62,5 @@ pub fn stalled<'a>(
         }
     }
     let keys = keys.iter().map(|key| format!("key {key:?}"));
-    keys.chain(processes.iter().map(|process| format!("process {process}")))
-        .collect()
+    keys.chain(processes.iter().map(|process| format!("process {process}"))).collect()
 }

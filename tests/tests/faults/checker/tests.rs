@@ -10,10 +10,7 @@ use crate::history::{Call, Counter, Fault, FaultKind, History, Mode, Outcome, Ro
 const PERMIT: Mode = Mode::Permit { max: 2 };
 
 fn span(from: u64, to: u64) -> Span {
-    Span {
-        from: ms(from),
-        to: ms(to),
-    }
+    Span { from: ms(from), to: ms(to) }
 }
 
 fn call(process: u32, mode: Mode, from: u64, to: u64) -> Call {
@@ -37,29 +34,16 @@ fn plain(process: u32, from: u64, to: u64) -> Call {
 }
 
 fn fault(kind: FaultKind, process: Option<u32>, from: u64, to: u64) -> Fault {
-    Fault {
-        kind,
-        process,
-        span: span(from, to),
-    }
+    Fault { kind, process, span: span(from, to) }
 }
 
 /// A round that expects nothing of any process.
 fn round(faults: Vec<Fault>) -> Round {
-    Round {
-        faults,
-        healed: secs(1),
-        cleared: secs(2),
-        processes: Vec::new(),
-    }
+    Round { faults, healed: secs(1), cleared: secs(2), processes: Vec::new() }
 }
 
 fn history(calls: impl Into<Vec<Call>>, faults: impl Into<Vec<Fault>>) -> History {
-    History {
-        calls: calls.into(),
-        rounds: vec![round(faults.into())],
-        ..History::default()
-    }
+    History { calls: calls.into(), rounds: vec![round(faults.into())], ..History::default() }
 }
 
 fn broken_by(calls: impl Into<Vec<Call>>) -> Vec<Rule> {
@@ -69,9 +53,7 @@ fn broken_by(calls: impl Into<Vec<Call>>) -> Vec<Rule> {
 #[test]
 fn bodies_overlap_only_as_their_mode_allows() {
     let overlapping = |modes: &[Mode]| {
-        let calls = (0..)
-            .zip(modes)
-            .map(|(n, &mode)| call(n, mode, n.into(), 10));
+        let calls = (0..).zip(modes).map(|(n, &mode)| call(n, mode, n.into(), 10));
         broken_by(calls.collect::<Vec<_>>())
     };
     assert_eq!(broken_by([plain(0, 0, 10), plain(1, 10, 20)]), []);
@@ -95,11 +77,7 @@ fn bodies_overlap_only_as_their_mode_allows() {
 fn an_overlap_is_excused_only_within_the_stated_limits() {
     // Process 0 is inside from `from` to `to`. Process 1 has been connected, and 2 has not.
     let judge = |(from, to), intruder, faults: Vec<Fault>| {
-        let calls = [
-            plain(1, 0, 1),
-            plain(0, from, to),
-            plain(intruder, 1500, 1600),
-        ];
+        let calls = [plain(1, 0, 1), plain(0, from, to), plain(intruder, 1500, 1600)];
         let verdict = check(&history(calls, faults));
         let excuse = verdict.excused.keys().next().copied();
         assert_eq!(verdict.broken() == [Rule::Exclusion], excuse.is_none());
@@ -109,55 +87,19 @@ fn an_overlap_is_excused_only_within_the_stated_limits() {
     let with = |kind, process, from, to| vec![restart(), fault(kind, Some(process), from, to)];
     let silence = |from, to| with(SilenceAllLinks, 0, from, to);
 
-    assert_eq!(
-        judge((10, 3500), 1, silence(800, 2000)),
-        Some(Excuse::HolderCutOff)
-    );
-    assert_eq!(
-        judge((10, 2500), 2, vec![restart()]),
-        Some(Excuse::NewClient)
-    );
+    assert_eq!(judge((10, 3500), 1, silence(800, 2000)), Some(Excuse::HolderCutOff));
+    assert_eq!(judge((10, 2500), 2, vec![restart()]), Some(Excuse::NewClient));
     for (why, inside, intruder, faults) in [
-        (
-            "no key was lost",
-            (10, 2000),
-            2,
-            vec![fault(FreezeClient, Some(0), 800, 2000)],
-        ),
+        ("no key was lost", (10, 2000), 2, vec![fault(FreezeClient, Some(0), 800, 2000)]),
         ("the intruder had to wait", (10, 2000), 1, vec![restart()]),
         ("the holder had to notice", (10, 2501), 2, vec![restart()]),
-        (
-            "it had to notice once healed",
-            (10, 3501),
-            1,
-            silence(800, 2000),
-        ),
+        ("it had to notice once healed", (10, 3501), 1, silence(800, 2000)),
         ("its lease was over", (10, 6001), 1, silence(800, 9000)),
-        (
-            "it asked after the loss",
-            (1100, 2000),
-            1,
-            silence(800, 2000),
-        ),
+        ("it asked after the loss", (1100, 2000), 1, silence(800, 2000)),
         ("it was cut off before", (10, 2000), 1, silence(100, 800)),
-        (
-            "it was cut off too late",
-            (10, 3000),
-            1,
-            silence(2600, 3000),
-        ),
-        (
-            "it could reconnect",
-            (10, 2000),
-            1,
-            with(SilenceOpenLinks, 0, 800, 2000),
-        ),
-        (
-            "another was cut off",
-            (10, 2000),
-            1,
-            with(SilenceAllLinks, 1, 800, 2000),
-        ),
+        ("it was cut off too late", (10, 3000), 1, silence(2600, 3000)),
+        ("it could reconnect", (10, 2000), 1, with(SilenceOpenLinks, 0, 800, 2000)),
+        ("another was cut off", (10, 2000), 1, with(SilenceAllLinks, 1, 800, 2000)),
     ] {
         assert_eq!(judge(inside, intruder, faults), None, "{why}");
     }
@@ -172,19 +114,14 @@ fn an_excused_holder_does_not_cover_for_others() {
         plain(1, 1500, 1600),
         plain(2, 1550, 1600),
     ];
-    let faults = [
-        fault(RestartEmpty, None, 900, 1000),
-        fault(FreezeClient, Some(0), 800, 2000),
-    ];
+    let faults = [fault(RestartEmpty, None, 900, 1000), fault(FreezeClient, Some(0), 800, 2000)];
     assert_eq!(check(&history(calls, faults)).broken(), [Rule::Exclusion]);
 }
 
 #[test]
 fn tokens_rise_from_holder_to_holder() {
-    let fenced = |mode, from, to, token| Call {
-        token: Some((token, ms(to))),
-        ..call(0, mode, from, to)
-    };
+    let fenced =
+        |mode, from, to, token| Call { token: Some((token, ms(to))), ..call(0, mode, from, to) };
     for first in [Mode::Plain, Mode::Shared] {
         for second in [Mode::Plain, Mode::Shared] {
             let after_five =
@@ -194,10 +131,7 @@ fn tokens_rise_from_holder_to_holder() {
             assert_eq!(after_five(1 << 63), [Rule::Fencing]);
         }
     }
-    assert_eq!(
-        broken_by([fenced(PERMIT, 0, 30, 6), fenced(PERMIT, 10, 20, 5)]),
-        []
-    );
+    assert_eq!(broken_by([fenced(PERMIT, 0, 30, 6), fenced(PERMIT, 10, 20, 5)]), []);
 }
 
 #[test]
@@ -208,44 +142,21 @@ fn every_key_and_process_must_recover() {
         history.rounds[0].processes = vec![0];
         check(&history).broken()
     };
-    let elsewhere = Call {
-        keys: vec!["another".to_owned()],
-        ..plain(0, 3000, 3001)
-    };
+    let elsewhere = Call { keys: vec!["another".to_owned()], ..plain(0, 3000, 3001) };
     assert_eq!(recovering(plain(0, 3000, 3001)), []);
-    for call in [
-        plain(0, 500, 3001),
-        plain(0, 20_000, 20_001),
-        plain(1, 3000, 3001),
-        elsewhere,
-    ] {
+    for call in [plain(0, 500, 3001), plain(0, 20_000, 20_001), plain(1, 3000, 3001), elsewhere] {
         assert_eq!(recovering(call), [Rule::Progress]);
     }
 }
 
 #[test]
 fn admission_ends_on_time_unless_the_caller_is_frozen() {
-    let slow = || Call {
-        asked: ms(0),
-        ..plain(0, 7000, 7001)
-    };
+    let slow = || Call { asked: ms(0), ..plain(0, 7000, 7001) };
     let frozen_until =
         |to| check(&history([slow()], [fault(FreezeClient, Some(0), 1000, to)])).broken();
     assert_eq!(broken_by([slow()]), [Rule::Deadline]);
-    assert_eq!(
-        broken_by([Call {
-            inside: None,
-            ..slow()
-        }]),
-        [Rule::Deadline]
-    );
-    assert_eq!(
-        broken_by([Call {
-            timeout: secs(7),
-            ..slow()
-        }]),
-        []
-    );
+    assert_eq!(broken_by([Call { inside: None, ..slow() }]), [Rule::Deadline]);
+    assert_eq!(broken_by([Call { timeout: secs(7), ..slow() }]), []);
     assert_eq!(frozen_until(6900), []);
     assert_eq!(frozen_until(3000), [Rule::Deadline]);
 }
@@ -254,27 +165,13 @@ fn admission_ends_on_time_unless_the_caller_is_frozen() {
 fn overruns_strange_errors_lost_updates_and_leftovers_are_violations() {
     assert_eq!(broken_by([plain(0, 0, 60_001)]), [Rule::Duration]);
     let end = Some((Outcome::Unexpected("invalid key".to_owned()), ms(1)));
-    assert_eq!(
-        broken_by([Call {
-            end,
-            ..plain(0, 0, 1)
-        }]),
-        [Rule::KnownErrors]
-    );
+    assert_eq!(broken_by([Call { end, ..plain(0, 0, 1) }]), [Rule::KnownErrors]);
 
-    let counter = Counter {
-        key: "key".to_owned(),
-        value: 1,
-        accepted_writes: 2,
-        rejected: 0,
-    };
+    let counter = Counter { key: "key".to_owned(), value: 1, accepted_writes: 2, rejected: 0 };
     let history = History {
         counters: vec![counter],
         leftovers: vec!["key".to_owned()],
         ..History::default()
     };
-    assert_eq!(
-        check(&history).broken(),
-        [Rule::NoLostUpdate, Rule::NothingLeft]
-    );
+    assert_eq!(check(&history).broken(), [Rule::NoLostUpdate, Rule::NothingLeft]);
 }

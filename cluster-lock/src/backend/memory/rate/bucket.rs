@@ -17,11 +17,7 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub(super) fn new(now: Moment) -> Self {
-        Self {
-            debt: 0,
-            since: now,
-            ends: now,
-        }
+        Self { debt: 0, since: now, ends: now }
     }
 
     pub(super) fn ends(&self) -> Moment {
@@ -41,14 +37,7 @@ impl Bucket {
         }
 
         let reset_after = time_to_pay(debt);
-        *self = Self {
-            debt,
-            since: now,
-            ends: now + reset_after,
-        };
-        Verdict::Admitted {
-            remaining: ((capacity - debt) / unit) as u32,
-            reset_after,
-        }
+        *self = Self { debt, since: now, ends: now + reset_after };
+        Verdict::Admitted { remaining: ((capacity - debt) / unit) as u32, reset_after }
     }
 }

@@ -93,11 +93,7 @@ mod tests {
     };
 
     fn admits(quotas: &Quotas, key: u32, rate: &Rate) -> bool {
-        let resource = Resource {
-            kind: Kind::Rate,
-            scope: "".into(),
-            key: Key::new(key).unwrap(),
-        };
+        let resource = Resource { kind: Kind::Rate, scope: "".into(), key: Key::new(key).unwrap() };
         matches!(quotas.spend(&resource, rate), Verdict::Admitted { .. })
     }
 

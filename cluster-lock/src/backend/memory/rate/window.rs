@@ -28,12 +28,7 @@ struct Slice {
 impl Window {
     pub(super) fn new(rate: &Rate, now: Moment) -> Self {
         let ends = now + rate.per;
-        Self {
-            newest: Slice { ends, units: 0 },
-            first_ends: ends,
-            older: VecDeque::new(),
-            used: 0,
-        }
+        Self { newest: Slice { ends, units: 0 }, first_ends: ends, older: VecDeque::new(), used: 0 }
     }
 
     pub(super) fn ends(&self) -> Moment {
@@ -56,10 +51,7 @@ impl Window {
         }
         self.newest.units += rate.cost;
         self.used += rate.cost;
-        Verdict::Admitted {
-            remaining: rate.limit - self.used,
-            reset_after: self.ends().since(now),
-        }
+        Verdict::Admitted { remaining: rate.limit - self.used, reset_after: self.ends().since(now) }
     }
 
     fn slide(&mut self, ends: Moment, width: Duration) {

@@ -31,9 +31,7 @@ impl<'a> Url<'a> {
         let (text, query) = text.split_once('?').unwrap_or((text, ""));
         let (authority, path) = text.split_once('/').unwrap_or((text, ""));
         let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let hosts = hosts
-            .split(',')
-            .map(|host| Host::parse(host.trim(), default_port));
+        let hosts = hosts.split(',').map(|host| Host::parse(host.trim(), default_port));
         Some(Self {
             credentials,
             hosts: Hosts(hosts.collect::<Option<_>>()?),
@@ -44,24 +42,17 @@ impl<'a> Url<'a> {
 
     /// How to connect to the data servers, whose addresses are filled in later.
     pub fn template(&self, scheme: &str, database: &str) -> Option<ConnectionInfo> {
-        format!("{scheme}://{}unknown/{database}", self.credentials)
-            .into_connection_info()
-            .ok()
+        format!("{scheme}://{}unknown/{database}", self.credentials).into_connection_info().ok()
     }
 }
 
 impl Host {
     fn parse(text: &str, default_port: u16) -> Option<Self> {
         let has_port = text.contains(':') && !text.ends_with(']');
-        match format!("redis://{text}")
-            .into_connection_info()
-            .ok()?
-            .addr()
-        {
-            ConnectionAddr::Tcp(name, port) if !text.contains('#') => Some(Self {
-                name: name.clone(),
-                port: if has_port { *port } else { default_port },
-            }),
+        match format!("redis://{text}").into_connection_info().ok()?.addr() {
+            ConnectionAddr::Tcp(name, port) if !text.contains('#') => {
+                Some(Self { name: name.clone(), port: if has_port { *port } else { default_port } })
+            }
             _ => None,
         }
     }

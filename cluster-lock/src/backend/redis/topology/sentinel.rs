@@ -47,12 +47,8 @@ impl Shape {
         let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
         let template = url.template(scheme, database)?;
         let name = decode(name).filter(|name| !name.is_empty())?;
-        let mut watchers = Watchers {
-            hosts: url.hosts,
-            name,
-            user: String::new(),
-            password: String::new(),
-        };
+        let mut watchers =
+            Watchers { hosts: url.hosts, name, user: String::new(), password: String::new() };
         for pair in url.query.split_terminator('&') {
             match pair.split_once('=')? {
                 ("sentinel_username", user) => watchers.user = decode(user)?,
@@ -112,10 +108,7 @@ impl Sentinels {
         Self {
             context: context.clone(),
             watchers: watchers.clone(),
-            view: watch::Sender::new(View {
-                reports,
-                ..View::default()
-            }),
+            view: watch::Sender::new(View { reports, ..View::default() }),
             askers: OnceCell::new(),
         }
     }
@@ -156,9 +149,7 @@ impl Site for Sentinels {
             match &view.primary {
                 Some(report) => Ok(report.primary.dialer(&self.context.address.dialer)),
                 None => Err(fault::most_telling(
-                    view.reports
-                        .iter()
-                        .filter_map(|report| report.clone()?.err()),
+                    view.reports.iter().filter_map(|report| report.clone()?.err()),
                 )),
             }
         }
@@ -233,10 +224,7 @@ impl Asker {
             Some(Err(error)) => return Err(fault::of_dial(self.setting, &self.title, &error)),
             None => return Err(fault::silent(FaultKind::Down, &self.title)),
         };
-        Err(fault::rejected(
-            self.setting,
-            format_args!("{} {problem}", self.title),
-        ))
+        Err(fault::rejected(self.setting, format_args!("{} {problem}", self.title)))
     }
 
     async fn query(&mut self) -> RedisResult<Option<Report>> {
@@ -246,9 +234,8 @@ impl Asker {
             None => (self.dialer.connect().await?, None),
         };
         let question = |word| redis::cmd("SENTINEL").arg(word).arg(&self.name).take();
-        let address: Option<(String, u16)> = question("GET-MASTER-ADDR-BY-NAME")
-            .query_async(&mut socket)
-            .await?;
+        let address: Option<(String, u16)> =
+            question("GET-MASTER-ADDR-BY-NAME").query_async(&mut socket).await?;
         let Some(primary) = address.map(|(name, port)| Host { name, port }) else {
             return Ok(None);
         };
@@ -258,17 +245,10 @@ impl Asker {
             None => {
                 let state: HashMap<String, String> =
                     question("MASTER").query_async(&mut socket).await?;
-                state
-                    .get("config-epoch")
-                    .and_then(|epoch| epoch.parse().ok())
-                    .unwrap_or(0)
+                state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0)
             }
         };
-        let report = Report {
-            primary,
-            epoch,
-            asked_at,
-        };
+        let report = Report { primary, epoch, asked_at };
         self.socket = Some((socket, report.clone()));
         Ok(Some(report))
     }

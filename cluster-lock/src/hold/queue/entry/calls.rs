@@ -56,9 +56,7 @@ pub(in crate::hold) enum Parting {
 impl Entry {
     pub fn join(&mut self, call: CallId, wish: Wish, step: &mut Step) {
         self.last_call = self.last_call.max(call);
-        let waiting = self
-            .waiting
-            .get_or_insert_with(|| Box::new(Waiting::new(step.now)));
+        let waiting = self.waiting.get_or_insert_with(|| Box::new(Waiting::new(step.now)));
         waiting.line.join(call, wish, step);
     }
 
@@ -93,10 +91,7 @@ impl Entry {
         let obstacle = if self.is_taken_for(call) {
             overdue.then(|| Obstacle::Taken(self.holder(now)))
         } else {
-            let fault = self
-                .waiting
-                .as_ref()
-                .and_then(|waiting| waiting.fault.as_ref());
+            let fault = self.waiting.as_ref().and_then(|waiting| waiting.fault.as_ref());
             gives_up(fault).then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
         };
         let Some(waiting) = &mut self.waiting else {
@@ -107,17 +102,13 @@ impl Entry {
             return Turn::Stopped(obstacle);
         }
         waiting.line.keep_waiting(call, waker, now);
-        Turn::Waiting {
-            first: waiting.line.is_first(call),
-        }
+        Turn::Waiting { first: waiting.line.is_first(call) }
     }
 
     /// Takes a dropped call out of the line.
     pub fn withdraw(&mut self, call: CallId, step: &mut Step) {
-        if let Some(lease) = self
-            .waiting
-            .as_mut()
-            .and_then(|waiting| waiting.line.remove(call)?.offer)
+        if let Some(lease) =
+            self.waiting.as_mut().and_then(|waiting| waiting.line.remove(call)?.offer)
         {
             self.vacate(Seat { lease, call }, Parting::Unused, false, step);
         }
@@ -176,11 +167,8 @@ impl Entry {
 
         self.held -= 1;
         self.held_plain = false;
-        let keep_until = if parting == Parting::Unused {
-            Moment::LONG_AGO
-        } else {
-            since + terms.at_least
-        };
+        let keep_until =
+            if parting == Parting::Unused { Moment::LONG_AGO } else { since + terms.at_least };
         let (watcher, outcome) = waits.then(oneshot::channel).unzip();
         self.release(seat.lease, keep_until, watcher, step);
         outcome
@@ -188,11 +176,8 @@ impl Entry {
 
     /// Sends an unanswered release again, because its caller and perhaps its runtime are going.
     pub fn hurry(&mut self, seat: Seat, step: &mut Step) {
-        if let Some(Lease {
-            stage: Stage::Leaving(leaving),
-            send_at,
-            ..
-        }) = self.leases.get_mut(seat.lease)
+        if let Some(Lease { stage: Stage::Leaving(leaving), send_at, .. }) =
+            self.leases.get_mut(seat.lease)
         {
             self.strays += u32::from(!std::mem::replace(&mut leaving.stray, true));
             *send_at = step.now;

@@ -99,11 +99,7 @@ impl Entry {
         let queued = |&index: &usize| {
             matches!(
                 self.leases[index].stage,
-                Stage::Wanted(Wanted {
-                    queue: true,
-                    refused: true,
-                    ..
-                })
+                Stage::Wanted(Wanted { queue: true, refused: true, .. })
             )
         };
         self.waiting.as_ref().is_some_and(|waiting| {
@@ -164,10 +160,7 @@ impl Entry {
             self.strays -= u32::from(leaving.stray);
             let caller = leaving.caller.map(|(caller, _)| caller);
             step.outcomes.extend(
-                caller
-                    .into_iter()
-                    .chain(leaving.watchers)
-                    .map(|watcher| (watcher, intact)),
+                caller.into_iter().chain(leaving.watchers).map(|watcher| (watcher, intact)),
             );
         }
     }

@@ -32,20 +32,13 @@ impl Entry {
             waiting.line.call_overdue(step);
             let may_hold = matches!(
                 outcome,
-                Ok(Answer::Granted { .. })
-                    | Err(Fault {
-                        kind: FaultKind::Unknown,
-                        ..
-                    })
+                Ok(Answer::Granted { .. }) | Err(Fault { kind: FaultKind::Unknown, .. })
             );
             match outcome {
                 Ok(Answer::Granted { valid_for }) => self.granted(index, sent, valid_for, step),
                 Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
                 Err(fault) => {
-                    let news = waiting
-                        .fault
-                        .as_ref()
-                        .is_none_or(|known| known.kind != fault.kind);
+                    let news = waiting.fault.as_ref().is_none_or(|known| known.kind != fault.kind);
                     if fault.is_final() && (news || fault.kind != FaultKind::Down) {
                         waiting.line.call_all(step);
                     }
@@ -95,10 +88,7 @@ impl Entry {
     }
 
     pub fn notify(&mut self, token: Token, notice: Notice, step: &mut Step) {
-        let wanted = self
-            .waiting
-            .iter()
-            .flat_map(|waiting| waiting.wanted.iter().copied());
+        let wanted = self.waiting.iter().flat_map(|waiting| waiting.wanted.iter().copied());
         let mut candidates = wanted.chain(self.leases.iter().map(|(index, _)| index));
         let Some(index) = candidates.find(|&index| self.leases[index].ticket.token == token) else {
             return;
@@ -131,9 +121,8 @@ impl Entry {
             return self.discard(index, step);
         };
         let Some(held) = Held::new(sent, valid_for, step.now, user) else {
-            waiting.fault = Some(Fault::unknown(
-                "its replies take most of the lease; set a longer `lease`",
-            ));
+            waiting.fault =
+                Some(Fault::unknown("its replies take most of the lease; set a longer `lease`"));
             return;
         };
         waiting.wanted.retain(|wanted| *wanted != index);
@@ -157,12 +146,7 @@ impl Entry {
         if wanted.queue {
             waiting.refused_through = self.last_call;
         } else if std::mem::take(&mut wanted.races_stray) {
-            lease.send_at = step.now
-                + if self.strays > 0 {
-                    STRAY_RELEASE
-                } else {
-                    Duration::ZERO
-                };
+            lease.send_at = step.now + if self.strays > 0 { STRAY_RELEASE } else { Duration::ZERO };
         } else {
             waiting.refused_through = waiting.refused_through.max(waiting.asked_through);
             self.discard(index, step);
@@ -171,18 +155,11 @@ impl Entry {
 
     /// Sends a ticket that is still wanted to the back of the queue, by replacing it.
     fn yield_if_futile(&mut self, index: usize, may_hold: bool, step: &mut Step) {
-        let Some(Lease {
-            stage: Stage::Wanted(wanted),
-            ..
-        }) = self.leases.get_mut(index)
-        else {
+        let Some(Lease { stage: Stage::Wanted(wanted), .. }) = self.leases.get_mut(index) else {
             return;
         };
-        wanted.futile_since = if may_hold {
-            wanted.futile_since.min(step.now)
-        } else {
-            Moment::NEVER
-        };
+        wanted.futile_since =
+            if may_hold { wanted.futile_since.min(step.now) } else { Moment::NEVER };
         if step.now >= wanted.futile_since + FUTILITY {
             self.discard(index, step);
         }
@@ -196,12 +173,7 @@ impl Entry {
             .map(|waiting| waiting.wanted.clone());
         for index in wanted.into_iter().flatten() {
             let lease = &mut self.leases[index];
-            if let Stage::Wanted(Wanted {
-                queue: false,
-                refused: true,
-                ..
-            }) = lease.stage
-            {
+            if let Stage::Wanted(Wanted { queue: false, refused: true, .. }) = lease.stage {
                 lease.send_at = step.now;
                 self.drive(index, step);
             }
@@ -209,8 +181,6 @@ impl Entry {
     }
 
     fn lease_of(&mut self, origin: &Origin) -> Option<&mut Lease> {
-        self.leases
-            .get_mut(origin.index)
-            .filter(|lease| Arc::ptr_eq(&lease.ticket, &origin.ticket))
+        self.leases.get_mut(origin.index).filter(|lease| Arc::ptr_eq(&lease.ticket, &origin.ticket))
     }
 }

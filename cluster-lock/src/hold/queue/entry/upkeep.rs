@@ -30,10 +30,7 @@ impl Entry {
                         Parting::Unused
                     };
                     step.wakers.extend(held.user.watcher.clone());
-                    let seat = Seat {
-                        lease: index,
-                        call: held.user.call,
-                    };
+                    let seat = Seat { lease: index, call: held.user.call };
                     self.vacate(seat, parting, false, step);
                 }
                 Stage::Wanted(wanted) if unanswered => {
@@ -51,10 +48,8 @@ impl Entry {
 
     /// Brings the tickets that are asked for in line with the calls that wait.
     pub fn settle(&mut self, resource: &Resource, step: &mut Step) {
-        while let Some((call, absent)) = self
-            .waiting
-            .as_mut()
-            .and_then(|waiting| waiting.line.pop_absent(step))
+        while let Some((call, absent)) =
+            self.waiting.as_mut().and_then(|waiting| waiting.line.pop_absent(step))
         {
             if let Some(lease) = absent.offer {
                 self.vacate(Seat { lease, call }, Parting::Unused, false, step);
@@ -65,10 +60,7 @@ impl Entry {
         let first = waiting.line.unserved().next();
         let terms = first.map(|(_, wish)| wish.terms);
         let room = terms.map_or(0, |terms| self.room_for(terms.rule));
-        let asked = waiting
-            .wanted
-            .first()
-            .map(|&index| self.leases[index].ticket.terms);
+        let asked = waiting.wanted.first().map(|&index| self.leases[index].ticket.terms);
         // A call past its timeout that has had its refusal is about to leave.
         let leaving = first
             .is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.is_taken_for(call));
@@ -98,13 +90,7 @@ impl Entry {
 
     /// Makes a ticket for each of the first waiters that could enter together.
     fn ask(&mut self, resource: &Resource, room: u32, step: &mut Step) {
-        let Some(Waiting {
-            line,
-            wanted,
-            window,
-            asked_through,
-            ..
-        }) = self.waiting.as_deref_mut()
+        let Some(Waiting { line, wanted, window, asked_through, .. }) = self.waiting.as_deref_mut()
         else {
             return;
         };
@@ -117,16 +103,10 @@ impl Entry {
         }
 
         let is_contender = |&index: &usize| {
-            matches!(
-                self.leases[index].stage,
-                Stage::Wanted(Wanted { queue: true, .. })
-            )
+            matches!(self.leases[index].stage, Stage::Wanted(Wanted { queue: true, .. }))
         };
         let mut queue = step.now < first.timeout_at && !wanted.iter().any(is_contender);
-        let alike = line
-            .unserved()
-            .take(width)
-            .take_while(|(_, wish)| wish.terms == first.terms);
+        let alike = line.unserved().take(width).take_while(|(_, wish)| wish.terms == first.terms);
         for (_, wish) in alike.skip(wanted.len()) {
             let ticket = Ticket {
                 resource: resource.clone(),

@@ -44,10 +44,7 @@ pub(super) async fn fetch(address: &Address, hosts: &[Host]) -> Result<Vec<Range
 async fn ask(address: &Address, host: &Host) -> Result<Vec<Range>, Fault> {
     let dialer = host.dialer(&address.dialer);
     let query = async {
-        redis::cmd("CLUSTER")
-            .arg("SLOTS")
-            .query_async(&mut dialer.connect().await?)
-            .await
+        redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut dialer.connect().await?).await
     };
     let ranges: Vec<Vec<Value>> = query.await.map_err(|error| match error.detail() {
         Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
@@ -56,15 +53,9 @@ async fn ask(address: &Address, host: &Host) -> Result<Vec<Range>, Fault> {
         ),
         _ => fault::of_dial(address.setting, &dialer, &error),
     })?;
-    let ranges: Vec<_> = ranges
-        .iter()
-        .filter_map(|fields| range(fields, host))
-        .collect();
+    let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
     if ranges.is_empty() {
-        return Err(Fault::new(
-            FaultKind::Down,
-            format_args!("{dialer} knows of no slots"),
-        ));
+        return Err(Fault::new(FaultKind::Down, format_args!("{dialer} knows of no slots")));
     }
     Ok(ranges)
 }
@@ -73,21 +64,13 @@ fn range(fields: &[Value], asked: &Host) -> Option<Range> {
     let [first, last, primary, replicas @ ..] = fields else {
         return None;
     };
-    let slot = |value| {
-        redis::from_redis_value_ref(value)
-            .ok()
-            .filter(|slot| *slot < SLOTS)
-    };
+    let slot = |value| redis::from_redis_value_ref(value).ok().filter(|slot| *slot < SLOTS);
     let host = |node: &Value| {
         let [name, port, ..] = node.as_sequence()? else {
             return None;
         };
         let name: Option<String> = redis::from_redis_value_ref(name).ok()?;
-        Some(named(
-            &name.unwrap_or_default(),
-            redis::from_redis_value_ref(port).ok()?,
-            asked,
-        ))
+        Some(named(&name.unwrap_or_default(), redis::from_redis_value_ref(port).ok()?, asked))
     };
     Some(Range {
         slots: slot(first)?..=slot(last)?,
@@ -99,8 +82,5 @@ fn range(fields: &[Value], asked: &Host) -> Option<Range> {
 /// A node that leaves a name out means the one that it was reached by.
 pub(super) fn named(name: &str, port: u16, speaker: &Host) -> Host {
     let name = if name.is_empty() { &speaker.name } else { name };
-    Host {
-        name: name.to_owned(),
-        port,
-    }
+    Host { name: name.to_owned(), port }
 }

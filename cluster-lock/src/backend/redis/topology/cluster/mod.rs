@@ -70,9 +70,7 @@ struct Owners(Vec<(RangeInclusive<usize>, Arc<Member>)>);
 
 impl Owners {
     fn of(&self, slots: RangeInclusive<usize>) -> impl Iterator<Item = &Arc<Member>> {
-        let first = self
-            .0
-            .partition_point(|(range, _)| range.end() < slots.start());
+        let first = self.0.partition_point(|(range, _)| range.end() < slots.start());
         self.0[first..]
             .iter()
             .take_while(move |(range, _)| range.start() <= slots.end())
@@ -121,13 +119,7 @@ impl Cluster {
 
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>, Fault> {
         self.refresh().await?;
-        Ok(self
-            .directory
-            .lock()
-            .primaries
-            .iter()
-            .map(|member| member.node.clone())
-            .collect())
+        Ok(self.directory.lock().primaries.iter().map(|member| member.node.clone()).collect())
     }
 
     /// Gives the job back if its slot has no known owner.
@@ -187,10 +179,8 @@ impl Cluster {
         self.start();
         let outcome = map::fetch(&self.context.address, &self.informants()).await;
         let outcome = outcome.map(|ranges| self.install(ranges));
-        self.directory.lock().failure = outcome
-            .clone()
-            .err()
-            .map(|fault| (fault, Clock::Real.now()));
+        self.directory.lock().failure =
+            outcome.clone().err().map(|fault| (fault, Clock::Real.now()));
         outcome
     }
 
@@ -198,20 +188,14 @@ impl Cluster {
     fn informants(&self) -> Vec<Host> {
         let mut directory = self.directory.lock();
         let hint = directory.hint.take();
-        let (troubled, mut calm): (Vec<_>, Vec<_>) = directory
-            .primaries
-            .iter()
-            .partition(|member| member.is_troubled());
+        let (troubled, mut calm): (Vec<_>, Vec<_>) =
+            directory.primaries.iter().partition(|member| member.is_troubled());
         let turn = directory.maps % calm.len().max(1);
         calm.rotate_left(turn);
         let host = |member: &Arc<Member>| member.shard.host.clone();
-        let hosts = hint
-            .into_iter()
-            .chain(calm.into_iter().map(host))
-            .chain(directory.replicas.clone());
-        let hosts = hosts
-            .chain(troubled.into_iter().map(host))
-            .chain(self.seeds.0.clone());
+        let hosts =
+            hint.into_iter().chain(calm.into_iter().map(host)).chain(directory.replicas.clone());
+        let hosts = hosts.chain(troubled.into_iter().map(host)).chain(self.seeds.0.clone());
         let mut seen = HashSet::new();
         hosts.filter(|host| seen.insert(host.clone())).collect()
     }
@@ -220,10 +204,8 @@ impl Cluster {
         ranges.sort_by_key(|range| *range.slots.start());
         let now = Clock::Real.now();
         let known: HashSet<_> = self.directory.lock().members.keys().cloned().collect();
-        let primaries: HashMap<_, _> = ranges
-            .iter()
-            .map(|range| (&range.primary, self.member(&range.primary)))
-            .collect();
+        let primaries: HashMap<_, _> =
+            ranges.iter().map(|range| (&range.primary, self.member(&range.primary))).collect();
 
         let mut owners = self.owners.write();
         let mut fresh = Vec::new();
@@ -246,14 +228,9 @@ impl Cluster {
 
         let mut directory = self.directory.lock();
         directory.maps += 1;
-        directory.replicas = ranges
-            .iter()
-            .flat_map(|range| range.replicas.clone())
-            .collect();
+        directory.replicas = ranges.iter().flat_map(|range| range.replicas.clone()).collect();
         directory.primaries = primaries.into_values().collect();
-        directory
-            .members
-            .retain(|_, (_, named_at)| now < *named_at + LINGER);
+        directory.members.retain(|_, (_, named_at)| now < *named_at + LINGER);
     }
 
     /// Notes whether this client is on the side of the cluster that would carry out a failover.
@@ -267,11 +244,7 @@ impl Cluster {
         let answers = pings
             .collect::<FuturesUnordered<_>>()
             .filter(|answered| std::future::ready(matches!(answered, Ok(true))));
-        if Clock::Real
-            .within(WATCH_EVERY, answers.take(majority).count())
-            .await
-            == Some(majority)
-        {
+        if Clock::Real.within(WATCH_EVERY, answers.take(majority).count()).await == Some(majority) {
             *self.in_touch_at.lock() = asked_at;
         }
     }
@@ -292,18 +265,10 @@ async fn serve(cluster: Weak<Cluster>, demand: Arc<Notify>) {
         };
         let outcome = cluster.refresh().await;
         let jobs = std::mem::take(&mut cluster.directory.lock().waiting);
-        let unowned = || {
-            Fault::new(
-                FaultKind::Down,
-                "no node of the cluster owns the key's slot",
-            )
-        };
+        let unowned = || Fault::new(FaultKind::Down, "no node of the cluster owns the key's slot");
         for job in jobs {
             match &outcome {
-                Ok(()) => cluster
-                    .dispatch(job)
-                    .into_iter()
-                    .for_each(|job| job.fail(unowned())),
+                Ok(()) => cluster.dispatch(job).into_iter().for_each(|job| job.fail(unowned())),
                 Err(fault) => job.fail(fault.clone()),
             }
         }
@@ -314,12 +279,7 @@ async fn serve(cluster: Weak<Cluster>, demand: Arc<Notify>) {
 /// Looks out for a failover while any primary is in trouble.
 async fn watch(cluster: Weak<Cluster>, trouble: Arc<Notify>) {
     let is_troubled = |cluster: &Arc<Cluster>| {
-        cluster
-            .directory
-            .lock()
-            .primaries
-            .iter()
-            .any(|member| member.is_troubled())
+        cluster.directory.lock().primaries.iter().any(|member| member.is_troubled())
     };
     loop {
         trouble.notified().await;

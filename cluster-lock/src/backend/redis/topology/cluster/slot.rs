@@ -18,16 +18,11 @@ pub(super) fn of(key: &[u8]) -> usize {
 pub(super) fn tag(slot: usize) -> [u8; 2] {
     // The checksum of two bytes is sixteen shifts, each of which can be undone.
     let unshift = |crc: u16, _| {
-        if crc & 1 == 0 {
-            crc >> 1
-        } else {
-            (crc ^ 0x1021) >> 1 | 0x8000
-        }
+        if crc & 1 == 0 { crc >> 1 } else { (crc ^ 0x1021) >> 1 | 0x8000 }
     };
     let checksums = (slot..=u16::MAX.into()).step_by(SLOTS);
     let mut tags = checksums.map(|crc| (0..16).fold(crc as u16, unshift).to_be_bytes());
-    tags.find(|tag| !tag.contains(&b'}'))
-        .expect("one of the four has no brace")
+    tags.find(|tag| !tag.contains(&b'}')).expect("one of the four has no brace")
 }
 
 #[cfg(test)]
