@@ -22,7 +22,7 @@ pub use rate::Algorithm;
 pub(crate) use rate::{Rate, Verdict};
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::Target;
-pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token};
+pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
 
 use crate::{Error, Holder};
 

@@ -1,6 +1,7 @@
 //! What is asked of a backend, and by whom.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -12,12 +13,31 @@ use crate::key::Key;
 pub(crate) type Name = Cow<'static, str>;
 
 /// The thing that callers compete for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub(crate) struct Resource {
     pub kind: Kind,
     /// The name of a limit. Empty for a lock, which goes by its key alone.
     pub scope: Name,
     pub key: Key,
+}
+
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && same_text(&self.key, &other.key)
+            && same_text(&self.scope, &other.scope)
+    }
+}
+
+impl Hash for Resource {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.kind, &self.scope, &self.key).hash(state);
+    }
+}
+
+/// Empty strings have no real address, which makes `memcmp` very slow on some processors.
+pub(crate) fn same_text(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (a.is_empty() || a.as_ptr() == b.as_ptr() || a == b)
 }
 
 /// Resources of different kinds never meet, whatever their keys.

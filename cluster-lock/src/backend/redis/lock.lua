@@ -12,6 +12,7 @@
 --
 -- There is no #!lua line, so that releases run even when the server is out of memory.
 
+local KEYS, ARGV = KEYS, ARGV
 local call, try, sub, match = redis.call, redis.pcall, string.sub, string.match
 local root = ARGV[1]
 local ID, STATE, RULE = 36, 37, 38
@@ -19,24 +20,34 @@ local done, left = {}, #KEYS
 
 -- The common case first: a key with one holder and nobody waiting needs no bookkeeping.
 
-local keys, owners = {}, {}
-for i = 1, #KEYS do
-  if ARGV[2 * i + 2] == 'free' then
-    keys[#keys + 1], owners[#owners + 1] = KEYS[i], i
-  end
-end
-if #keys > 0 then
-  local values, mine, freed = try('MGET', unpack(keys)), {}, {}
-  for n, i in ipairs(owners) do
-    if values[n] and sub(values[n], 1, STATE) == ARGV[2 * i + 3] then
-      mine[#mine + 1], freed[#freed + 1] = keys[n], i
+if left == 1 then
+  if ARGV[4] == 'free' then
+    local value = try('GET', KEYS[1])
+    if type(value) == 'string' and sub(value, 1, STATE) == ARGV[5] and try('DEL', KEYS[1]) == 1 then
+      return done
     end
   end
-  if #mine > 0 and type(try('DEL', unpack(mine))) == 'number' then
-    for _, i in ipairs(freed) do done[i] = 1 end
-    left = left - #freed
+else
+  local keys, owners, count = {}, {}, 0
+  for i = 1, left do
+    if ARGV[2 * i + 2] == 'free' then
+      count = count + 1
+      keys[count], owners[count] = KEYS[i], i
+    end
   end
-  if left == 0 then return {} end
+  local values, mine = count > 0 and try('MGET', unpack(keys)), 0
+  for n = 1, count do
+    local value, i = values[n], owners[n]
+    if value and sub(value, 1, STATE) == ARGV[2 * i + 3] then
+      mine = mine + 1
+      keys[mine], owners[mine] = KEYS[i], i
+    end
+  end
+  if mine > 0 and type(try('DEL', unpack(keys, 1, mine))) == 'number' then
+    left = left - mine
+    if left == 0 then return done end
+    for n = 1, mine do done[owners[n]] = 1 end
+  end
 end
 
 local buried = root .. 'buried'

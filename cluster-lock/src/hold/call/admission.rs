@@ -11,7 +11,7 @@ use super::hold::{Hold, Place, label};
 use super::{Tenure, chain};
 use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
 use crate::hold::Engine;
-use crate::hold::queue::{CALL_FIRST_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
+use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
 use crate::key::Key;
 use crate::runtime::{Moment, Timer};
 use crate::{Error, OnUnavailable, telemetry};
@@ -150,13 +150,13 @@ impl Admission {
                 }
                 Turn::Absent => now = clock.now(),
                 Turn::Stopped(obstacle) => return Poll::Ready(Err(self.refusal(key, obstacle))),
-                Turn::Waiting { first } => {
+                Turn::Waiting { new } => {
                     self.waiting = Some(waiting);
                     let deadlines = [timeout_at, gives_up_at, self.last_chance, self.reserve_at];
                     let ahead = deadlines.into_iter().filter(|&deadline| deadline > now);
                     let next = ahead.fold(Moment::NEVER, Moment::min);
-                    // Most calls are first, and are admitted long before they would need a timer.
-                    if first && next > now + CALL_FIRST_EVERY {
+                    // Most calls are admitted long before they would need a timer.
+                    if new && next > now + CALL_EVERY {
                         return Poll::Pending;
                     }
                     ready!(self.timer.poll_until(clock, next, cx));

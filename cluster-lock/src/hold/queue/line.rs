@@ -14,7 +14,7 @@ use super::step::Step;
 use crate::backend::{Name, Terms};
 use crate::runtime::Moment;
 
-pub(in crate::hold) const CALL_FIRST_EVERY: Duration = Duration::from_millis(500);
+pub(in crate::hold) const CALL_EVERY: Duration = Duration::from_millis(500);
 const CALL_ALL_AFTER: Duration = Duration::from_millis(250);
 const ABSENT_AFTER: Duration = Duration::from_millis(750);
 
@@ -62,6 +62,8 @@ pub(super) struct Line {
     /// Those past their timeout, which only wait for the backend to say yes or no.
     overdue: Vec<CallId>,
     next_call: Moment,
+    /// Those after this one are new, and are woken once along with the first.
+    called_through: CallId,
     last_roll_call: Moment,
 }
 
@@ -71,7 +73,8 @@ impl Line {
             waiters: BTreeMap::new(),
             unserved: CallId::default(),
             overdue: Vec::new(),
-            next_call: now + CALL_FIRST_EVERY,
+            next_call: now + CALL_EVERY,
+            called_through: CallId::default(),
             last_roll_call: Moment::LONG_AGO,
         }
     }
@@ -80,11 +83,7 @@ impl Line {
         self.waiters.is_empty()
     }
 
-    pub fn join(&mut self, id: CallId, wish: Wish, step: &mut Step) {
-        // It may count on being called, and is about to be second.
-        if let Some(mut first) = self.waiters.first_entry().filter(|first| id < *first.key()) {
-            first.get_mut().call(step);
-        }
+    pub fn join(&mut self, id: CallId, wish: Wish) {
         self.unserved = self.unserved.min(id);
         let waiter = Waiter { wish, offer: None, waker: None, called: Moment::NEVER };
         self.waiters.insert(id, Box::new(waiter));
@@ -94,8 +93,9 @@ impl Line {
         self.waiters.remove(&id)
     }
 
-    pub fn is_first(&self, id: CallId) -> bool {
-        self.waiters.first_key_value().is_some_and(|(&first, _)| first == id)
+    /// Whether the waiter is sure to be woken within [`CALL_EVERY`].
+    pub fn will_call(&self, id: CallId) -> bool {
+        id > self.called_through
     }
 
     /// Notes that a waiter is being polled.
@@ -144,12 +144,15 @@ impl Line {
 
     /// Takes out the first waiter if it has been silent for too long.
     pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Box<Waiter>)> {
-        let mut first = self.waiters.first_entry()?;
         if step.now >= self.next_call {
-            self.next_call = step.now + CALL_FIRST_EVERY;
-            first.get_mut().call(step);
+            self.next_call = step.now + CALL_EVERY;
+            self.waiters.first_entry()?.get_mut().call(step);
+            for (&id, newcomer) in self.waiters.range_mut(self.called_through..) {
+                self.called_through = id;
+                newcomer.call(step);
+            }
         }
-        let called = first.get().called;
+        let called = self.waiters.first_key_value()?.1.called;
         if step.now >= called + CALL_ALL_AFTER && self.last_roll_call < called {
             self.last_roll_call = step.now;
             self.call_all(step);

@@ -15,6 +15,6 @@ mod table;
 
 pub(super) use entry::{Obstacle, Parting, Seat, Turn};
 pub(super) use lease::{Loss, backoff};
-pub(super) use line::{CALL_FIRST_EVERY, CallId, Wish};
+pub(super) use line::{CALL_EVERY, CallId, Wish};
 pub(super) use slot::Slot;
 pub(super) use table::Table;

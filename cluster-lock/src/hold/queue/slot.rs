@@ -53,7 +53,7 @@ impl Slot {
             });
             let state = slot.state.lock();
             if !state.retired {
-                slot.apply(state, now, |state, step| state.entry.join(call, wish, step));
+                slot.apply(state, now, |state, _| state.entry.join(call, wish, now));
                 return slot;
             }
             drop(state);

@@ -27,9 +27,9 @@ pub(in crate::hold) struct Seat {
 /// What a waiter finds when it is polled.
 pub(in crate::hold) enum Turn {
     Seated(Seat),
-    /// The first in line is woken regularly.
+    /// If it is `new`, it is woken soon in any case.
     Waiting {
-        first: bool,
+        new: bool,
     },
     /// It was not polled for a while, and has to join the line again.
     Absent,
@@ -54,10 +54,10 @@ pub(in crate::hold) enum Parting {
 }
 
 impl Entry {
-    pub fn join(&mut self, call: CallId, wish: Wish, step: &mut Step) {
+    pub fn join(&mut self, call: CallId, wish: Wish, now: Moment) {
         self.last_call = self.last_call.max(call);
-        let waiting = self.waiting.get_or_insert_with(|| Box::new(Waiting::new(step.now)));
-        waiting.line.join(call, wish, step);
+        let waiting = self.waiting.get_or_insert_with(|| Box::new(Waiting::new(now)));
+        waiting.line.join(call, wish);
     }
 
     /// `gives_up` says whether the call has had enough of a failing backend. A seat is the call's
@@ -102,7 +102,7 @@ impl Entry {
             return Turn::Stopped(obstacle);
         }
         waiting.line.keep_waiting(call, waker, now);
-        Turn::Waiting { first: waiting.line.is_first(call) }
+        Turn::Waiting { new: waiting.line.will_call(call) }
     }
 
     /// Takes a dropped call out of the line.

@@ -17,7 +17,7 @@ pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn};
 use super::lease::{Lease, Stage, User, Wanted};
 use super::line::{CallId, Line};
 use super::step::Step;
-use crate::backend::{Fault, Rule};
+use crate::backend::{Fault, Rule, same_text};
 use crate::runtime::Moment;
 use crate::{Holder, telemetry};
 
@@ -114,7 +114,7 @@ impl Entry {
         let (call, wish) = self.waiting.as_ref()?.line.unserved().next()?;
         (wish.terms == ticket.terms).then(|| User {
             call,
-            successor: (wish.name != ticket.name).then(|| wish.name.clone().into()),
+            successor: (!same_text(&wish.name, &ticket.name)).then(|| wish.name.clone().into()),
             until: Moment::NEVER,
             watcher: None,
         })
