@@ -214,27 +214,37 @@ impl Slot {
     fn send(self: &Arc<Self>, Request { origin, action }: Request) {
         let (backend, ticket) = (&self.engine.backend, origin.ticket.clone());
         match action {
-            Action::Acquire(ask) => backend.acquire(&ticket, ask, self.reply(origin, Entry::asked)),
+            Action::Acquire(ask) => {
+                backend.acquire(&ticket, ask, self.reply(origin, true, Entry::asked))
+            }
             Action::Renew { successor } => {
-                backend.renew(&ticket, successor.as_deref(), self.reply(origin, Entry::renewed));
+                backend.renew(
+                    &ticket,
+                    successor.as_deref(),
+                    self.reply(origin, false, Entry::renewed),
+                );
             }
             Action::Release { exit, last } => {
                 let released = move |entry: &mut Entry, origin, outcome, step: &mut Step| {
                     entry.released(origin, last, outcome, step);
                 };
-                backend.release(&ticket, exit, self.reply(origin, released));
+                backend.release(&ticket, exit, self.reply(origin, false, released));
             }
         }
     }
 
+    /// A backend that only answers requests which admit nobody has not shown that it works.
     fn reply<T>(
         self: &Arc<Self>,
         origin: Origin,
+        admits: bool,
         deliver: impl FnOnce(&mut Entry, Origin, Result<T, Fault>, &mut Step) + Send + 'static,
     ) -> Reply<T> {
         let slot = self.clone();
         Reply::new(move |outcome| {
-            slot.engine.note(&outcome);
+            if admits {
+                slot.engine.note(&outcome);
+            }
             slot.update(|state, step| deliver(&mut state.entry, origin, outcome, step));
         })
     }
