@@ -68,8 +68,8 @@ fn peers() -> Suite {
             that gives up is called again. Bare commands are `SET NX PX` and a release script on \
             one connection, retried every millisecond. The wait is that of the worst-off process, \
             and Jain's index is over the calls of all tasks. A lost update fails the run.",
-        rounds: 3,
-        span: ms(1250),
+        rounds: 5,
+        span: ms(1000),
         rows: vec![
             beside_peers("one caller", ONE_CALLER)
                 .compare(Rate, BARE).target(0.95),
@@ -143,9 +143,9 @@ fn memory() -> Suite {
 fn limits() -> Suite {
     const SCRIPT: &[Column] = &["one script a call"];
     const LOCK: &[Column] = &["plain lock"];
-    let rate = |name, algorithm| {
-        race(name, DISTINCT, [(US, ours(algorithm)), (SCRIPT[0], ScriptPerCall)])
-            .compare(Rate, SCRIPT).target(2.0)
+    let rate = |name, algorithm, keys| {
+        let field = [(US, ours(algorithm)), (SCRIPT[0], ScriptPerCall)];
+        race(name, Load { keys, ..DISTINCT }, field).compare(Rate, SCRIPT).target(2.0)
     };
     let permit = |name, load| {
         race(name, load, [(US, ours(Permit)), (LOCK[0], ours(Plain))]).compare(Rate, LOCK)
@@ -157,9 +157,12 @@ fn limits() -> Suite {
         rounds: 3,
         span: ms(400),
         rows: vec![
-            rate("sliding rate limit, distinct keys", Sliding),
-            rate("fixed rate limit, distinct keys", Fixed),
-            rate("bucket rate limit, distinct keys", Bucket),
+            rate("sliding rate limit, one key", Sliding, Keys::One),
+            rate("fixed rate limit, one key", Fixed, Keys::One),
+            rate("bucket rate limit, one key", Bucket, Keys::One),
+            rate("sliding rate limit, distinct keys", Sliding, Keys::PerTask),
+            rate("fixed rate limit, distinct keys", Fixed, Keys::PerTask),
+            rate("bucket rate limit, distinct keys", Bucket, Keys::PerTask),
             permit("permit, distinct keys", DISTINCT).target(0.5),
             permit("10 permits, one key", Load { keys: Keys::One, ..DISTINCT }),
         ],
@@ -281,8 +284,9 @@ fn zookeeper() -> Suite {
         name: "zookeeper",
         about: "`#[cluster_lock]` beside the lock recipe of zookeeper-client, on one server that \
             does not sync to disk. The recipe does not wait for its release.",
-        rounds: 5,
-        span: ms(500),
+        rounds: 3,
+        // The server's JVM takes a second to warm up.
+        span: ms(2000),
         rows: vec![
             row("one caller", ONE_CALLER).target(0.9),
             row("one key, 4 processes × 16 tasks, empty body", HOT).target(2.0)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::task::coop;
 
+use super::convoy;
 use super::line::{EVERYBODY, Place};
 use super::options::Options;
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
@@ -88,7 +89,9 @@ impl Check {
 
     async fn ask(&self, deadline: Moment) -> Result<Verdict, Fault> {
         let (resource, rate) = (&self.resource, &self.rate);
-        self.engine.request(deadline, |backend, reply| backend.spend(resource, rate, reply)).await
+        self.engine
+            .request(deadline, |_, reply| convoy::spend(&self.engine, resource, rate, reply))
+            .await
     }
 
     /// Asks whenever the line calls, until it is admitted or its time is up.

@@ -12,9 +12,10 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime;
+
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::id::LimitId;
 use crate::backend::{Rate, Resource};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment};
@@ -27,21 +28,10 @@ const SILENCE: Duration = Duration::from_secs(1);
 pub(super) const EVERYBODY: u32 = u32::MAX;
 
 /// A line belongs to its pacer, so it ends when it is empty or its runtime stops.
-static LINES: LazyLock<Mutex<HashMap<LineId, Weak<Line>>>> = LazyLock::new(Mutex::default);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct LineId {
-    /// Its address, which no other has while a waiter keeps it alive.
-    engine: usize,
-    /// Where the pacer runs. Each runtime has a line only if each has its own clock.
-    runtime: runtime::Id,
-    resource: Resource,
-    /// With no cost: dear and cheap calls stand in one line.
-    rate: Rate,
-}
+static LINES: LazyLock<Mutex<HashMap<LimitId, Weak<Line>>>> = LazyLock::new(Mutex::default);
 
 struct Line {
-    id: LineId,
+    id: LimitId,
     waiters: Mutex<BTreeMap<u64, Waiter>>,
     first_changed: Notify,
 }
@@ -58,7 +48,7 @@ type Report = mpsc::UnboundedSender<u32>;
 
 /// A caller's place in line. It keeps its number when it is refused again.
 pub(super) struct Place {
-    id: LineId,
+    id: LimitId,
     clock: Clock,
     cost: u32,
     number: u64,
@@ -70,12 +60,14 @@ impl Place {
     pub(super) fn new(engine: &Arc<Engine>, resource: Resource, rate: Rate) -> Self {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: LineId {
-                engine: Arc::as_ptr(engine).addr(),
-                runtime: engine.clock.runtime().id(),
+            // Dear and cheap calls stand in one line. Each runtime has a line of its own only if it has
+            // a clock of its own.
+            id: LimitId::new(
+                engine,
+                engine.clock.runtime().id(),
                 resource,
-                rate: Rate { cost: 0, ..rate },
-            },
+                Rate { cost: 0, ..rate },
+            ),
             clock: engine.clock,
             cost: rate.cost,
             number: NUMBERS.fetch_add(1, Relaxed),
@@ -117,7 +109,7 @@ impl Drop for Place {
 }
 
 impl Line {
-    fn join(id: &LineId, clock: Clock, number: u64, waiter: Waiter) -> Weak<Self> {
+    fn join(id: &LimitId, clock: Clock, number: u64, waiter: Waiter) -> Weak<Self> {
         let mut lines = LINES.lock();
         let found = lines.get(id).and_then(Weak::upgrade);
         let is_new = found.is_none();

@@ -2,8 +2,11 @@
 //!
 //! [`limit`] is the builder and [`options`] checks what it is given. A [`check`] asks the
 //! backend, which does the counting, and waits in a [`line`](mod@line) if it has time to.
+//! On a very busy key, checks share a [`convoy`].
 
 mod check;
+mod convoy;
+mod id;
 mod limit;
 mod line;
 mod options;

@@ -115,3 +115,25 @@ async fn the_stored_format_is_the_documented_one() {
     assert!((10.0..31.0).contains(&(head[0] / 1e6 - now)), "{head:?} at {now}");
     assert_eq!(head[1..], [3.0, 3.0]);
 }
+
+#[tokio::test]
+async fn a_flood_on_one_key_is_counted_exactly_in_a_few_requests() {
+    let server = RedisServer::start();
+    let client = on(server.url());
+    client.rate_limit("warm-up", 1, 1).check().await.unwrap();
+    for algorithm in ALGORITHMS {
+        server.reset_counts();
+        let check = |_| client.rate_limit("ann", 3001, "300d").algorithm(algorithm).cost(3).check();
+        let outcomes = join_all((0..5000).map(check)).await;
+
+        let (admitted, refused): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
+        let mut remaining: Vec<_> =
+            admitted.into_iter().map(|quota| quota.unwrap().remaining).collect();
+        remaining.sort_unstable();
+        assert!(remaining.into_iter().eq((1..3001).step_by(3)));
+        assert!(refused.into_iter().map(crate::retry_after).all(|wait| wait > secs(3600)));
+        let (reads, writes) =
+            (server.calls("mget"), server.calls("set") + server.calls("setrange"));
+        assert!(writes <= reads && reads < 500, "{reads} reads, {writes} writes");
+    }
+}
