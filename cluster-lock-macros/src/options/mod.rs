@@ -4,6 +4,7 @@ mod given;
 mod keys;
 mod literals;
 mod names;
+mod time;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};

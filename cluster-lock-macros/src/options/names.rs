@@ -53,10 +53,12 @@ pub fn is_known(name: &str) -> bool {
 }
 
 pub fn check(name: &str, kind: Kind) -> Result<(), String> {
-    let mut ours =
-        OPTIONS.iter().filter(|(_, kinds)| kinds.contains(&kind)).map(|(option, _)| *option);
-    let all_ours = ours.clone();
-    if ours.any(|option| option == name) {
+    let ours: Vec<_> = OPTIONS
+        .iter()
+        .filter(|(_, kinds)| kinds.contains(&kind))
+        .map(|(option, _)| *option)
+        .collect();
+    if ours.contains(&name) {
         return Ok(());
     }
     if let Some((_, kinds)) = OPTIONS.iter().find(|(option, _)| *option == name) {
@@ -64,14 +66,16 @@ pub fn check(name: &str, kind: Kind) -> Result<(), String> {
         return Err(format!("`{name}` is an option of {}, not of {kind}", kinds.join(" and ")));
     }
     let plain = name.to_lowercase().replace('_', "");
+    let from_spring =
+        FROM_SPRING.iter().find(|(spring, option)| *spring == plain && ours.contains(option));
     let fix = if plain == "key" || plain == "value" {
         format!("the key comes first, with no `{name} =`")
-    } else if let Some((_, option)) = FROM_SPRING.iter().find(|(spring, _)| *spring == plain) {
+    } else if let Some((_, option)) = from_spring {
         format!("here it is called `{option}`")
-    } else if let Some(near) = nearest(name, all_ours.clone()) {
+    } else if let Some(near) = nearest(name, &ours) {
         format!("did you mean `{near}`?")
     } else {
-        format!("{kind} takes {}", listed(all_ours))
+        format!("{kind} takes {}", listed(ours))
     };
     Err(format!("unknown option `{name}`; {fix}"))
 }

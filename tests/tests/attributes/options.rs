@@ -133,7 +133,7 @@ async fn options_read_the_arguments_and_bad_values_are_config_errors() {
             Ok(())
         }
 
-        #[rate_limit(limit = self.seats, per = &self.window, cost = items.len())]
+        #[rate_limit(limit = self.seats, per = self.window, cost = items.len())]
         async fn send(&self, items: Vec<u8>) -> Result<Vec<u8>, Error> {
             Ok(items)
         }

@@ -1,0 +1,71 @@
+//! Reads a literal time, so that a mistake is a compile error and no call has to parse it.
+//!
+//! The runtime has the same rules for values that are known only then. It depends on this crate,
+//! which can export nothing but macros, so the two cannot share them. The test holds them together.
+
+use std::time::Duration;
+
+const ABOVE_ZERO: Duration = Duration::from_nanos(1);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// `text` is trimmed and in lower case.
+pub fn read(option: &str, text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(-1.0) if option == "timeout" => Duration::ZERO,
+        Ok(-1.0) if option == "duration" => {
+            return Err("for no limit, write `duration = \"forever\"`".into());
+        }
+        Ok(..0.0) => return Err(format!("`{option}` cannot be negative")),
+        Ok(seconds @ 0.0..) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        _ if text == "forever" => Duration::MAX,
+        _ => humantime::parse_duration(text).map_err(|_| {
+            "this is not a time; write seconds (`30`) or add a unit \
+             (\"250ms\", \"30s\", \"5m\", \"2h\")"
+        })?,
+    };
+    let (range, rule) = match option {
+        "duration" => {
+            (ABOVE_ZERO..=Duration::MAX, "longer than zero; for no limit, write \"forever\"")
+        }
+        "lease" => {
+            (ABOVE_ZERO..=DAY, "above zero and at most a day; it is renewed while the body runs")
+        }
+        "at_least" => (Duration::ZERO..=366 * DAY, "at most a year"),
+        "per" => (Duration::from_millis(1)..=3660 * DAY, "from 1 ms to ten years"),
+        _ => return Ok(time),
+    };
+    if range.contains(&time) { Ok(time) } else { Err(format!("`{option}` must be {rule}")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use cluster_lock::{Client, Error, Time};
+
+    /// Each way to write a time or a mistake, and both sides of every bound.
+    const TEXTS: &str = "30|0.5|1e3|1m 30s|2 minutes|forever|inf|1e99||soon|nan|1,5|-5s|-2|-1|-0|\
+                         0|0s|1ns|999999ns|1ms|1d|1d 1ns|366d|366d 1ns|3660d|3660d 1ns";
+
+    #[tokio::test(start_paused = true)]
+    async fn a_literal_is_read_as_the_runtime_reads_it() {
+        let client = Client::builder().url("memory://").build().unwrap();
+        for option in ["timeout", "duration", "lease", "at_least", "per"] {
+            for text in TEXTS.split('|') {
+                let case = format!("{option} = {text:?}");
+                let (lock, body) = (client.lock(&case), async {});
+                let outcome = match option {
+                    "timeout" => lock.timeout(text).run(body).await,
+                    "duration" => lock.duration(text).run(body).await,
+                    "lease" => lock.lease(text).run(body).await,
+                    "at_least" => lock.at_least(text).run(body).await,
+                    _ => client.rate_limit(&case, 1, text).run(body).await,
+                };
+                let expected = match outcome {
+                    Err(Error::Config { .. }) => None,
+                    // A `timeout` of -1 is no time in itself, and means zero.
+                    _ => Some(text.read().unwrap_or_default()),
+                };
+                assert_eq!(super::read(option, text).ok(), expected, "{case}");
+            }
+        }
+    }
+}
