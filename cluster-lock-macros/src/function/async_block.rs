@@ -14,12 +14,16 @@ use crate::tokens::{Mentions, generated};
 
 pub fn mark(sig: &Signature, body: TokenStream, kind: Kind) -> syn::Result<TokenStream> {
     let not_async = || {
-        let message = format!(
+        let mut message = format!(
             "{kind} has to wait, so write `async fn`, or end the function with an async block"
         );
+        // The user may have written `async fn`, under an attribute that took the `async` away.
+        if body.to_string().contains("block_on") {
+            message.push_str("; it goes above an attribute such as `#[tokio::main]`");
+        }
         syn::Error::new(sig.fn_token.span, message)
     };
-    let mut statements = Block::parse_within.parse2(body)?;
+    let mut statements = Block::parse_within.parse2(body.clone())?;
     let [before @ .., Stmt::Expr(last, None)] = &mut statements[..] else {
         return Err(not_async());
     };

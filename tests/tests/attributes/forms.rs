@@ -282,6 +282,18 @@ async fn functions_made_by_macro_rules() {
     assert_eq!(tokio::try_join!(first(1), second(2), third(3)).unwrap(), (1, 2, 3));
 }
 
+#[test]
+fn a_main_function() {
+    #[cluster_lock("'nightly'")]
+    #[tokio::main(flavor = "current_thread")]
+    async fn main() -> Result<bool, Error> {
+        Ok(is_held("nightly").await)
+    }
+
+    use_memory();
+    assert!(main().unwrap());
+}
+
 #[tokio::test]
 async fn recursive_functions() {
     #[cluster_lock("'tree'")]

@@ -34,6 +34,12 @@ async fn incomplete_body(name: String) -> Result<usize, Error> {
     Ok(0)
 }
 
+#[tokio::main(flavor = "current_thread")]
+#[cluster_lock("'k'")]
+async fn below_a_runtime() -> Result<(), Error> {
+    Ok(())
+}
+
 fn main() {
     let _ = (not_async(), NotAFunction {}, incomplete_body(String::new()));
 }
