@@ -1,14 +1,13 @@
 //! Building a client, in code or from the environment.
 
-use std::env::{self, VarError};
 use std::fmt;
 use std::time::Duration;
 
 use super::Time;
+use super::env::{replicas, setting, variable};
+use super::prefix::prefix;
 use crate::backend::Target;
 use crate::{Client, Error};
-
-const LONGEST_PREFIX: usize = 256;
 
 /// The settings of a [`Client`].
 ///
@@ -155,7 +154,7 @@ impl ClientBuilder {
         let mut target = self.target?;
         target.set_replicas(self.replicas?);
         #[cfg(feature = "tls")]
-        set_certificates(&mut target, self.certificates)?;
+        super::tls::set_certificates(&mut target, self.certificates)?;
         #[cfg(feature = "sentinel")]
         if let Some((user, password)) = self.sentinel_credentials {
             target.adjust("sentinel_credentials", |address| {
@@ -175,78 +174,4 @@ impl fmt::Debug for ClientBuilder {
             .field("replicas", &self.replicas)
             .finish_non_exhaustive()
     }
-}
-
-fn variable(name: &'static str) -> Option<Result<String, Error>> {
-    match env::var(name) {
-        Ok(text) => Some(Ok(text)),
-        Err(VarError::NotPresent) => None,
-        Err(VarError::NotUnicode(_)) => Some(Err(Error::config(name, "it is not valid UTF-8"))),
-    }
-}
-
-/// Parses a variable, unless it is unset or blank.
-fn setting<T>(
-    name: &'static str,
-    parse: impl FnOnce(&'static str, &str) -> Result<T, Error>,
-) -> Option<Result<T, Error>> {
-    match variable(name)? {
-        Ok(text) if text.trim().is_empty() => None,
-        text => Some(text.and_then(|text| parse(name, &text))),
-    }
-}
-
-fn replicas(setting: &'static str, text: &str) -> Result<Option<u32>, Error> {
-    match text.trim() {
-        text if text.eq_ignore_ascii_case("auto") => Ok(None),
-        text => text
-            .parse()
-            .map(Some)
-            .map_err(|_| Error::config(setting, "write `auto` or a whole number, such as 1")),
-    }
-}
-
-#[cfg(feature = "tls")]
-fn set_certificates(target: &mut Target, both: redis::TlsCertificates) -> Result<(), Error> {
-    let chain = both.client_tls.as_ref().map(|client| &client.client_cert);
-    // The authority is tried alone first, so that an error names the right setting.
-    let authority = redis::TlsCertificates { client_tls: None, ..both.clone() };
-    let steps = [
-        ("tls_ca", both.root_cert.as_ref(), authority),
-        ("tls_client_certificate", chain, both.clone()),
-    ];
-    for (setting, pem, certificates) in steps {
-        match pem.map(|pem| String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")) {
-            Some(true) => {
-                target.adjust(setting, |address| address.set_certificates(certificates))?
-            }
-            Some(false) => {
-                return Err(Error::config(
-                    setting,
-                    "it holds no certificate; pass the contents of a PEM file",
-                ));
-            }
-            None => {}
-        }
-    }
-    Ok(())
-}
-
-/// The text that stands before every key: empty, or ending in one colon.
-fn prefix(setting: &'static str, text: &str) -> Result<String, Error> {
-    let text = text.trim().trim_end_matches(':');
-    // Redis Cluster hashes what stands between the first braces, so those must not reach into keys.
-    let broken_tag = text.split_once('{').is_some_and(|(_, rest)| rest.find('}').unwrap_or(0) == 0);
-    let problem = if text.is_empty() {
-        return Ok(String::new());
-    } else if text.len() > LONGEST_PREFIX {
-        format!("it is over {LONGEST_PREFIX} bytes long")
-    } else if text.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        "it holds a space or a control character".to_owned()
-    } else if broken_tag {
-        "a `{` must open a hash tag, as in `{app}`".to_owned()
-    } else {
-        return Ok(format!("{text}:"));
-    };
-    Err(Error::config(setting, problem))
 }

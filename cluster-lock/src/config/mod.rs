@@ -2,8 +2,12 @@
 
 mod builder;
 mod count;
+mod env;
 mod policy;
+mod prefix;
 mod time;
+#[cfg(feature = "tls")]
+mod tls;
 
 pub use builder::ClientBuilder;
 pub use count::Count;

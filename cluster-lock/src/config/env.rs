@@ -1,0 +1,36 @@
+//! Reading environment variables.
+
+use std::env::{self, VarError};
+
+use crate::Error;
+
+/// The text of a variable, unless it is unset.
+pub(super) fn variable(name: &'static str) -> Option<Result<String, Error>> {
+    match env::var(name) {
+        Ok(text) => Some(Ok(text)),
+        Err(VarError::NotPresent) => None,
+        Err(VarError::NotUnicode(_)) => Some(Err(Error::config(name, "it is not valid UTF-8"))),
+    }
+}
+
+/// Parses a variable, unless it is unset or blank.
+pub(super) fn setting<T>(
+    name: &'static str,
+    parse: impl FnOnce(&'static str, &str) -> Result<T, Error>,
+) -> Option<Result<T, Error>> {
+    match variable(name)? {
+        Ok(text) if text.trim().is_empty() => None,
+        text => Some(text.and_then(|text| parse(name, &text))),
+    }
+}
+
+/// `None` is `auto`.
+pub(super) fn replicas(setting: &'static str, text: &str) -> Result<Option<u32>, Error> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("auto") => Ok(None),
+        text => text
+            .parse()
+            .map(Some)
+            .map_err(|_| Error::config(setting, "write `auto` or a whole number, such as 1")),
+    }
+}
