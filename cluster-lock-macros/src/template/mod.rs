@@ -7,6 +7,17 @@ mod tests;
 
 pub use lower::lower;
 
+/// A template becomes a `let` chain, which must compile in a crate whose edition has none.
+///
+/// ```edition2021
+/// #[cluster_lock::cluster_lock("rows?[0] ?: 'none'")]
+/// async fn first(rows: Option<Vec<u8>>) -> Result<(), cluster_lock::Error> {
+///     Ok(())
+/// }
+/// ```
+#[cfg(doctest)]
+struct OlderEditions;
+
 /// The keywords that have no raw form.
 const PATH_KEYWORDS: [&str; 4] = ["self", "Self", "super", "crate"];
 

@@ -1,5 +1,6 @@
 //! What the attributes add to the `Client` API: keys, function forms, options and stacking.
 
+mod chains;
 mod default_names;
 mod drop_order;
 mod forms;

@@ -123,27 +123,3 @@ fn each_attribute_adds_a_constant_to_the_future() {
     assert!(growth.iter().all(|&bytes| bytes <= 2048), "{growth:?}");
     assert_eq!(growth, growth!(65536));
 }
-
-#[tokio::test]
-async fn a_chain_of_twenty_functions_can_be_spawned() {
-    macro_rules! chain {
-        ($last:ident) => {
-            async fn $last(depth: u8) -> Result<u8, Error> {
-                tokio::time::sleep(testbed::ms(1)).await;
-                Ok(depth)
-            }
-        };
-        ($name:ident $next:ident $($rest:ident)*) => {
-            chain!($next $($rest)*);
-
-            #[cluster_lock("chain:{depth}")]
-            async fn $name(depth: u8) -> Result<u8, Error> {
-                $next(depth + 1).await
-            }
-        };
-    }
-    chain!(a b c d e f g h i j k l m n o p q r s t end);
-
-    use_memory();
-    assert_eq!(tokio::spawn(a(0)).await.unwrap().unwrap(), 20);
-}
