@@ -36,8 +36,10 @@ use kind::Kind;
 ///
 /// It goes on async functions and methods, trait methods with a body, and functions that end in an
 /// async block. They return `Result<T, E>` with `E: From<cluster_lock::Error>`, `impl IntoResponse`
-/// or `impl Responder`, or else name a `fallback`. A call that waits out its `timeout` gets
-/// `Error::Busy`, and its body does not run.
+/// (feature `axum`) or `impl Responder` (feature `actix`), or else name a `fallback`. A call that
+/// waits out its `timeout` gets `Error::Busy`, and its body does not run.
+///
+/// A call made by the body with the same key enters at once. A task that the body spawns does not.
 ///
 /// # Keys
 ///
@@ -50,6 +52,9 @@ use kind::Kind;
 /// | `"self.tenant + ':' + order.lines[0].sku.to_lowercase()"` | fields, indexes and method calls |
 /// | `"'cart:' + (user?.id ?: 'guest')"` | a default for what is absent |
 /// | `"@SETTINGS.region + ':' + #p0"` | a static or constant, and an argument by position |
+///
+/// `+` adds no separator. A `None` or a missing index with no default is `Error::Key`, and so is a
+/// key that is empty or over 1,024 bytes.
 ///
 /// Several keys are taken all or none, in an order that cannot deadlock:
 ///
@@ -77,9 +82,10 @@ use kind::Kind;
 ///
 /// | Option | Default | Meaning |
 /// | --- | --- | --- |
+/// | `keys` | | In place of the template, an expression that yields the keys. |
 /// | `timeout` | 120 s; 0 with `at_least` | The longest wait. `0` and `-1` mean one try. |
 /// | `duration` | 300 s | The longest hold, or `"forever"`. At its end the body is stopped. |
-/// | `lease` | 30 s | How long a crashed holder blocks others. It is renewed while the body runs. |
+/// | `lease` | 30 s, at most `duration` | How long a crashed holder blocks others. It is renewed while the body runs. |
 /// | `at_least` | 0 | The key stays taken this long, even after the call returns. |
 /// | `shared` | off | A read lock: shared calls run together, and exclude plain ones. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
@@ -118,8 +124,8 @@ use kind::Kind;
 /// # Cancellation
 ///
 /// Every exit frees the lock, after the body and its arguments are dropped. A body whose lease is
-/// lost or whose `duration` ends is dropped at its next await, so begin and commit a transaction
-/// inside the function.
+/// lost or whose `duration` ends is dropped at its next await, and the call returns `Error::Lost`
+/// or `Error::Expired`. So begin and commit a transaction inside the function.
 #[proc_macro_attribute]
 pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Lock, options, item)
@@ -165,13 +171,10 @@ pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream
 
 /// Admits at most `limit` calls of an async function per key in any span of `per`, across every process.
 ///
-/// Stacked attributes apply from the top:
-///
 /// ```
 /// use cluster_lock::{Error, rate_limit};
 ///
 /// #[rate_limit("phone", limit = 1, per = "1m")]
-/// #[rate_limit(limit = 10_000, per = "1d")]
 /// async fn send_code(phone: &str) -> Result<(), Error> {
 ///     Ok(())
 /// }
@@ -187,7 +190,30 @@ pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream
 /// ```
 ///
 /// Without a key, the limit covers the whole function. A limit belongs to its function; functions
-/// share one by sharing a `name`. A refused call spends nothing.
+/// share one by sharing a `name`, with the same `per` and `algorithm`.
+///
+/// A call spends nothing of the limit that refuses it. Stacked attributes apply from the top, so
+/// here a sender who is over quota takes nothing from the day's total:
+///
+/// ```
+/// # use cluster_lock::{Error, rate_limit};
+/// #[rate_limit("sender", limit = 100, per = "1h", cost = recipients.len())]
+/// #[rate_limit(limit = 10_000, per = "1d", cost = recipients.len())]
+/// async fn send_mail(sender: &str, recipients: &[&str]) -> Result<(), Error> {
+///     Ok(())
+/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+///
+/// send_mail("ann", &["bob"; 60]).await?;
+/// let Err(Error::RateLimited { retry_after, .. }) = send_mail("ann", &["eve"; 60]).await else {
+///     panic!("120 is over the limit");
+/// };
+/// assert!(retry_after.as_secs() > 3000);
+/// # Ok(())
+/// # }
+/// ```
 ///
 /// | Option | Default | Meaning |
 /// | --- | --- | --- |

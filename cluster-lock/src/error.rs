@@ -113,7 +113,8 @@ pub enum Error {
 impl Error {
     /// Whether the body of the guard that raised this error had begun.
     ///
-    /// If not, the call had no effect and is safe to repeat.
+    /// If not, that body has done nothing. With nested guards this speaks of the inner body alone:
+    /// an outer one that passes the error on with `?` has begun.
     pub fn body_started(&self) -> bool {
         matches!(self, Self::Expired { .. } | Self::Lost { started: true, .. })
     }

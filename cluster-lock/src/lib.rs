@@ -25,6 +25,26 @@
 //! | [`#[concurrency_limit]`](macro@concurrency_limit) | `max` calls per key at a time | [`Client::concurrency_limit`] |
 //! | [`#[rate_limit]`](macro@rate_limit) | `limit` calls per key in any span of `per` | [`Client::rate_limit`] |
 //!
+//! Stacked attributes apply from the top. A refused call returns an [`Error`], or any error type
+//! that converts from it, and its body does not run:
+//!
+//! ```
+//! use cluster_lock::{Error, concurrency_limit, rate_limit};
+//!
+//! #[rate_limit("user", limit = 1, per = "1m")]
+//! #[concurrency_limit(max = 4, timeout = "30s")]
+//! async fn export(user: &str) -> Result<Vec<u8>, Error> {
+//!     // Once a minute for each user, and four at a time in all.
+//!     Ok(Vec::new())
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+//! export("ann").await?;
+//! assert!(matches!(export("ann").await, Err(Error::RateLimited { .. })));
+//! # Ok(()) }
+//! ```
+//!
 //! # Choosing a backend
 //!
 //! There is no set-up call. The first guarded call builds a [`Client`] from the environment:
@@ -35,9 +55,13 @@
 //! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
 //! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
 //! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
+//! | `CLUSTER_LOCK_TRUSTED_PROXIES` | none | CIDRs whose forwarding headers are believed |
 //!
 //! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
 //! attribute with `client = self.locks`.
+//!
+//! Tests need no server: with `CLUSTER_LOCK_URL=memory://?isolate=runtime`, each `#[tokio::test]`
+//! has locks and limits of its own, on tokio's clock.
 //!
 //! # What a lease cannot do
 //!
