@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -40,9 +41,21 @@ impl Child {
     ///
     /// Call it from the test's own thread, which bears the test's name.
     pub fn rerun(variables: &[(&str, &str)]) -> Self {
+        Self::rerun_with(Command::new(test_binary()), variables)
+    }
+
+    /// Like [`rerun`](Self::rerun), with a wall clock that is off by `skew`, such as `+1h`.
+    ///
+    /// Let the child end by itself: `faketime` leaves files behind if it is killed.
+    pub fn rerun_skewed(skew: &str, variables: &[(&str, &str)]) -> Self {
+        let mut command = Command::new("faketime");
+        command.args(["-m", "--exclude-monotonic", "-f", skew]).arg(test_binary());
+        Self::rerun_with(command, variables)
+    }
+
+    fn rerun_with(mut command: Command, variables: &[(&str, &str)]) -> Self {
         let test = thread::current().name().expect("a test's thread").to_owned();
-        let mut command = Command::new(env::current_exe().expect("the test binary"));
-        command.args([&test, "--exact", "--nocapture", "--include-ignored"]);
+        command.args([&test, "--exact", "--nocapture"]);
         command.env(RERUN, "1").envs(variables.iter().copied()).stdout(Stdio::null());
         let (ours, theirs) = UnixStream::pair().expect("a socket pair");
         Self::start(&mut command, ours, theirs)
@@ -86,11 +99,6 @@ impl Child {
         self.lines.blocking_recv().expect("the child ended without a word")
     }
 
-    /// The next line, if it has come.
-    pub fn try_hear(&mut self) -> Option<String> {
-        self.lines.try_recv().ok()
-    }
-
     pub async fn ask(&mut self, line: impl Display) -> String {
         self.say(line);
         self.hear().await
@@ -128,16 +136,16 @@ impl DerefMut for Child {
     }
 }
 
-/// The child's end of the conversation.
+/// The child's end of the conversation. One test plays both parts:
 ///
-/// ```ignore
-/// #[tokio::test]
-/// async fn children_answer() {
-///     if let Some(parent) = Parent::of_rerun() {
-///         return parent.say(parent.hear().to_uppercase());
-///     }
-///     assert_eq!(Child::rerun(&[]).ask("hello").await, "HELLO");
+/// ```no_run
+/// # use testbed::{Child, Parent};
+/// # async fn test() {
+/// if let Some(parent) = Parent::of_rerun() {
+///     return parent.say(parent.hear().to_uppercase());
 /// }
+/// assert_eq!(Child::rerun(&[]).ask("hello").await, "HELLO");
+/// # }
 /// ```
 #[derive(Debug)]
 pub struct Parent {
@@ -161,6 +169,10 @@ impl Parent {
     pub fn hear(&self) -> String {
         io::stdin().lines().next().expect("the parent hung up").expect("a line of text")
     }
+}
+
+fn test_binary() -> PathBuf {
+    env::current_exe().expect("the test binary")
 }
 
 fn write_line(mut socket: &UnixStream, line: impl Display) {

@@ -7,6 +7,7 @@ mod actor;
 mod cases;
 mod checks;
 mod child;
+mod clients;
 #[cfg(doctest)]
 mod docs;
 mod port;
@@ -22,6 +23,7 @@ pub use actor::Actor;
 pub use cases::{Cases, elsewhere, runtime};
 pub use checks::{Room, SLACK, assert_took, forbidden, stays_pending};
 pub use child::{Child, Parent};
+pub use clients::{STORED, client, isolated};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::Proxy;

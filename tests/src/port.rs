@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Once;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 
 /// A reserved port. Until something listens on it, connections to it are refused.
@@ -22,6 +24,8 @@ impl Port {
 
     /// The port with this number, if nobody has it. Zero is any.
     pub(crate) fn try_reserve(number: u16) -> Option<Self> {
+        static RAISED: Once = Once::new();
+        RAISED.call_once(raise_file_limit);
         // The BSDs share a port only between different addresses.
         let ip =
             if cfg!(target_os = "linux") { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
@@ -48,4 +52,14 @@ impl Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.number.fmt(f)
     }
+}
+
+/// Cases that run side by side can need more sockets than a shell allows by default.
+fn raise_file_limit() {
+    /// The most that macOS grants.
+    const WANTED: u64 = 10_240;
+    let mut limit = getrlimit(Resource::Nofile);
+    let allowed = limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+    limit.current = limit.current.map(|current| current.max(allowed));
+    setrlimit(Resource::Nofile, limit).expect("a limit below the hard one");
 }

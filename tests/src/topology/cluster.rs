@@ -60,11 +60,9 @@ impl Cluster {
             let peers: String = node.query(&["CLUSTER", "NODES"]);
             let serves = state.get("cluster_state") == Some("ok".to_owned())
                 && state.get("cluster_slots_ok") == Some(SLOTS);
+            // A node refuses its vote to a replica whose primary it does not know yet: "slave -".
             let knows_all = peers.matches("slave").count() == replicas
-                && !peers.contains("fail")
-                && !peers.contains("handshake")
- // A node refuses its vote to a replica whose primary it does not know yet.
- && !peers.contains("slave -");
+                && !["fail", "handshake", "slave -"].iter().any(|flag| peers.contains(flag));
             state.get::<u64>("cluster_current_epoch").filter(|_| serves && knows_all)
         };
         eventually_blocking("the cluster is healthy", || {
@@ -110,11 +108,6 @@ impl Cluster {
     pub fn fail_over(&self, replica: usize) {
         self.nodes[replica].run(&["CLUSTER", "FAILOVER"]);
         eventually_blocking("the replica is promoted", || self.nodes[replica].is_primary());
-    }
-
-    /// Moves a slot and its keys to the primary `to`.
-    pub fn move_slot(&self, slot: u16, to: usize) {
-        self.begin_move(slot, to).finish();
     }
 
     /// Opens a slot for migration, and moves no key yet.

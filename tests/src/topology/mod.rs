@@ -57,6 +57,6 @@ fn addresses(servers: &[RedisServer]) -> String {
 /// Before Redis 7 the port of the cluster bus cannot be chosen: it is the node's plus 10,000.
 fn port_with_bus() -> (Port, Port) {
     std::iter::repeat_with(Port::reserve)
-        .find_map(|bus| Some((Port::try_reserve(bus.number() - 10_000)?, bus)))
+        .find_map(|bus| Some((Port::try_reserve(bus.number().checked_sub(10_000)?)?, bus)))
         .expect("a pair of ports")
 }

@@ -1,8 +1,8 @@
 //! A sharding proxy over two servers.
 
-use std::fs;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use crate::{Port, Process, RedisServer, eventually_blocking};
 
@@ -25,8 +25,11 @@ impl Nutcracker {
              servers:\n    - {first}:1\n    - {second}:1\n"
         );
         fs::write(&config, pool).expect("a configuration file");
+        // Debian puts it where only root looks.
+        let path = format!("{}:/usr/sbin", env::var("PATH").unwrap_or_default());
         let process = Process::spawn(
             Command::new("nutcracker")
+                .env("PATH", path)
                 .arg("--conf-file")
                 .arg(config)
                 .args(["--stats-addr", "127.0.0.1", "--stats-port", &stats_port.to_string()])
@@ -37,7 +40,7 @@ impl Nutcracker {
         Self { shards, _process: process, port, _stats_port: stats_port }
     }
 
-    pub fn url(&self) -> String {
-        format!("redis://{}", self.port.addr())
+    pub fn addr(&self) -> SocketAddr {
+        self.port.addr()
     }
 }

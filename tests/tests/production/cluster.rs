@@ -37,7 +37,7 @@ async fn every_primitive_works_whatever_braces_its_name_has() {
     // Bookkeeping in a slot other than its lock's would mostly have been refused.
     assert!(cluster.nodes.iter().all(|node| node.script_calls() > 0));
 
-    let diagnosis = at(cluster.url()).build().unwrap().diagnose().await.unwrap();
+    let diagnosis = client(cluster.url()).diagnose().await.unwrap();
     assert!(
         diagnosis.problems.is_empty() && format!("{diagnosis:?}").contains("3 primaries"),
         "{diagnosis:?}"
@@ -64,21 +64,13 @@ async fn a_holder_keeps_its_lock_through_failovers() {
             Instant::now()
         };
         let refusal = async {
-            while b
-                .lock("key")
-                .timeout(0)
-                .run(forbidden())
-                .await
-                .is_err_and(|error| !matches!(error, cluster_lock::Error::Busy { .. }))
-            {
-                sleep(ms(20)).await
+            let one_try = || b.lock("key").timeout(0).run(forbidden());
+            while !one_try().await.unwrap_err().is_refusal() {
+                sleep(ms(20)).await;
             }
         };
-        assert_took(
-            soon("locks resume", async { join!(promotion, refusal).0 }).await,
-            ms(0),
-            secs(3),
-        );
+        let (promoted, ()) = soon("locks resume", async { join!(promotion, refusal) }).await;
+        assert_took(promoted, ms(0), secs(3));
         token
     });
     let token = held.await.unwrap();
@@ -104,7 +96,7 @@ async fn a_dead_shard_fails_in_time_and_spoils_no_other() {
         (0..).find(|key| cluster.owner(cluster.slot(format!("cluster-lock:{key}"))) != dead);
     cluster.nodes[dead].stop();
 
-    let (client, start) = (at(cluster.url()).build().unwrap(), Instant::now());
+    let (client, start) = (client(cluster.url()), Instant::now());
     assert_error!(client.lock("key").run(forbidden()).await, Unavailable);
     assert_took(start, ms(0), secs(5));
     client.lock(elsewhere.unwrap()).timeout(0).run(async {}).await.unwrap();

@@ -56,7 +56,8 @@ async fn without_info_a_slow_link_is_not_taken_for_a_restart() {
 }
 
 async fn a_sharding_proxy_keeps_each_lock_on_its_shard() {
-    let proxy = Nutcracker::start();
+    let nutcracker = Nutcracker::start();
+    let proxy = Proxy::start(nutcracker.addr());
     let (a, b) = (connected(at(proxy.url())).await, connected(at(proxy.url())).await);
     let keys: Vec<_> = (0..50).map(|key| key.to_string()).collect();
     for (rule, rival) in [
@@ -66,7 +67,7 @@ async fn a_sharding_proxy_keeps_each_lock_on_its_shard() {
     ] {
         let guards =
             try_join_all(keys.iter().map(|key| rule.on(&a, key).lease(3).acquire())).await.unwrap();
-        assert!(proxy.shards.iter().all(|shard| !shard.leftovers("cluster-lock").is_empty()));
+        assert!(nutcracker.shards.iter().all(|shard| !shard.leftovers("cluster-lock").is_empty()));
         // One at a time, each try goes to the shard of its own key.
         for key in &keys {
             assert!(!rival.on(&b, key).is_free().await);
@@ -77,6 +78,8 @@ async fn a_sharding_proxy_keeps_each_lock_on_its_shard() {
         try_join_all(guards.into_iter().map(|guard| guard.release())).await.unwrap();
         assert!(soon("the waiters enter", waiters).await.unwrap().iter().all(Result::is_ok));
     }
+    // It hangs up on every subscription, and a client that kept trying would open hundreds.
+    assert!(proxy.accepted() < 100, "{} connections", proxy.accepted());
     a.rate_limit("key", 1, 60).check().await.unwrap();
     assert_error!(b.rate_limit("key", 1, 60).check().await, RateLimited);
 

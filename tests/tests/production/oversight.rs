@@ -1,12 +1,12 @@
 //! Listing, revoking and diagnosing.
 
-use cluster_lock::{Client, Error, Revocation};
+use cluster_lock::{Error, Revocation};
 use futures_util::TryStreamExt;
 
 use crate::rig::*;
 
 #[test]
-fn oversight() {
+fn an_operator_sees_and_frees_what_is_held() {
     concurrently!(
         a_listing_takes_glob_characters_as_text_and_leaves_out_data,
         a_revoked_holder_stops,
@@ -26,7 +26,7 @@ async fn a_listing_takes_glob_characters_as_text_and_leaves_out_data() {
     server.run(&["SET", "cached", "page", "EX", "100"]);
     server.run(&["SET", "[a]:foreign", "token", "EX", "100"]);
     server.run(&["SET", "[a]:count", "1"]);
-    let client = |prefix| Client::builder().url(server.url()).prefix(prefix).build().unwrap();
+    let client = |prefix| at(server.url()).prefix(prefix).build().unwrap();
     let (bare, prefixed) = (client(""), client("[a]"));
     let _guards = [
         bare.lock("plain").acquire().await.unwrap(),
@@ -42,7 +42,7 @@ async fn a_listing_takes_glob_characters_as_text_and_leaves_out_data() {
 
 async fn a_revoked_holder_stops() {
     let server = RedisServer::start();
-    let client = Client::builder().url(server.url()).build().unwrap();
+    let client = client(server.url());
     let reader = || client.lock("key").shared().acquire();
     let guards = [reader().await.unwrap(), reader().await.unwrap()];
     let stopped = guards.map(|guard| tokio::spawn(async move { guard.lost().await }));
@@ -61,7 +61,7 @@ async fn a_diagnosis_names_each_problem_with_its_fix() {
     let server =
         RedisServer::start_with(&["--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru"]);
     let url = user(&server, &["resetchannels", "-zadd"]);
-    let diagnosis = Client::builder().url(url).build().unwrap().diagnose().await.unwrap();
+    let diagnosis = client(url).diagnose().await.unwrap();
 
     let fixes: Vec<_> =
         diagnosis.problems.iter().map(|problem| (problem.fix.as_str(), problem.serious)).collect();

@@ -8,6 +8,7 @@ fn a_replica_has_the_lock_before_the_body_starts() {
         locks_hand_overs_and_fences_wait_for_a_slow_replica,
         a_frozen_replica_stops_admissions_but_not_renewals,
         a_number_is_enforced_and_auto_follows_the_replicas,
+        a_server_that_is_busy_at_first_is_still_watched_for_replicas,
         a_denied_wait_is_a_config_error,
         the_variable_takes_auto_or_a_number,
         a_demoted_primary_is_left_for_the_new_one,
@@ -65,18 +66,22 @@ async fn a_frozen_replica_stops_admissions_but_not_renewals() {
     connected(at(primary.url()).replicas(0)).await;
 }
 
+async fn until_replicas_confirm(client: &Client, primary: &RedisServer) {
+    primary.reset_counts();
+    let confirm = async {
+        while primary.calls("wait") == 0 {
+            client.lock("key").run(sleep(ms(20))).await.unwrap();
+        }
+    };
+    soon("`auto` notices the new replica", confirm).await;
+}
+
 async fn a_number_is_enforced_and_auto_follows_the_replicas() {
     let primary = RedisServer::start();
     let auto = connected(at(primary.url())).await;
     let mut replica = primary.start_replica();
     let strict = connected(at(primary.url()).replicas(1)).await;
-    primary.reset_counts();
-    let confirm = async {
-        while primary.calls("wait") == 0 {
-            auto.lock("key").run(sleep(ms(20))).await.unwrap();
-        }
-    };
-    soon("`auto` notices the new replica", confirm).await;
+    until_replicas_confirm(&auto, &primary).await;
 
     replica.stop();
     let start = Instant::now();
@@ -87,6 +92,26 @@ async fn a_number_is_enforced_and_auto_follows_the_replicas() {
     });
     assert_error!(refused, Unavailable);
     eventually("no key is left", || primary.leftovers("cluster-lock").is_empty()).await;
+}
+
+/// A server that is stuck in a script refuses `INFO`, but not for good.
+async fn a_server_that_is_busy_at_first_is_still_watched_for_replicas() {
+    let primary = RedisServer::start_with(&["--lua-time-limit", "1"]);
+    let mut hog = primary.connect().unwrap();
+    let endless = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
+    hog.send_packed_command(&endless).unwrap();
+    eventually("the server is busy", || primary.try_query::<()>(&["PING"]).is_err()).await;
+
+    let proxy = Proxy::start(primary.addr());
+    let auto = client(proxy.url());
+    let call = tokio::spawn(auto.lock("key").run(async {}));
+    eventually("it has been turned away, and dials again", || proxy.accepted() > 1).await;
+    assert!(!call.is_finished());
+    primary.run(&["SCRIPT", "KILL"]);
+    soon("the call is admitted", call).await.unwrap().unwrap();
+
+    let _replica = primary.start_replica();
+    until_replicas_confirm(&auto, &primary).await;
 }
 
 async fn a_denied_wait_is_a_config_error() {
@@ -128,6 +153,7 @@ async fn the_variable_takes_auto_or_a_number() {
     let server = RedisServer::start();
     let cases = [
         (" Auto ", "entered"),
+        ("", "entered"),
         ("0", "entered"),
         ("1", "Unavailable"),
         ("-1", "CLUSTER_LOCK_REPLICAS"),
@@ -135,7 +161,7 @@ async fn the_variable_takes_auto_or_a_number() {
     join_all(cases.map(async |(value, outcome)| {
         let mut actor =
             actor!([("CLUSTER_LOCK_URL", &*server.url()), ("CLUSTER_LOCK_REPLICAS", value)]);
-        actor.call(Rule::Plain, value);
+        actor.call(Rule::Plain, &format!("key{value}"));
         let line = actor.hear().await;
         assert!(line.contains(outcome), "{value:?}: {line}");
     }))

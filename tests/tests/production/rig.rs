@@ -10,9 +10,6 @@ pub use testbed::*;
 pub use tokio::join;
 pub use tokio::time::sleep;
 
-/// Where the lock "key" lives.
-pub const STORED: &str = "cluster-lock:key";
-
 pub fn at(url: impl Into<String>) -> ClientBuilder {
     Client::builder().url(url)
 }

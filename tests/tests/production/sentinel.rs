@@ -7,6 +7,7 @@ fn locks_follow_the_primary_that_sentinels_name() {
     concurrently![
         a_holder_keeps_its_lock_when_a_living_primary_is_replaced,
         a_holder_whose_key_a_failover_loses_stops_first,
+        a_restart_just_after_a_promotion_has_a_pause_of_its_own,
         locks_resume_after_the_primary_freezes,
         a_primary_that_is_cut_off_grants_and_renews_nothing,
         a_holder_outlasts_a_frozen_replica_and_locks_outlast_a_dead_one,
@@ -36,6 +37,27 @@ async fn a_holder_whose_key_a_failover_loses_stops_first() {
         sentinel.fail_over();
     })
     .await;
+}
+
+async fn a_restart_just_after_a_promotion_has_a_pause_of_its_own() {
+    let mut sentinel = Sentinel::start(PATIENCE);
+    let clients = [connected(at(sentinel.url()).replicas(0)).await];
+    let promoted = sentinel.fail_over();
+    let promoted = &mut sentinel.nodes[promoted];
+    let first_client_moves = async {
+        while promoted.script_calls() == 0 {
+            clients[0].inspect("key").await.ok();
+            sleep(ms(20)).await;
+        }
+    };
+    // Late in the pause that the promotion began.
+    join!(soon("a client reaches the new primary", first_client_moves), sleep(secs(1)));
+    let lost = Instant::now();
+    promoted.restart();
+    let entries = clients.iter().zip(0..).map(|(client, key)| {
+        client.lock(key).timeout(PATIENCE).run(async { assert_took(lost, ms(1500), secs(3)) })
+    });
+    try_join_all(entries).await.unwrap();
 }
 
 async fn locks_resume_after_the_primary_freezes() {

@@ -1,4 +1,8 @@
-//! Certificates.
+//! Certificates and crypto providers.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rustls::crypto::{CryptoProvider, GetRandomFailed, SecureRandom};
 
 use crate::rig::*;
 
@@ -50,4 +54,35 @@ async fn sentinel_and_cluster_speak_tls() {
     })
     .await;
     connected(at(node.url().replace("rediss", "rediss+cluster")).tls_ca(node.ca.clone())).await;
+}
+
+/// A default provider lasts for the process, so this takes one of its own.
+#[tokio::test]
+async fn a_provider_that_is_installed_before_the_first_call_is_used() {
+    #[derive(Debug)]
+    struct Dice(AtomicBool);
+    impl SecureRandom for Dice {
+        fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
+            self.0.store(true, SeqCst);
+            bytes.fill_with(|| fastrand::u8(..));
+            Ok(())
+        }
+    }
+    static ROLLED: Dice = Dice(AtomicBool::new(false));
+
+    if Parent::of_rerun().is_none() {
+        Child::rerun(&[]).finish().await;
+        return;
+    }
+    let server = TlsServer::start_with(&[]);
+    let builder = at(server.url()).tls_ca(server.ca.clone());
+    let builder = builder.tls_client_certificate(server.certificate.clone(), server.key.clone());
+    let client = builder.build().unwrap();
+
+    #[allow(deprecated, reason = "it is the one provider that is linked")]
+    let ring = rustls::crypto::ring::default_provider();
+    let ours = CryptoProvider { secure_random: &ROLLED, ..ring };
+    ours.install_default().expect("building a client installs no provider");
+    client.lock("key").run(async {}).await.unwrap();
+    assert!(ROLLED.0.load(SeqCst));
 }

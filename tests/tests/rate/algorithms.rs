@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use cluster_lock::{Algorithm, Client, Error, RateLimit};
 use futures_util::future::join_all;
-use testbed::{RedisServer, ms, secs};
+use testbed::{RedisServer, client, isolated, ms, secs};
 use tokio::time::{advance, sleep};
 
-use crate::{ALGORITHMS, admitted, memory, on, retry_after};
+use crate::{ALGORITHMS, admitted, retry_after};
 
 /// Long enough that nothing comes back during a test.
 const DAY: Duration = secs(86_400);
 
 async fn on_both_backends(test: impl AsyncFn(&Client, Algorithm)) {
     let server = RedisServer::start();
-    for client in [memory(), on(server.url())] {
+    for client in [isolated(), client(server.url())] {
         for algorithm in ALGORITHMS {
             test(&client, algorithm).await;
         }
@@ -94,7 +94,7 @@ async fn keys_names_periods_and_locks_do_not_interfere() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_fixed_window_starts_afresh_at_its_edge() {
-    let client = memory();
+    let client = isolated();
     for (algorithm, after_the_edge) in ALGORITHMS.into_iter().zip([1, 10, 2]) {
         let limit = || client.rate_limit("ann", 10, 10).algorithm(algorithm);
         assert_eq!(admitted(1, limit).await, 1);
@@ -107,7 +107,7 @@ async fn only_a_fixed_window_starts_afresh_at_its_edge() {
 
 #[tokio::test(start_paused = true)]
 async fn a_drained_bucket_admits_its_plain_rate() {
-    let client = memory();
+    let client = isolated();
     let limit = || client.rate_limit("ann", 30, 1).algorithm(Algorithm::Bucket).burst(5);
     assert_eq!(admitted(9, limit).await, 5);
     let mut sustained = 0;
@@ -120,7 +120,7 @@ async fn a_drained_bucket_admits_its_plain_rate() {
 
 #[tokio::test]
 async fn the_body_runs_only_when_admitted() {
-    let limit = memory().rate_limit("ann", 1, DAY);
+    let limit = isolated().rate_limit("ann", 1, DAY);
     assert_eq!(limit.clone().run(async { 7 }).await.unwrap(), 7);
     let refusal = limit.run(async { panic!("the body ran") }).await.unwrap_err();
     assert!(matches!(refusal, Error::RateLimited { .. }) && !refusal.body_started());
@@ -128,8 +128,15 @@ async fn the_body_runs_only_when_admitted() {
 }
 
 #[tokio::test]
+async fn a_nested_call_is_charged_too() {
+    let limit = isolated().rate_limit("ann", 2, DAY);
+    let nested = limit.clone().run(admitted(3, || limit.clone()));
+    assert_eq!(nested.await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn a_bad_setting_is_named() {
-    let client = memory();
+    let client = isolated();
     let ten = || client.rate_limit("ann", 10, 1);
     let bucket = || ten().algorithm(Algorithm::Bucket);
     let cases: [(RateLimit, &str); 13] = [

@@ -2,14 +2,14 @@
 
 use cluster_lock::{Error, OnUnavailable};
 use futures_util::future::join_all;
-use testbed::{Port, Proxy, RedisServer, eventually, secs, soon, within};
+use testbed::{Port, Proxy, RedisServer, client, eventually, secs, soon, within};
 
-use crate::{admitted, on, retry_after};
+use crate::{admitted, retry_after};
 
 #[tokio::test]
 async fn the_policy_decides_while_the_server_is_down() {
     let mut server = RedisServer::start();
-    let limit = on(server.url()).rate_limit("ann", 1, 600);
+    let limit = client(server.url()).rate_limit("ann", 1, 600);
     let open = limit.clone().on_unavailable(OnUnavailable::Run);
     assert_eq!(admitted(3, || open.clone()).await, 1);
 
@@ -32,7 +32,7 @@ async fn a_server_that_never_answers_is_given_five_seconds() {
     let (server, nowhere) = (RedisServer::start(), Port::reserve());
     server.freeze();
     let urls = [server.url(), format!("redis://{}", nowhere.addr())];
-    let checks = urls.map(|url| on(url).rate_limit("ann", 1, 1).timeout(600).check());
+    let checks = urls.map(|url| client(url).rate_limit("ann", 1, 1).timeout(600).check());
     for outcome in within(secs(8), "both give up", join_all(checks)).await {
         assert!(matches!(outcome, Err(Error::Unavailable { .. })), "{outcome:?}");
     }
@@ -41,7 +41,7 @@ async fn a_server_that_never_answers_is_given_five_seconds() {
 #[tokio::test]
 async fn a_slow_last_try_is_a_refusal_and_no_outage() {
     let server = RedisServer::start();
-    let limit = on(server.url()).rate_limit("ann", 1, 600).on_unavailable(OnUnavailable::Run);
+    let limit = client(server.url()).rate_limit("ann", 1, 600).on_unavailable(OnUnavailable::Run);
     limit.clone().check().await.unwrap();
     tokio::spawn(limit.clone().timeout(60).check());
     eventually("one waits in line", || server.calls("mget") == 2).await;
@@ -55,7 +55,7 @@ async fn a_slow_last_try_is_a_refusal_and_no_outage() {
 #[tokio::test]
 async fn rejected_credentials_are_no_outage() {
     let server = RedisServer::start_with(&["--requirepass", "secret"]);
-    let limit = on(server.url()).rate_limit("ann", 1, 1);
+    let limit = client(server.url()).rate_limit("ann", 1, 1);
     let outcome = limit.on_unavailable(OnUnavailable::Run).check().await;
     assert!(matches!(outcome, Err(Error::Config { .. })), "{outcome:?}");
 }
@@ -64,7 +64,7 @@ async fn rejected_credentials_are_no_outage() {
 async fn a_lost_reply_never_admits_a_call_uncharged() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.addr());
-    let limit = on(proxy.url()).rate_limit("ann", 10, 600).timeout(20);
+    let limit = client(proxy.url()).rate_limit("ann", 10, 600).timeout(20);
     assert_eq!(limit.clone().check().await.unwrap().remaining, 9);
     proxy.lose_next_reply();
     assert_eq!(limit.check().await.unwrap().remaining, 7);
@@ -73,7 +73,7 @@ async fn a_lost_reply_never_admits_a_call_uncharged() {
 #[tokio::test]
 async fn a_call_that_cannot_be_charged_is_not_admitted() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     let limit = |key| client.rate_limit(key, 1, 600);
     limit("spent").check().await.unwrap();
 
@@ -90,7 +90,7 @@ async fn a_call_that_cannot_be_charged_is_not_admitted() {
 #[tokio::test]
 async fn a_damaged_key_does_not_spoil_its_batch() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     let limit = |key| client.rate_limit(key, 1, 600);
     limit("damaged").check().await.unwrap();
     let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);

@@ -8,18 +8,10 @@ mod waiting;
 
 use std::time::Duration;
 
-use cluster_lock::{Algorithm, Client, Error, Quota, RateLimit};
+use cluster_lock::{Algorithm, Error, Quota, RateLimit};
 use futures_util::future::join_all;
 
 const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket];
-
-fn on(url: impl Into<String>) -> Client {
-    Client::builder().url(url).build().unwrap()
-}
-
-fn memory() -> Client {
-    on("memory://?isolate=runtime")
-}
 
 /// Makes `calls` at once and counts the admitted. The others must be refusals.
 async fn admitted(calls: usize, limit: impl Fn() -> RateLimit) -> usize {

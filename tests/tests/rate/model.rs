@@ -9,10 +9,10 @@ use std::time::Duration;
 use cluster_lock::{Algorithm, Client, Error, Quota};
 use fastrand::Rng;
 use futures_util::future::join_all;
-use testbed::{RedisServer, ms};
+use testbed::{RedisServer, client, isolated, ms};
 use tokio::time::{Instant, sleep};
 
-use crate::{ALGORITHMS, memory, on};
+use crate::ALGORITHMS;
 
 /// Covers rounding to the server's microseconds, in seconds and in units.
 const TICK: f64 = 3e-6;
@@ -162,13 +162,13 @@ async fn agrees_with_the_model(client: Client, seeds: u64, unit: Duration, round
 
 #[tokio::test(start_paused = true)]
 async fn memory_agrees_with_the_model() {
-    agrees_with_the_model(memory(), 60, ms(1000), 200).await;
+    agrees_with_the_model(isolated(), 60, ms(1000), 200).await;
 }
 
 #[tokio::test]
 async fn redis_agrees_with_the_model() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     // The first call loads the script, and others could overtake it.
     client.rate_limit("first", 1, 1).check().await.unwrap();
     agrees_with_the_model(client, 12, ms(400), 150).await;

@@ -2,10 +2,10 @@
 
 use cluster_lock::{Algorithm, Error, rate_limit};
 use futures_util::future::join_all;
-use testbed::{Child, Parent, RedisServer, eventually, ms, secs};
+use testbed::{Child, Parent, RedisServer, client, eventually, ms, secs};
 use tokio::time::{Instant, sleep};
 
-use crate::{ALGORITHMS, admitted, on};
+use crate::{ALGORITHMS, admitted};
 
 #[rate_limit("user", limit = 2, per = 30)]
 async fn qr_code(user: &str) -> Result<(), Error> {
@@ -33,22 +33,10 @@ async fn ten_calls_from_two_processes_admit_two_for_each_user() {
     assert_eq!(["ann", "bob", "the rate limit"].map(count), [2, 2, 16], "{lines:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_client_whose_clock_runs_ahead_gains_nothing() {
-    let server = RedisServer::start();
-    let client = on(server.url());
-    for algorithm in ALGORITHMS {
-        let limit = || client.rate_limit("ann", 2, 600).algorithm(algorithm);
-        assert_eq!(admitted(3, limit).await, 2);
-        sleep(secs(3600)).await;
-        assert_eq!(admitted(3, limit).await, 0);
-    }
-}
-
 #[tokio::test]
 async fn calls_made_together_share_round_trips_and_writes() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     for algorithm in ALGORITHMS {
         let limit = || client.rate_limit("ann", 1000, 600).algorithm(algorithm);
         limit().check().await.unwrap();
@@ -66,7 +54,7 @@ async fn calls_made_together_share_round_trips_and_writes() {
 #[tokio::test]
 async fn a_sliding_key_stays_small_at_a_limit_of_a_million() {
     let server = RedisServer::start();
-    let limit = on(server.url()).rate_limit("ann", 1_000_000, 1);
+    let limit = client(server.url()).rate_limit("ann", 1_000_000, 1);
     let mut largest = 0;
     let start = Instant::now();
     while start.elapsed() < ms(2500) {
@@ -83,7 +71,7 @@ async fn a_sliding_key_stays_small_at_a_limit_of_a_million() {
 #[tokio::test]
 async fn every_key_has_the_prefix_and_expires() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     // Over several windows, so that keys are rewritten at their edges.
     for round in 0..150 {
         for algorithm in ALGORITHMS {
@@ -101,7 +89,7 @@ async fn every_key_has_the_prefix_and_expires() {
 #[tokio::test]
 async fn the_stored_format_is_the_documented_one() {
     let server = RedisServer::start();
-    let limit = on(server.url()).rate_limit("ann", 10, 30).name("qr").cost(3);
+    let limit = client(server.url()).rate_limit("ann", 10, 30).name("qr").cost(3);
     limit.algorithm(Algorithm::Fixed).check().await.unwrap();
 
     let keys: Vec<Vec<u8>> = server.query(&["KEYS", "*"]);
@@ -119,7 +107,7 @@ async fn the_stored_format_is_the_documented_one() {
 #[tokio::test]
 async fn a_flood_on_one_key_is_counted_exactly_in_a_few_requests() {
     let server = RedisServer::start();
-    let client = on(server.url());
+    let client = client(server.url());
     client.rate_limit("warm-up", 1, 1).check().await.unwrap();
     for algorithm in ALGORITHMS {
         server.reset_counts();

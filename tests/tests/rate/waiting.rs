@@ -5,10 +5,10 @@ use std::time::Duration;
 use cluster_lock::{Algorithm, RateLimit};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use testbed::{Proxy, RedisServer, eventually, ms, secs, soon};
+use testbed::{Proxy, RedisServer, client, isolated, ms, secs, soon};
 use tokio::time::{Instant, sleep};
 
-use crate::{admitted, memory, on, retry_after};
+use crate::{admitted, retry_after};
 
 /// How long each of the calls, made at once, takes to be admitted.
 async fn waits(calls: impl IntoIterator<Item = RateLimit>) -> Vec<Duration> {
@@ -22,7 +22,7 @@ async fn waits(calls: impl IntoIterator<Item = RateLimit>) -> Vec<Duration> {
 
 #[tokio::test(start_paused = true)]
 async fn waiters_enter_in_order_as_soon_as_there_is_room() {
-    let limit = memory().rate_limit("ann", 2, 10).timeout("forever");
+    let limit = isolated().rate_limit("ann", 2, 10).timeout("forever");
     let expected = [0, 0, 10, 10, 20, 20].map(secs);
     assert_eq!(waits(vec![limit.clone(); 6]).await, expected);
 
@@ -33,14 +33,14 @@ async fn waiters_enter_in_order_as_soon_as_there_is_room() {
 
 #[tokio::test(start_paused = true)]
 async fn cheap_waiters_do_not_starve_a_dear_one() {
-    let limit = memory().rate_limit("ann", 5, 5).algorithm(Algorithm::Bucket);
+    let limit = isolated().rate_limit("ann", 5, 5).algorithm(Algorithm::Bucket);
     let calls = [5, 5, 1, 1].map(|cost| limit.clone().cost(cost).timeout(60));
     assert_eq!(waits(calls).await, [0, 5, 6, 7].map(secs));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_comes_at_the_timeout_with_the_time_still_to_wait() {
-    let limit = memory().rate_limit("ann", 1, 30).timeout(8);
+    let limit = isolated().rate_limit("ann", 1, 30).timeout(8);
     limit.clone().check().await.unwrap();
     let start = Instant::now();
     for refusal in join_all([limit.clone().check(), limit.clone().check()]).await {
@@ -52,7 +52,7 @@ async fn a_refusal_comes_at_the_timeout_with_the_time_still_to_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_leaves_holds_nobody_up() {
-    let limit = memory().rate_limit("ann", 100, 100).algorithm(Algorithm::Bucket);
+    let limit = isolated().rate_limit("ann", 100, 100).algorithm(Algorithm::Bucket);
     let dear = limit.clone().cost(100);
     dear.clone().check().await.unwrap();
     let leaves = tokio::time::timeout(secs(3), dear.timeout(500).check());
@@ -63,7 +63,7 @@ async fn a_waiter_that_leaves_holds_nobody_up() {
 
 #[tokio::test(start_paused = true)]
 async fn waiters_that_are_no_longer_polled_cost_a_second_in_all() {
-    let limit = memory().rate_limit("ann", 1, 10).timeout(600);
+    let limit = isolated().rate_limit("ann", 1, 10).timeout(600);
     limit.clone().check().await.unwrap();
     let mut parked: Vec<_> = (0..100).map(|_| Box::pin(limit.clone().check())).collect();
     for waiter in &mut parked {
@@ -74,7 +74,7 @@ async fn waiters_that_are_no_longer_polled_cost_a_second_in_all() {
 
 #[tokio::test(start_paused = true)]
 async fn an_empty_line_leaves_no_task() {
-    let limit = memory().rate_limit("ann", 1, "1day").timeout(1);
+    let limit = isolated().rate_limit("ann", 1, "1day").timeout(1);
     limit.clone().check().await.unwrap();
     let metrics = tokio::runtime::Handle::current().metrics();
     let tasks = metrics.num_alive_tasks();
@@ -87,29 +87,24 @@ async fn an_empty_line_leaves_no_task() {
 async fn thousands_of_waiters_do_not_stampede_the_server() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.addr());
-    let limit = on(proxy.url()).rate_limit("ann", 50, 1).timeout(60);
+    let limit = client(proxy.url()).rate_limit("ann", 50, 1).timeout(60);
     let limit = limit.algorithm(Algorithm::Bucket).burst(1);
     let (entered, mut entries) = tokio::sync::mpsc::unbounded_channel();
     for _ in 0..2000 {
         let (limit, entered) = (limit.clone(), entered.clone());
         tokio::spawn(async move { entered.send(limit.check().await.unwrap()) });
     }
-    let mut sent_after = async |admissions| {
-        for _ in 0..admissions {
-            soon("an admission", entries.recv()).await.unwrap();
-        }
-        proxy.bytes_sent()
-    };
-    eventually("all have asked once", || proxy.bytes_sent() > 2000 * 50).await;
-    let (before, after) = (sent_after(25).await, sent_after(50).await);
+    for _ in 0..50 {
+        soon("an admission", entries.recv()).await.unwrap();
+    }
     // A check by each waiter for each admission would be over 10 MB.
-    assert!(after - before < 1_000_000, "{} bytes for 50 admissions", after - before);
+    assert!(proxy.bytes_sent() < 1_000_000, "{} bytes for 50 admissions", proxy.bytes_sent());
 }
 
 #[tokio::test]
 async fn a_new_window_admits_its_waiters_together() {
     let server = RedisServer::start();
-    let limit = on(server.url()).rate_limit("ann", 500, 1).timeout(60);
+    let limit = client(server.url()).rate_limit("ann", 500, 1).timeout(60);
     limit.clone().cost(500).check().await.unwrap();
     waits(vec![limit; 500]).await;
     assert!(server.script_calls() < 250, "{} round trips", server.script_calls());

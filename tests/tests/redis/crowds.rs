@@ -97,7 +97,7 @@ async fn transfers_in_opposite_orders_never_deadlock_and_keep_the_total() {
             }
         };
         join_all((0..8).map(|_| teller(store.clone()))).await;
-        return;
+        return Client::global().unwrap().flush().await;
     }
     let server = RedisServer::start();
     let workers = four_workers(&server).await;

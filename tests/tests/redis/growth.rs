@@ -32,6 +32,7 @@ async fn churn(a: &Client, b: &Client, names: Range<usize>) {
             3 => assert!(hold(a).run(fencing_token()).await.unwrap().is_ok()),
             4 => a.lock(key).at_least(0.05).run(async {}).await.unwrap(),
             5 => drop(tokio::time::timeout(ms(0), hold(a).run(pending::<()>())).await),
+            6..16 => a.rate_limit(key, 1, 0.05).run(async {}).await.unwrap(),
             _ => hold(a).run(async {}).await.unwrap(),
         }
     };

@@ -11,6 +11,7 @@ fn a_holder_keeps_its_lease_or_stops_in_time() {
     concurrently![
         short_outages_cost_a_holder_nothing,
         a_holder_that_is_cut_off_stops_before_the_next_starts,
+        a_body_that_blocks_past_its_lease_is_lost,
         a_lease_counts_from_the_request,
         a_grant_that_comes_after_its_lease_admits_nobody,
         a_deleted_key_is_noticed_and_not_recreated,
@@ -84,6 +85,15 @@ async fn a_holder_that_is_cut_off_stops_before_the_next_starts() {
         assert_took(start, secs(1), secs(3));
     }))
     .await;
+}
+
+async fn a_body_that_blocks_past_its_lease_is_lost() {
+    let rig = Rig::start().await;
+    let call = rig.a.lock("key").lease(2).run(async {
+        rig.proxy.blackhole_all();
+        eventually_blocking("the key expires", || !rig.server.exists(STORED));
+    });
+    assert!(assert_error!(call.await, Lost).body_started());
 }
 
 async fn a_lease_counts_from_the_request() {

@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod clean_up;
+mod clocks;
 mod crowds;
 mod deadpool;
 mod environment;

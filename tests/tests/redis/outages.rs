@@ -16,6 +16,7 @@ fn admission_ends_in_time_and_never_without_the_server() {
         a_server_that_starts_late_is_found,
         a_waiter_rides_out_an_outage,
         a_closed_or_silent_connection_is_replaced,
+        a_short_stall_fails_no_one_try_call,
         a_slow_link_still_admits,
         a_link_too_slow_for_its_lease_keeps_nobody_else_out,
         only_limits_can_choose_to_run_without_the_server,
@@ -123,6 +124,18 @@ async fn a_closed_or_silent_connection_is_replaced() {
     rig.proxy.blackhole_existing();
     guard.release().await.unwrap();
     waiter.await.unwrap();
+}
+
+async fn a_short_stall_fails_no_one_try_call() {
+    let rig = Rig::start().await;
+    rig.server.freeze();
+    let newcomer = client(rig.server.url());
+    let tries = [(&rig.a, "x"), (&newcomer, "y")]
+        .map(|(client, key)| Rule::Plain.on(client, key).is_free());
+    let mut tries = pin!(join_all(tries));
+    stays_pending(ms(800), tries.as_mut()).await;
+    rig.server.resume();
+    assert_eq!(tries.await, [true; 2]);
 }
 
 async fn a_slow_link_still_admits() {

@@ -10,9 +10,6 @@ pub use testbed::*;
 pub use tokio::time::sleep;
 pub use tokio::{join, select};
 
-/// Where the lock "key" lives.
-pub const STORED: &str = "cluster-lock:key";
-
 pub const RULES: [Rule; 3] = [Rule::Plain, Rule::Shared, Rule::Permit(1)];
 
 /// Holds that Redis stores in different ways: a lone holder, readers and permits.
@@ -23,10 +20,6 @@ pub const EVERY_LAYOUT: [(&str, Rule); 5] = [
     ("z", Rule::Permit(2)),
     ("z", Rule::Permit(2)),
 ];
-
-pub fn client(url: impl Into<String>) -> Client {
-    Client::builder().url(url).build().unwrap()
-}
 
 /// A server of its own and two clients that have used it. Only `a` goes through the proxy.
 pub struct Rig {

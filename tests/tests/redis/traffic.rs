@@ -11,6 +11,9 @@ fn redis_sees_little_and_waiters_learn_quickly() {
         a_nested_call_costs_nothing,
         a_thousand_waiters_cost_as_much_as_one,
         waiters_are_woken_not_polled,
+        a_waiter_enters_while_its_subscription_hangs,
+        a_failed_subscription_is_tried_again,
+        a_client_connects_at_first_use_and_its_clones_share_the_connection,
         a_long_wait_keeps_its_subscriptions,
         thousands_of_keys_are_awaited_on_a_few_connections,
         a_foreign_lock_is_respected_until_it_ends,
@@ -112,17 +115,71 @@ async fn a_thousand_waiters_cost_as_much_as_one() {
 
 async fn waiters_are_woken_not_polled() {
     let rig = Rig::start().await;
-    let mut quickest = Duration::MAX;
+    let mut rounds = Vec::new();
     for _ in 0..10 {
         let guard = rig.b.lock("key").acquire().await.unwrap();
-        let waiter = tokio::spawn(rig.a.lock("key").run(async { Instant::now() }));
-        let asked = Instant::now();
-        eventually("the waiter is in line", || rig.server.keys().len() > 1).await;
-        sleep(ms(100)).await;
-        guard.release().await.unwrap();
-        quickest = quickest.min(waiter.await.unwrap().unwrap() - asked);
+        let (asked, before) = (Instant::now(), rig.server.script_calls());
+        let entry = rig.a.lock("key").run(async { (asked.elapsed(), rig.server.script_calls()) });
+        let release = async {
+            eventually("the waiter is in line", || rig.server.keys().len() > 1).await;
+            sleep(ms(100)).await;
+            guard.release().await.unwrap();
+        };
+        let (waited, after) = join!(entry, release).0.unwrap();
+        rounds.push((waited, after - before));
     }
-    assert!(quickest < ms(450), "no waiter entered before its first check-in: {quickest:?}");
+    // Before its first check-in, with no request but to queue, to release and to confirm.
+    let woken = rounds.iter().any(|&(waited, requests)| waited < ms(450) && requests <= 3);
+    assert!(woken, "waits and requests: {rounds:?}");
+}
+
+async fn a_waiter_enters_while_its_subscription_hangs() {
+    let (rig, frozen) = (Rig::start().await, RedisServer::start());
+    // This opens the connection for check-ins, so that only the subscription is new.
+    drop(rig.a.lock("warm-up").acquire().await.unwrap());
+    rig.a.flush().await;
+    frozen.freeze();
+    rig.proxy.repoint(frozen.addr());
+
+    let (guard, links) = (rig.b.lock("key").acquire().await.unwrap(), rig.proxy.accepted());
+    let waiter = tokio::spawn(rig.a.lock("key").timeout(PATIENCE).run(async {}));
+    eventually("the waiter tries to subscribe", || rig.proxy.accepted() > links).await;
+    guard.release().await.unwrap();
+    let start = Instant::now();
+    waiter.await.unwrap().unwrap();
+    assert_took(start, ms(0), ms(750));
+}
+
+async fn a_failed_subscription_is_tried_again() {
+    let server = RedisServer::start();
+    server.run(&["ACL", "SETUSER", "default", "-subscribe"]);
+    let (a, b) = (client(server.url()), client(server.url()));
+    let contend_until = async |what, condition: &dyn Fn() -> bool| {
+        let guard = a.lock("key").acquire().await.unwrap();
+        let waiter = tokio::spawn(b.lock("key").run(async {}));
+        eventually(what, condition).await;
+        guard.release().await.unwrap();
+        soon("the waiter enters", waiter).await.unwrap().unwrap();
+    };
+    let denials = || server.query::<Vec<redis::Value>>(&["ACL", "LOG"]).len();
+    contend_until("a subscription is denied", &|| denials() > 0).await;
+    server.run(&["ACL", "SETUSER", "default", "+subscribe"]);
+    contend_until("one is open", &|| server.info::<u32>("pubsub_channels") > Some(0)).await;
+}
+
+async fn a_client_connects_at_first_use_and_its_clones_share_the_connection() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.addr());
+    let a = client(proxy.url());
+    let call = a.lock("key").run(async {});
+    sleep(ms(100)).await;
+    assert_eq!(proxy.accepted(), 0);
+    call.await.unwrap();
+    for clone in vec![a; 50] {
+        clone.lock("key").run(async {}).await.unwrap();
+    }
+    // A stall on a busy machine can cost a new connection or two.
+    assert!(proxy.accepted() < 10, "{} connections", proxy.accepted());
 }
 
 async fn thousands_of_keys_are_awaited_on_a_few_connections() {

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use cluster_lock::Client;
-use testbed::{Rule, assert_error, elsewhere, forbidden, ms, secs};
+use testbed::{Rule, assert_error, elsewhere, forbidden, isolated, ms, secs};
 use tokio::join;
 use tokio::time::{Instant, advance, sleep};
 
@@ -30,10 +30,6 @@ impl Backend for Memory {
     fn variables(&self) -> Option<Vec<(&'static str, String)>> {
         None
     }
-}
-
-fn isolated() -> Client {
-    Client::builder().url("memory://?isolate=runtime").build().unwrap()
 }
 
 /// A key that is freed by expiry may be noticed as much as 750 ms later.

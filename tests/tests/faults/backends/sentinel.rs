@@ -1,4 +1,3 @@
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::thread::sleep;
 
@@ -63,10 +62,7 @@ fn heal(sentinel: &Sentinel) -> bool {
     let index = sentinel.primary();
     let (primary, other) = (&sentinel.nodes[index], &sentinel.nodes[1 - index]);
     let port = primary.port().to_string();
-    let agreed = sentinel.sentinels.iter().all(|watcher| {
-        let view: HashMap<String, String> = watcher.query(&["SENTINEL", "MASTER", Sentinel::NAME]);
-        view["port"] == port && view["flags"] == "master"
-    });
+    let agreed = sentinel.views().all(|view| view["port"] == port && view["flags"] == "master");
     if !agreed || !primary.is_primary() {
         return false;
     }
