@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
 
-use crate::backend::{Backend, Kind, Name, Pattern, Reply, Resource};
+use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Pattern, Reply, Resource};
 use crate::hold::PATIENCE;
 use crate::key::Key;
 use crate::{Client, Diagnosis, Error, Holding, LockStatus};
@@ -48,16 +48,13 @@ impl Client {
         &self,
         pattern: &str,
     ) -> impl Stream<Item = Result<LockStatus, Error>> + Send + use<> {
-        let scan = (self.clone(), pattern.to_owned(), Pattern::new(pattern));
-        let pages = stream::try_unfold((scan, Some(None)), |(scan, cursor)| async move {
-            let ((client, text, pattern), Some(cursor)) = (&scan, cursor) else {
+        let first = Listing { client: self.clone(), pattern: pattern.to_owned(), cursor: None };
+        let pages = stream::try_unfold(Some(first), |listing| async {
+            let Some(listing) = listing else {
                 return Ok(None);
             };
-            let mut page = client
-                .ask(text, |backend, reply| backend.scan(pattern, cursor.clone(), reply))
-                .await?;
-            page.locks.retain(|lock| pattern.matches(&lock.key));
-            Ok(Some((stream::iter(page.locks.into_iter().map(Ok)), (scan, page.next.map(Some)))))
+            let (locks, rest) = listing.page().await?;
+            Ok(Some((stream::iter(locks.into_iter().map(Ok)), rest)))
         });
         pages.try_flatten()
     }
@@ -78,16 +75,18 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// [`Error::Key`], [`Error::Unavailable`] or [`Error::Config`].
+    /// [`Error::Key`], [`Error::Config`] or [`Error::Unavailable`]. After the last, the holders may
+    /// have been stopped all the same.
     pub async fn revoke(&self, key: impl Display) -> Result<Revocation, Error> {
         let resource = lock(key)?;
-        let clock = self.engine().clock;
-        let deadline = clock.now() + REVOCATION;
-        let revoked =
-            self.ask(&resource.key, |backend, reply| backend.revoke(&resource, reply)).await?;
+        let revoked = self
+            .ask(&resource.key, |backend, reply| backend.revoke(&resource, at_most_once(reply)))
+            .await?;
         if revoked.is_empty() {
             return Ok(Revocation::NotHeld);
         }
+        let clock = self.engine().clock;
+        let deadline = clock.now() + REVOCATION;
         // The revocation has taken effect, so a look that fails leaves only its result unknown.
         let look = || clock.within(deadline.since(clock.now()), self.status(&resource));
         let mut left = revoked.clone();
@@ -134,6 +133,39 @@ impl Client {
             .await
             .map_err(|fault| fault.to_error(key))
     }
+}
+
+/// What is left of a [`Client::list`].
+struct Listing {
+    client: Client,
+    pattern: String,
+    cursor: Option<Cursor>,
+}
+
+impl Listing {
+    /// The next page, and the rest if there is any.
+    async fn page(self) -> Result<(Vec<LockStatus>, Option<Self>), Error> {
+        let pattern = Pattern::new(&self.pattern);
+        let mut page = self
+            .client
+            .ask(&self.pattern, |backend, reply| backend.scan(&pattern, self.cursor.clone(), reply))
+            .await?;
+        page.locks.retain(|lock| pattern.matches(&lock.key));
+        Ok((page.locks, page.next.map(|next| Self { cursor: Some(next), ..self })))
+    }
+}
+
+/// Makes an unknown outcome final. A repeated revocation could stop the key's next holder.
+fn at_most_once(reply: Reply<Vec<Holding>>) -> Reply<Vec<Holding>> {
+    Reply::new(move |outcome| {
+        reply.send(outcome.map_err(|fault| match fault.kind {
+            FaultKind::Unknown => Fault::new(
+                FaultKind::Down,
+                format_args!("{}; the lock may have been revoked", fault.cause),
+            ),
+            _ => fault,
+        }))
+    })
 }
 
 fn lock(key: impl Display) -> Result<Resource, Error> {

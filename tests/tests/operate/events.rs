@@ -4,8 +4,8 @@ use std::future::pending;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-use cluster_lock::{Client, OnLost, OnUnavailable};
-use testbed::{RedisServer, assert_error, concurrently, eventually, ms};
+use cluster_lock::{OnLost, OnUnavailable};
+use testbed::{RedisServer, assert_error, client, concurrently, eventually, isolated, ms};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -62,13 +62,9 @@ fn warnings(name: &str) -> Vec<String> {
     warnings.map(str::to_owned).collect()
 }
 
-fn client(url: &str) -> Client {
-    Client::builder().url(url).build().unwrap()
-}
-
 async fn a_healthy_call_says_nothing_above_debug() {
     let redis = RedisServer::start();
-    let lock = client(&redis.url()).lock("two\nlines");
+    let lock = client(redis.url()).lock("two\nlines");
     let guard = lock.clone().name("healthy").acquire().await.unwrap();
     assert_error!(lock.name("refused").timeout(0).acquire().await, Busy);
     guard.release().await.unwrap();
@@ -78,7 +74,7 @@ async fn a_healthy_call_says_nothing_above_debug() {
 }
 
 async fn an_overrun_is_a_warning() {
-    let lock = client("memory://?isolate=runtime").lock("key").duration(1);
+    let lock = isolated().lock("key").duration(1);
     let cancelled = lock.clone().name("cancelled").run(pending::<()>());
     assert_error!(cancelled.await, Expired);
     let finished = lock.name("finished").on_lost(OnLost::Finish);
@@ -90,7 +86,7 @@ async fn an_overrun_is_a_warning() {
 
 async fn a_lost_lease_is_a_warning() {
     let redis = RedisServer::start();
-    let lock = client(&redis.url()).lock("key");
+    let lock = client(redis.url()).lock("key");
     let running = lock.clone().name("lost").run(async {
         redis.run(&["FLUSHALL"]);
         pending::<()>().await;
@@ -105,7 +101,7 @@ async fn a_lost_lease_is_a_warning() {
 
 async fn a_failed_release_is_a_warning() {
     let mut redis = RedisServer::start();
-    let lock = client(&redis.url()).lock("key").name("stranded").lease(4);
+    let lock = client(redis.url()).lock("key").name("stranded").lease(4);
     lock.run(async { redis.stop() }).await.unwrap();
     eventually("it gives up", || warnings("stranded").len() == 2).await;
     assert_eq!(
@@ -117,7 +113,7 @@ async fn a_failed_release_is_a_warning() {
 async fn a_forbidden_release_is_a_warning() {
     let redis = RedisServer::start();
     let forbid = async { redis.run(&["ACL", "SETUSER", "default", "-@scripting"]) };
-    let lock = client(&redis.url()).lock("key").name("forbidden");
+    let lock = client(redis.url()).lock("key").name("forbidden");
     lock.run(forbid).await.unwrap();
     eventually("a warning", || !warnings("forbidden").is_empty()).await;
     assert_eq!(warnings("forbidden"), ["release failed; the key is left to expire"]);
@@ -125,7 +121,7 @@ async fn a_forbidden_release_is_a_warning() {
 
 async fn running_without_a_limit_is_a_warning() {
     let nowhere = testbed::Port::reserve();
-    let client = client(&format!("redis://{}", nowhere.addr()));
+    let client = client(format!("redis://{}", nowhere.addr()));
     let limit = client.concurrency_limit("key", 1).name("open");
     let limit = limit.on_unavailable(OnUnavailable::Run);
     limit.run(async {}).await.unwrap();
@@ -135,7 +131,7 @@ async fn running_without_a_limit_is_a_warning() {
 async fn eviction_is_warned_of_once() {
     for (policy, expected) in [("allkeys-lfu", 1), ("noeviction", 0)] {
         let redis = RedisServer::start_with(&["--maxmemory", "50mb", "--maxmemory-policy", policy]);
-        let client = client(&redis.url());
+        let client = client(redis.url());
         for _ in 0..2 {
             client.lock("key").run(async {}).await.unwrap();
             redis.run(&["CLIENT", "KILL", "TYPE", "normal"]);

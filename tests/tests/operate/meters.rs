@@ -3,21 +3,13 @@
 use std::cell::RefCell;
 use std::future::pending;
 
-use cluster_lock::{Client, OnUnavailable};
+use cluster_lock::OnUnavailable;
 use metrics::{
     Counter, Gauge, Histogram, Key, KeyName, Metadata, NoopRecorder, Recorder, SharedString, Unit,
 };
 use metrics_util::debugging::{DebugValue, DebuggingRecorder, Snapshotter};
-use testbed::{RedisServer, assert_error, secs};
+use testbed::{RedisServer, assert_error, client, isolated, secs};
 use tokio::time::sleep;
-
-fn client(url: &str) -> Client {
-    Client::builder().url(url).build().unwrap()
-}
-
-fn isolated() -> Client {
-    client("memory://?isolate=runtime")
-}
 
 /// A sorted line for each series, with its labels and its count or its samples.
 fn series(snapshotter: &Snapshotter) -> Vec<String> {
@@ -89,7 +81,7 @@ async fn faults_are_counted() {
     let snapshotter = recorder.snapshotter();
     recorder.install().unwrap();
     let mut redis = RedisServer::start();
-    let client = client(&redis.url());
+    let client = client(redis.url());
 
     let lock = || client.lock("key").name("faulty").timeout(5).lease(4);
     assert_error!(lock().run(async { redis.run(&["FLUSHALL"]) }).await, Lost);

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
     Cases, Cluster, PATIENCE, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
-    eventually, ms, secs, soon,
+    client, eventually, ms, secs, soon,
 };
 use tokio::join;
 
@@ -41,8 +41,7 @@ fn on_zookeeper() {
 async fn an_outage_after_a_revocation_does_not_hide_it() {
     let redis = RedisServer::start();
     let proxy = Proxy::start(redis.addr());
-    let [app, operator] =
-        [redis.url(), proxy.url()].map(|url| Client::builder().url(url).build().unwrap());
+    let (app, operator) = (client(redis.url()), client(proxy.url()));
     let guard = take(&app, "key").await;
     let outage = async {
         guard.lost().await;
@@ -59,6 +58,21 @@ async fn an_outage_after_a_revocation_does_not_hide_it() {
         matches!(&revocation, Ok(Revocation::StillHeld(all)) if all.len() == 1),
         "{revocation:?}"
     );
+}
+
+/// By the time of a repeat, the key might belong to a holder that the operator never saw.
+#[tokio::test]
+async fn a_revocation_whose_reply_is_lost_is_not_repeated() {
+    let redis = RedisServer::start();
+    let proxy = Proxy::start(redis.addr());
+    let (app, operator) = (client(redis.url()), client(proxy.url()));
+    let guard = take(&app, "key").await;
+    assert_eq!(operator.revoke("other").await.unwrap(), Revocation::NotHeld);
+
+    proxy.lose_next_reply();
+    let error = assert_error!(operator.revoke("key").await, Unavailable);
+    assert!(error.to_string().contains("may have been revoked"), "{error}");
+    assert!(matches!(soon("it is told", guard.lost()).await, Error::Lost { .. }));
 }
 
 fn suite(url: &str) {
