@@ -19,9 +19,7 @@ use crate::args::Job;
 use crate::failure::{Failure, Status};
 use crate::print;
 
-/// A lock that is gone may soon be another's: a holder notices within a second, and after a
-/// restart of the backend the others hold back for a second and a half.
-const GRACE_AFTER_LOSS: Duration = Duration::from_millis(300);
+/// The most that SIGTERM comes before the end of the hold.
 const LONGEST_NOTICE: Duration = Duration::from_secs(5);
 /// How long the exit waits for a release that is being retried.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -147,7 +145,7 @@ async fn supervise(
             Some(signal) = caught.recv() => Order::Signal(signal),
             _ = &mut lost, if held => {
                 held = false;
-                Order::Deadline(Deadline::now(GRACE_AFTER_LOSS))
+                Order::Lost
             }
             _ = updates.tick(), if held => match guard.expires_in() {
                 Duration::ZERO => continue,

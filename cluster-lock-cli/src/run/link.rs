@@ -26,6 +26,8 @@ const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
 #[derive(Deserialize, Serialize)]
 pub enum Order {
     Deadline(Deadline),
+    /// The lock is gone before its deadline.
+    Lost,
     Signal(Caught),
 }
 
@@ -57,8 +59,9 @@ impl Deadline {
         Self { term_at: end.saturating_sub(notice), kill_at: end.saturating_sub(notice / 4) }
     }
 
-    pub fn now(grace: Duration) -> Self {
-        Self { term_at: Duration::ZERO, kill_at: now() + grace }
+    /// SIGTERM comes at once, and SIGKILL after `grace` unless it was due sooner.
+    pub fn brought_forward(self, grace: Duration) -> Self {
+        Self { term_at: Duration::ZERO, kill_at: self.kill_at.min(now() + grace) }
     }
 }
 

@@ -16,6 +16,9 @@ use super::link::{Deadline, Ending, Order, ToHolder, now};
 use super::signals::{self, Caught};
 use crate::failure::Failure;
 
+/// A lock that is gone may soon be another's: a holder notices within a second, and after a
+/// restart of the backend the others hold back for a second and a half.
+const GRACE_AFTER_LOSS: Duration = Duration::from_millis(300);
 /// How long the children of an interrupted command get, if the lease allows it.
 const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(5);
 /// One round of SIGKILL misses a process that is being forked.
@@ -121,6 +124,7 @@ impl Warden {
         for order in first.into_iter().chain(events.try_iter()).flatten() {
             match order {
                 Order::Deadline(deadline) => self.deadline = deadline,
+                Order::Lost => self.deadline = self.deadline.brought_forward(GRACE_AFTER_LOSS),
                 Order::Signal(signal) => self.pass_on(signal),
             }
         }

@@ -9,3 +9,4 @@ mod revoke;
 mod rig;
 mod run;
 mod terminal;
+mod warden;

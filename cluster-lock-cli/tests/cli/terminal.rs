@@ -1,22 +1,13 @@
 //! `run` at a terminal, which `script` provides.
 
-use std::io::{BufRead, BufReader, IoSlice, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::Signal;
-use serde_json::json;
-use testbed::{Process, concurrently, eventually};
+use testbed::{concurrently, eventually};
 
 use crate::rig::{BINARY, Cli, Rig, send, status};
 
 #[test]
 fn terminal() {
-    concurrently![it_says_what_it_waits_for_and_lets_the_command_read, ctrl_c_arrives_once,];
+    concurrently![it_says_what_it_waits_for_and_lets_the_command_read, ctrl_c_arrives_once];
 }
 
 /// Runs `script` under the lock, from a shell that outlives Ctrl-C.
@@ -55,34 +46,4 @@ async fn ctrl_c_arrives_once() {
     send(run, Signal::USR1);
     let screen = terminal.until("status 3.").await;
     assert_eq!(screen.matches("interrupted").count(), 1, "{screen}");
-}
-
-/// The moment is too short to type into, so this plays `run` to a warden that saw no such signal.
-#[test]
-fn what_was_typed_before_the_command_began_is_passed_on() {
-    let (mut run, theirs) = UnixStream::pair().unwrap();
-    let stdin = std::fs::File::open("/dev/null").unwrap();
-    let descriptors = [stdin.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(&run, &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).unwrap();
-    let never = json!({ "secs": u32::MAX, "nanos": 0 });
-    // Not SIGINT, which a test that was started in the background ignores.
-    let number = Signal::TERM.as_raw();
-    for order in [
-        json!({ "Deadline": { "term_at": never, "kill_at": never } }),
-        json!({ "Signal": { "number": number, "typed": true } }),
-    ] {
-        writeln!(run, "{order}").unwrap();
-    }
-
-    let _warden = Process::spawn(
-        Command::new(BINARY)
-            .arg0("cluster-lock-warden")
-            .args(["sleep", "10"])
-            .stdin(OwnedFd::from(theirs)),
-    );
-    let report = BufReader::new(&run).lines().next().unwrap().unwrap();
-    assert_eq!(report, json!({ "Signalled": number }).to_string());
 }
