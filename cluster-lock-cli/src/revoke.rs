@@ -15,7 +15,7 @@ pub async fn revoke(client: &Client, key: &str) -> Result<(), Failure> {
         Revocation::StillHeld(holdings) => {
             return Err(Failure::new(Status::Busy, still_held(key, &holdings)));
         }
-        _ => format!("{key:?} is not held\n"),
+        _ => print::not_held(key),
     })?;
     Ok(())
 }

@@ -13,7 +13,7 @@ pub async fn show(client: &Client, key: &str, format: Format) -> Result<(), Fail
         Some(lock) if format.json => json::held(&lock) + "\n",
         None if format.json => json::free(key) + "\n",
         Some(lock) => describe(&lock),
-        None => format!("{key:?} is not held\n"),
+        None => print::not_held(key),
     })?;
     Ok(())
 }

@@ -42,6 +42,15 @@ pub fn sentence(text: &str) -> String {
     text.split('\\').map(escape).collect::<Vec<_>>().join("\\")
 }
 
+/// The line for a free key. One that looks like a pattern also gets a note, since a quiet "not
+/// held" would pass for an answer about the keys that it matches.
+pub fn not_held(key: &str) -> String {
+    if key.contains(['*', '?']) {
+        note(format_args!("{key:?} is read as one key; only `list` takes a pattern"));
+    }
+    format!("{key:?} is not held\n")
+}
+
 pub fn mode(mode: &Mode) -> String {
     match mode {
         Mode::Permits { name } if !name.is_empty() => format!("permit of {name}"),

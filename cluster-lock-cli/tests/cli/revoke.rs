@@ -10,6 +10,7 @@ fn revoke() {
         a_running_command_is_ended_and_then_the_key_is_free,
         a_frozen_holder_keeps_the_key,
         what_cannot_be_stopped_is_left_alone,
+        a_pattern_revokes_nothing_and_says_so,
     ];
 }
 
@@ -50,4 +51,14 @@ async fn what_cannot_be_stopped_is_left_alone() {
         rig.cli(&["revoke", key]).await.failed(75, reason);
         assert!(rig.is_taken(key));
     }
+}
+
+async fn a_pattern_revokes_nothing_and_says_so() {
+    let rig = Rig::new();
+    let guard = rig.take("shop:7").await;
+    for action in ["show", "revoke"] {
+        let output = rig.cli(&[action, "shop:*"]).await.failed(0, "only `list` takes a pattern");
+        assert_eq!(output.out, "\"shop:*\" is not held\n");
+    }
+    guard.fencing_token().await.unwrap();
 }
