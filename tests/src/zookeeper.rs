@@ -52,21 +52,18 @@ impl ZooKeeperServer {
         Self::start_with(&[])
     }
 
-    /// Starts a server with further lines of `zoo.cfg`, such as `["maxSessionTimeout=2000"]`.
-    /// Those that begin with `-D` go to Java instead.
-    pub fn start_with(settings: &[&str]) -> Self {
-        let settings = settings.iter().map(|&setting| setting.to_owned());
-        let (properties, lines): (Vec<_>, _) = settings.partition(|text| text.starts_with("-D"));
-        let mut server = Self::install(1, &lines.join("\n"));
-        server.properties = properties;
+    /// Starts a server with Java system properties, each written `-Dname=value`.
+    pub fn start_with(properties: &[&str]) -> Self {
+        let mut server = Self::install(1, "");
+        server.properties = properties.iter().map(ToString::to_string).collect();
         server.restart();
         server.warm_up();
         server
     }
 
-    fn install(id: usize, settings: &str) -> Self {
+    fn install(id: usize, peers: &str) -> Self {
         let (port, dir) = (Port::reserve(), TempDir::new().expect("a temporary folder"));
-        let config = format!("{SETTINGS}clientPort={port}\n{settings}\n");
+        let config = format!("{SETTINGS}clientPort={port}\n{peers}\n");
         fs::write(dir.path().join("zoo.cfg"), config).expect("a configuration file");
         fs::create_dir(dir.path().join("data")).expect("a data folder");
         fs::write(dir.path().join("data/myid"), id.to_string()).expect("an id file");
@@ -110,7 +107,7 @@ impl ZooKeeperServer {
         self.process().resume();
     }
 
-    pub fn process(&self) -> &Process {
+    fn process(&self) -> &Process {
         self.process.as_ref().expect("a running server")
     }
 
@@ -125,7 +122,7 @@ impl ZooKeeperServer {
     }
 
     /// `standalone`, `leader` or `follower`, while it serves.
-    pub fn mode(&self) -> Option<String> {
+    fn mode(&self) -> Option<String> {
         let status = self.command("srvr")?;
         let mode = status.lines().find_map(|line| line.strip_prefix("Mode: "));
         mode.map(str::to_owned)

@@ -1,18 +1,15 @@
-//! Listing, inspecting, revoking and diagnosing.
-
-use std::future::pending;
+//! Listing, inspecting, revoking and diagnosing, beyond what every backend is tested for.
 
 use cluster_lock::{Error, LockStatus, Mode, Revocation};
 use futures_util::TryStreamExt;
 use testbed::*;
 
-use crate::scene::{LONG, Scene, add, admitted, take, waiter};
+use crate::scene::{LONG, Scene, add, take, waiter};
 
 pub fn add_all<'a>(cases: &mut Cases<'a>, server: &'a ZooKeeperServer) {
     add!(cases, server:
         a_listing_gives_every_matching_key_once,
         holders_are_told_from_waiters,
-        a_revoked_holder_stops_before_the_next_enters,
         a_write_by_the_holder_does_not_erase_a_revocation,
         a_holder_out_of_reach_keeps_a_revoked_key,
         a_diagnosis_names_the_session_that_was_given,
@@ -58,22 +55,6 @@ async fn holders_are_told_from_waiters(scene: &Scene<'_>) {
         panic!("{refusal:?}");
     };
     assert_eq!((&*holder.name, holder.pid), ("first", std::process::id()));
-}
-
-async fn a_revoked_holder_stops_before_the_next_enters(scene: &Scene<'_>) {
-    let (operator, room) = (scene.client(), Room::default());
-    assert_eq!(operator.revoke("key").await.unwrap(), Revocation::NotHeld);
-    let stuck = scene.client().lock("key").run(room.during(pending::<()>()));
-    let (stuck, ()) = tokio::join!(soon("the holder stops", stuck), async {
-        eventually("the holder is inside", || room.inside() == 1).await;
-        let next = waiter(&scene.client(), Rule::Plain).await;
-        let revocation = operator.revoke("key").await.unwrap();
-        assert!(matches!(&revocation, Revocation::Freed(holders) if holders.len() == 1));
-        let guard = admitted(next).await;
-        assert_eq!(room.inside(), 0);
-        guard.fencing_token().await.unwrap();
-    });
-    assert_error!(stuck, Lost);
 }
 
 /// The mark is made here, so that the holder's write comes before its first renewal.

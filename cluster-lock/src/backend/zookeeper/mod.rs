@@ -8,6 +8,7 @@
 mod address;
 mod agent;
 mod claim;
+mod diagnosis;
 mod layout;
 mod line;
 mod link;

@@ -1,18 +1,16 @@
-//! Looking at the lines in ZooKeeper, and at the ensemble itself.
+//! Listing, inspecting and revoking.
 
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use humantime::format_duration;
-use zookeeper_client::{CreateMode, Error};
+use zookeeper_client::Error;
 
 use super::layout::{Folder, Note, is_cut_short, resource_of};
 use super::line::Place;
 use super::link::{Link, found};
-use super::{Ensemble, ZooKeeper};
+use super::{Ensemble, ZooKeeper, diagnosis};
 use crate::backend::{
-    Cursor, Diagnosis, Holding, LockStatus, Oversight, Page, Pattern, Problem, Reply, Resource,
-    Rule,
+    Cursor, Diagnosis, Holding, LockStatus, Oversight, Page, Pattern, Reply, Resource, Rule,
 };
 use crate::runtime::keeper;
 
@@ -49,7 +47,9 @@ impl Oversight for ZooKeeper {
     }
 
     fn diagnose(&self, reply: Reply<Diagnosis>) {
-        self.oversee(reply, async |overseer| overseer.diagnose().await);
+        self.oversee(reply, async |Overseer { ensemble, link }| {
+            diagnosis::examine(&ensemble, &link).await
+        });
     }
 }
 
@@ -118,7 +118,7 @@ impl Overseer {
         let shared = line.first().is_some_and(|first| first.rule == Rule::Shared);
         let (holders, waiters) = line.split();
         let (holders, waiters) =
-            tokio::try_join!(self.describe(&folder, &holders), self.describe(&folder, &waiters),)?;
+            tokio::try_join!(self.describe(&folder, &holders), self.describe(&folder, &waiters))?;
         let waiters: Vec<_> = waiters.into_iter().filter_map(|each| each.holder).collect();
         let in_use = !holders.is_empty() || !waiters.is_empty();
         Ok(in_use.then(|| LockStatus::new(resource, shared, holders, waiters)))
@@ -141,85 +141,6 @@ impl Overseer {
         note.revoked = true;
         let marking = self.link.client.set_data(&path, &note.to_bytes(), None);
         Ok(found(marking.await)?.map(|_| holding(place, &note)))
-    }
-
-    async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        let Ensemble { address, layout, session, .. } = &*self.ensemble;
-        let mut problems = Vec::new();
-        let mut report = |serious, summary: &str, fix: &str| {
-            problems.push(Problem { summary: summary.to_owned(), fix: fix.to_owned(), serious });
-        };
-
-        let servers = self.count_servers().await?;
-        let topology = match servers {
-            None => "ZooKeeper, whose configuration this user cannot read".to_owned(),
-            Some(0 | 1) => {
-                report(
-                    false,
-                    "there is only one server, so no lock can be taken or kept while it is down",
-                    "run an ensemble of three or five",
-                );
-                "one ZooKeeper server".to_owned()
-            }
-            Some(servers) => format!("a ZooKeeper ensemble of {servers}"),
-        };
-        if servers > Some(1) && address.servers.len() == 1 {
-            report(
-                false,
-                "the URL names one server, so this client cannot move to another when it fails",
-                "list every server in the URL, separated by commas",
-            );
-        }
-
-        let timeout = self.link.client.session_timeout();
-        let (asked, given) = (format_duration(session.lease), format_duration(timeout));
-        if timeout.as_millis() != session.lease.as_millis() {
-            report(
-                false,
-                &format!("the lease is {asked}, but a crashed holder blocks others for {given}"),
-                "choose a lease of a second or more, between the servers' minSessionTimeout and \
-                 maxSessionTimeout",
-            );
-        }
-
-        let root = layout.root();
-        match self.try_rights().await {
-            Err(Error::NoAuth) => report(
-                true,
-                &format!("this client may not create, list and delete nodes under {root}"),
-                &format!("put user:password@ in the URL, and give that user cdrw on {root}"),
-            ),
-            outcome => _ = found(outcome)?,
-        }
-
-        let facts = vec![
-            ("topology", topology),
-            ("session timeout", given.to_string()),
-            ("path", root.to_owned()),
-        ];
-        Ok(Diagnosis { facts, problems })
-    }
-
-    async fn count_servers(&self) -> Result<Option<usize>, Error> {
-        let config = match self.link.client.get_config().await {
-            Err(Error::NoAuth | Error::NoNode) => return Ok(None),
-            config => config?.0,
-        };
-        let lines = config.split(|&byte| byte == b'\n');
-        Ok(Some(lines.filter(|line| line.starts_with(b"server.")).count()))
-    }
-
-    /// Uses each right that a lock needs, in one write that leaves nothing behind.
-    async fn try_rights(&self) -> Result<(), Error> {
-        let Self { ensemble, link } = self;
-        ensemble.make_root(link).await?;
-        let probe = ensemble.layout.in_root("cluster-lock-probe");
-        let mut write = link.client.new_multi_writer();
-        write.add_check_version(ensemble.layout.root(), -1)?;
-        write.add_create(&probe, &[], &CreateMode::Container.with_acls(link.acls))?;
-        write.add_delete(&probe, None)?;
-        write.commit().await?;
-        Ok(())
     }
 }
 
