@@ -65,6 +65,9 @@ async fn main() -> Result<()> {
     let outcomes = try_join_all(hosts.iter().map(Host::at_midnight)).await?;
     let runs = outcomes.iter().filter(|&&ran| ran).count();
     println!("{} firings, {runs} run", hosts.len());
+    if runs == 0 {
+        println!("Another run of this example has done the job in the last 30 s.");
+    }
     ensure!(runs <= 1, "the job ran more than once");
     Ok(())
 }

@@ -1,8 +1,13 @@
 //! One review per order, despite a double click.
 //!
-//! `cargo run --example reviews` uses the backend in `CLUSTER_LOCK_URL`, or else `memory://`.
+//! ```text
+//! cargo run --example reviews
+//! ```
+//!
+//! The locks live at `CLUSTER_LOCK_URL`, or in memory if that is unset.
 
 use std::collections::HashMap;
+use std::env;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -64,10 +69,7 @@ impl Table {
 #[tokio::main]
 async fn main() -> Result<()> {
     let mut locks = ClientBuilder::from_env();
-    if std::env::var("CLUSTER_LOCK_URL").is_ok_and(|url| !url.trim().is_empty()) {
-        println!("Backend: CLUSTER_LOCK_URL");
-    } else {
-        println!("Backend: memory://");
+    if env::var("CLUSTER_LOCK_URL").unwrap_or_default().trim().is_empty() {
         locks = locks.url("memory://");
     }
     let service = ReviewService { locks: locks.build()?, table: Table::default() };

@@ -24,16 +24,12 @@ fn list<'a>(keys: impl Iterator<Item = &'a Key>) -> Vec<&'a str> {
     keys.map(|key| &**key).collect()
 }
 
-pub(crate) fn waiting<'a>(name: &str, keys: impl Iterator<Item = &'a Key> + Clone) {
-    debug!(name, keys = ?list(keys.clone()), "waiting");
+pub(crate) fn waiting<'a>(name: &str, keys: impl Iterator<Item = &'a Key>) {
+    debug!(name, keys = ?list(keys), "waiting");
 }
 
-pub(crate) fn admitted<'a>(
-    name: &str,
-    keys: impl Iterator<Item = &'a Key> + Clone,
-    waited: Duration,
-) {
-    debug!(name, keys = ?list(keys.clone()), ?waited, "acquired");
+pub(crate) fn admitted<'a>(name: &str, keys: impl Iterator<Item = &'a Key>, waited: Duration) {
+    debug!(name, keys = ?list(keys), ?waited, "acquired");
     record!(name, Admitted { waited });
 }
 
@@ -57,12 +53,8 @@ pub(crate) fn stopped(name: &str, error: &Error) {
     record!(name, Stopped(error));
 }
 
-pub(crate) fn released<'a>(
-    name: &str,
-    keys: impl Iterator<Item = &'a Key> + Clone,
-    held: Duration,
-) {
-    debug!(name, keys = ?list(keys.clone()), ?held, "releasing");
+pub(crate) fn released<'a>(name: &str, keys: impl Iterator<Item = &'a Key>, held: Duration) {
+    debug!(name, keys = ?list(keys), ?held, "releasing");
     record!(name, Released { held });
 }
 

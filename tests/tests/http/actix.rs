@@ -10,11 +10,11 @@ use actix_web::{App, FromRequest, HttpResponse, HttpServer, Responder, ResponseE
 use cluster_lock::http::ClientIp;
 use cluster_lock::{Error, cluster_lock, rate_limit};
 use futures_util::future::join_all;
-use testbed::{Child, Parent, RedisServer, eventually};
+use testbed::{Child, Parent, RedisServer, client, eventually};
 
 use crate::client_ip::{TRUSTED, assert_finds_the_client};
 use crate::handlers::errors;
-use crate::{on, wire};
+use crate::wire;
 
 #[get("/ip")]
 async fn show(ip: ClientIp) -> String {
@@ -60,7 +60,7 @@ async fn attributes_guard_handlers_on_every_worker() {
     let count = |status| calls.iter().filter(|call| call.status == status).count();
     assert_eq!([200, 429].map(count), [2, 8]);
 
-    let _shop = on(redis.url()).lock("shop:7").acquire().await.unwrap();
+    let _shop = client(redis.url()).lock("shop:7").acquire().await.unwrap();
     assert_eq!(wire::status(server, "/restock/7", &[]).await, 423);
     assert_eq!(wire::status(server, "/restock/8", &[]).await, 201);
 

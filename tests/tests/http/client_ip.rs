@@ -8,16 +8,16 @@ use axum::extract::connect_info::MockConnectInfo;
 use axum::http::Request;
 use axum::routing::get;
 use cluster_lock::http::{ClientIp, KeyBy, RateLimitLayer};
-use testbed::{Child, Parent};
+use testbed::{Child, Parent, isolated};
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 
-use crate::{memory, serve, serve_apart, wire};
+use crate::{serve, serve_apart, wire};
 
 pub const TRUSTED: (&str, &str) = ("CLUSTER_LOCK_TRUSTED_PROXIES", "127.0.0.1, 10.0.0.0/8");
 
 fn app() -> Router {
-    let once = RateLimitLayer::new("once", KeyBy::client_ip(), 1, 600).client(&memory());
+    let once = RateLimitLayer::new("once", KeyBy::client_ip(), 1, 600).client(&isolated());
     Router::new()
         .route("/ip", get(async |ip: ClientIp| ip.to_string()))
         .route("/once", get("ok").layer(once))

@@ -10,9 +10,10 @@ use axum::routing::get;
 use axum::{Router, debug_handler};
 use cluster_lock::http::ClientIp;
 use cluster_lock::{Client, Error, cluster_lock, concurrency_limit, rate_limit};
+use testbed::isolated;
 
+use crate::serve;
 use crate::wire::{self, Call};
-use crate::{memory, serve};
 
 #[debug_handler]
 #[cluster_lock("'shop:' + id", timeout = 0, client = client)]
@@ -44,7 +45,7 @@ async fn attributes_guard_handlers_with_extractors_in_the_key() {
         .route("/restock/{id}", get(restock))
         .route("/report", get(report))
         .route("/search", get(search));
-    let client = memory();
+    let client = isolated();
     let server = serve(app.with_state(client.clone())).await;
 
     let shop = client.lock("shop:7").acquire().await.unwrap();
@@ -62,7 +63,7 @@ async fn attributes_guard_handlers_with_extractors_in_the_key() {
 
 /// Errors about the key `secret`, with their statuses. Needs a paused clock to be quick.
 pub async fn errors() -> Vec<(Error, u16)> {
-    let client = memory();
+    let client = isolated();
     let lock = || client.lock("secret").timeout(0);
     let expired = lock().duration(1).run(pending::<()>()).await.unwrap_err();
     let deadlock = lock().shared().run(lock().run(async {})).await.unwrap().unwrap_err();

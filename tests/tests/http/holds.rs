@@ -12,12 +12,12 @@ use cluster_lock::http::{ConcurrencyLimitLayer, KeyBy, LockLayer};
 use cluster_lock::{Client, OnLost, fencing_token};
 use futures_util::future::join_all;
 use futures_util::stream;
-use testbed::{RedisServer, eventually, secs};
+use testbed::{RedisServer, client, eventually, isolated, secs};
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::wire::{self, Call};
-use crate::{memory, on, serve, stay};
+use crate::{serve, stay};
 
 fn lock(client: &Client) -> LockLayer {
     LockLayer::new("report", KeyBy::nothing()).client(client)
@@ -41,7 +41,7 @@ fn endless(witness: &Arc<()>) -> Router {
 
 #[tokio::test]
 async fn fifty_connections_against_five_permits_have_five_inside() {
-    let layer = ConcurrencyLimitLayer::new("five", KeyBy::nothing(), 5).client(&memory());
+    let layer = ConcurrencyLimitLayer::new("five", KeyBy::nothing(), 5).client(&isolated());
     let server = serve(Router::new().route("/", get(stay)).layer(layer)).await;
     let calls = join_all((0..50).map(|_| Call::enter(server, "/", &[]))).await;
     let count = |status| calls.iter().filter(|call| call.status == status).count();
@@ -50,7 +50,7 @@ async fn fifty_connections_against_five_permits_have_five_inside() {
 
 #[tokio::test]
 async fn hanging_up_stops_the_handler_or_the_body_and_frees_the_lock() {
-    let (client, witness) = (memory(), Arc::new(()));
+    let (client, witness) = (isolated(), Arc::new(()));
     let server = serve(endless(&witness).layer(lock(&client))).await;
     for path in ["/handler", "/body"] {
         let call = tokio::spawn(async move { wire::get(server, path, &[]).await.rest().await });
@@ -65,7 +65,7 @@ async fn hanging_up_stops_the_handler_or_the_body_and_frees_the_lock() {
 #[tokio::test]
 async fn the_end_of_the_duration_stops_the_handler_or_the_body() {
     let witness = Arc::new(());
-    let layer = lock(&memory()).duration(1).timeout(10);
+    let layer = lock(&isolated()).duration(1).timeout(10);
     let server = serve(endless(&witness).layer(layer)).await;
     assert_eq!(wire::status(server, "/handler", &[]).await, 504);
 
@@ -78,7 +78,7 @@ async fn the_end_of_the_duration_stops_the_handler_or_the_body() {
 #[tokio::test]
 async fn a_lost_lease_stops_the_handler_or_the_body() {
     let (redis, witness) = (RedisServer::start(), Arc::new(()));
-    let layer = lock(&on(redis.url())).timeout(10);
+    let layer = lock(&client(redis.url())).timeout(10);
     let server = serve(endless(&witness).layer(layer)).await;
     for (path, status) in [("/handler", 500), ("/body", 200)] {
         let (call, ()) = tokio::join!(wire::get(server, path, &[]), async {
@@ -93,7 +93,7 @@ async fn a_lost_lease_stops_the_handler_or_the_body() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_may_be_left_to_finish() {
-    let layer = lock(&memory()).duration(1).on_lost(OnLost::Finish);
+    let layer = lock(&isolated()).duration(1).on_lost(OnLost::Finish);
     let app = Router::new().route("/", get(|| sleep(secs(5)))).layer(layer);
     let response = app.oneshot(Request::new(Body::empty())).await.unwrap();
     assert_eq!(response.status(), 200);
@@ -101,7 +101,7 @@ async fn a_handler_may_be_left_to_finish() {
 
 #[tokio::test]
 async fn the_handler_and_its_body_are_in_the_call_chain() {
-    let client = memory();
+    let client = isolated();
     let nested = client.lock("report:ann").timeout(0);
     let token = move || {
         let nested = nested.clone();
@@ -128,7 +128,7 @@ async fn the_handler_and_its_body_are_in_the_call_chain() {
 
 #[tokio::test]
 async fn a_whole_body_keeps_its_length() {
-    let app = Router::new().route("/", get("hello")).layer(lock(&memory()));
+    let app = Router::new().route("/", get("hello")).layer(lock(&isolated()));
     let call = wire::get(serve(app).await, "/", &[]).await;
     assert_eq!(call.header("content-length"), Some("5"));
     assert_eq!(call.rest().await, "hello");
@@ -137,7 +137,7 @@ async fn a_whole_body_keeps_its_length() {
 #[tokio::test]
 async fn a_failure_of_the_inner_service_passes_through_and_frees_the_lock() {
     let failing = service_fn(async |_: Request<()>| Err::<Response<String>, _>("broken"));
-    let service = lock(&memory()).layer(failing);
+    let service = lock(&isolated()).layer(failing);
     for _ in 0..2 {
         let outcome = service.clone().oneshot(Request::new(())).await;
         assert_eq!(outcome.unwrap_err(), "broken");

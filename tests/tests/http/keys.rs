@@ -6,11 +6,11 @@ use axum::http::Request;
 use axum::routing::get;
 use cluster_lock::http::{KeyBy, LockLayer, RateLimitLayer};
 use cluster_lock::{Client, OnUnavailable};
-use testbed::{Port, RedisServer, ms, secs};
+use testbed::{Port, RedisServer, client, isolated, ms, secs};
 use tokio::time::advance;
 use tower::ServiceExt;
 
-use crate::{memory, on, serve, wire};
+use crate::{serve, wire};
 
 fn once(client: &Client, name: &'static str, key: KeyBy) -> RateLimitLayer {
     RateLimitLayer::new(name, key, 1, 600).client(client)
@@ -30,7 +30,7 @@ async fn assert_statuses(app: Router, expected: &[(&str, u16)]) {
 
 #[tokio::test]
 async fn routes_share_a_layer_and_layers_share_a_name() {
-    let client = memory();
+    let client = isolated();
     let behind = |paths, name| routes(paths).route_layer(once(&client, name, KeyBy::nothing()));
     let app = behind(&["/a", "/b"], "first")
         .merge(behind(&["/c"], "second"))
@@ -40,7 +40,7 @@ async fn routes_share_a_layer_and_layers_share_a_name() {
 
 #[tokio::test]
 async fn a_route_is_one_key_whatever_its_parameters() {
-    let app = routes(&["/user/{id}", "/shop"]).layer(once(&memory(), "route", KeyBy::route()));
+    let app = routes(&["/user/{id}", "/shop"]).layer(once(&isolated(), "route", KeyBy::route()));
     let expected = [("/user/1", 200), ("/user/2", 429), ("/shop", 200), ("/x", 404), ("/y", 429)];
     assert_statuses(app, &expected).await;
 }
@@ -48,7 +48,7 @@ async fn a_route_is_one_key_whatever_its_parameters() {
 #[tokio::test]
 async fn a_closure_chooses_the_key() {
     let query = KeyBy::request(|request| request.uri.query().map(str::to_owned));
-    let client = memory();
+    let client = isolated();
     let limited = routes(&["/rate"]).route_layer(once(&client, "query", query.clone()));
     let locked = routes(&["/lock"]).route_layer(LockLayer::new("query", query).client(&client));
     let expected = [
@@ -65,7 +65,7 @@ async fn a_closure_chooses_the_key() {
 
 #[tokio::test]
 async fn a_bad_key_header_is_a_bad_request() {
-    let layer = LockLayer::new("user", KeyBy::header("X-User")).client(&memory());
+    let layer = LockLayer::new("user", KeyBy::header("X-User")).client(&isolated());
     let server = serve(routes(&["/"]).layer(layer)).await;
     let long = format!("X-User: {}", "a".repeat(1025));
     let cases: [(&[&str], _); 4] = [
@@ -84,7 +84,7 @@ async fn a_bad_key_header_is_a_bad_request() {
 
 #[tokio::test]
 async fn a_bad_setting_fails_every_request() {
-    let client = memory();
+    let client = isolated();
     let app = Router::new()
         .route("/header", get("ok").layer(once(&client, "a", KeyBy::header("no header"))))
         .route("/cost", get("ok").layer(once(&client, "b", KeyBy::nothing()).cost(2)))
@@ -94,7 +94,7 @@ async fn a_bad_setting_fails_every_request() {
 
 #[tokio::test(start_paused = true)]
 async fn the_headers_round_up_and_a_retry_then_succeeds() {
-    let client = memory();
+    let client = isolated();
     let layer =
         |name, limit| RateLimitLayer::new(name, KeyBy::nothing(), limit, 30).client(&client);
     // Of several limits, the one with the least left is shown.
@@ -121,7 +121,7 @@ async fn the_headers_round_up_and_a_retry_then_succeeds() {
 async fn redis_supplies_the_headers_too() {
     let redis = RedisServer::start();
     let server =
-        serve(routes(&["/"]).layer(once(&on(redis.url()), "api", KeyBy::client_ip()))).await;
+        serve(routes(&["/"]).layer(once(&client(redis.url()), "api", KeyBy::client_ip()))).await;
     for status in [200, 429] {
         let call = wire::get(server, "/", &[]).await;
         assert_eq!((call.status, call.header("ratelimit-remaining")), (status, Some("0")));
@@ -131,7 +131,7 @@ async fn redis_supplies_the_headers_too() {
 #[tokio::test]
 async fn an_outage_is_a_503_unless_the_layer_runs_without_its_backend() {
     let nowhere = Port::reserve();
-    let layer = once(&on(format!("redis://{}", nowhere.addr())), "secret", KeyBy::nothing());
+    let layer = once(&client(format!("redis://{}", nowhere.addr())), "secret", KeyBy::nothing());
     let open = layer.clone().on_unavailable(OnUnavailable::Run);
     let app = Router::new()
         .route("/closed", get("ok").layer(layer))

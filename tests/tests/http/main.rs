@@ -11,17 +11,8 @@ mod wire;
 use std::net::SocketAddr;
 
 use axum::Router;
-use cluster_lock::Client;
 use testbed::{Child, Parent};
 use tokio::net::TcpListener;
-
-fn on(url: impl Into<String>) -> Client {
-    Client::builder().url(url).build().unwrap()
-}
-
-fn memory() -> Client {
-    on("memory://?isolate=runtime")
-}
 
 /// Serves `app` until the runtime ends.
 async fn serve(app: Router) -> SocketAddr {

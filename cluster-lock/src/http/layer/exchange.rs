@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 
 use super::body::{BoxError, Next, ResponseBody};
 use crate::http::refusal::Refusal;
-use crate::{Error, Run, telemetry};
+use crate::{Error, Run, lock, telemetry};
 
 /// An exchange whose head has been sent and whose body is still being made.
 pub(super) struct Exchange<D> {
@@ -37,7 +37,7 @@ struct Relay<D> {
 
 /// Runs `handler` and the body of its response under `guard`.
 pub(super) async fn respond<B, E>(
-    guard: impl FnOnce(BoxFuture<'static, Next<B::Data>>) -> Run<BoxFuture<'static, Next<B::Data>>>,
+    guard: lock::Request,
     handler: impl Future<Output = Result<Response<B>, E>> + Send + 'static,
 ) -> Result<Response<ResponseBody<B>>, E>
 where
@@ -48,7 +48,7 @@ where
     let relay = Arc::new(Mutex::new(Relay { streaming: false, frame: None }));
 
     let outlet = relay.clone();
-    let mut run = Box::pin(guard(Box::pin(async move {
+    let serving = async move {
         let mut body = None;
         let head =
             handler.await.map(|response| response.map(|whole| body.insert(whole).size_hint()));
@@ -61,7 +61,8 @@ where
             last
         })
         .await
-    })));
+    };
+    let mut run = Box::pin(Run::holding(Ok(guard), serving));
 
     let outcome = poll_fn(|cx| match run.as_mut().poll(cx) {
         Poll::Pending if !relay.lock().streaming => Poll::Pending,

@@ -17,7 +17,7 @@ use super::body::{BoxError, ResponseBody};
 use super::{KeyBy, Subject, check_name, exchange, take_ready};
 use crate::backend::{Name, Rule};
 use crate::http::refusal::Refusal;
-use crate::{Client, Count, Error, OnLost, OnUnavailable, Run, Time, config, lock};
+use crate::{Client, Count, Error, OnLost, OnUnavailable, Time, config, lock};
 
 /// Serves one request at a time for each key, across all processes. Others get a 423.
 ///
@@ -211,12 +211,11 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let mut inner = take_ready(&mut self.inner);
         match self.settings.guard(request) {
-            Ok((guard, request)) => Box::pin(exchange::respond(
-                |exchange| Run::holding(Ok(guard), exchange),
-                async move { inner.call(request).await },
-            )),
+            Ok((guard, request)) => {
+                let mut inner = take_ready(&mut self.inner);
+                Box::pin(exchange::respond(guard, async move { inner.call(request).await }))
+            }
             Err(refusal) => Box::pin(ready(Ok(refusal.into()))),
         }
     }

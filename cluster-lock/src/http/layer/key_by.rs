@@ -23,6 +23,7 @@ type Extract = dyn Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync;
 impl KeyBy {
     /// One key for all requests.
     pub fn nothing() -> Self {
+        // A lock goes by the layer's bare name. A limit has no stem, and needs no key.
         Self::new(|_, stem| match stem.strip_suffix(':') {
             Some(name) => key(name, ""),
             None => Ok(Key::whole()),
