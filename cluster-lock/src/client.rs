@@ -1,5 +1,6 @@
 //! The client, and the global one that the attributes use.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -88,10 +89,16 @@ impl Client {
         }))
     }
 
-    pub(crate) fn engine(&self) -> Arc<Engine> {
-        self.0.engines.current()
+    pub(crate) fn engine(&self) -> Cow<'_, Arc<Engine>> {
+        self.engines().current()
     }
 
+    #[inline]
+    pub(crate) fn engines(&self) -> &Engines {
+        &self.0.engines
+    }
+
+    #[inline]
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }
@@ -101,6 +108,7 @@ impl Client {
         (&self.0.backend, &self.0.prefix)
     }
 
+    #[inline]
     pub(crate) fn default_lease(&self) -> Duration {
         self.0.lease
     }

@@ -32,8 +32,9 @@ impl Holder {
     }
 
     /// Appends `SINCE PID HOST NAME` for this process: the form in which servers store a holder.
-    pub(crate) fn write_label(name: &str, out: &mut Vec<u8>) {
-        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    pub(crate) fn write_label(name: &str, since: SystemTime, out: &mut Vec<u8>) {
+        let since =
+            since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         out.extend_from_slice(itoa::Buffer::new().format(since).as_bytes());
         out.extend_from_slice(PROCESS.as_bytes());
         out.extend_from_slice(name.as_bytes());

@@ -4,11 +4,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 
 use crate::hold::{Admission, Release, Tenure};
 use crate::lock::Request;
+use crate::rate::Check;
 use crate::{Error, OnLost};
 
 pin_project! {
@@ -38,7 +40,6 @@ pub(crate) struct Gate {
 
 /// The large stages are boxed, so that a call which holds a lock for long does not carry them.
 enum Stage {
-    Requested(Box<Request>),
     Waiting(Box<Admission>),
     Checking(BoxFuture<'static, Result<(), Error>>),
     Refused(Error),
@@ -52,26 +53,21 @@ enum Stage {
 
 impl<F: Future> Run<F> {
     pub(crate) fn holding(request: Result<Request, Error>, body: F) -> Self {
-        let on_lost = request.as_ref().map_or(OnLost::Cancel, |request| request.on_lost);
-        let stage = request.map(Box::new).map_or_else(Stage::Refused, Stage::Requested);
-        Self::new(stage, on_lost, body)
+        Self::new(Gate::holding(request), body)
     }
 
-    /// Runs `body` if `admission` succeeds, and holds nothing meanwhile.
-    pub(crate) fn after(
-        admission: impl Future<Output = Result<(), Error>> + Send + 'static,
-        body: F,
-    ) -> Self {
-        Self::new(Stage::Checking(Box::pin(admission)), OnLost::Cancel, body)
+    /// Runs `body` if the check admits it, and holds nothing meanwhile.
+    pub(crate) fn checked(check: Result<Check, Error>, body: F) -> Self {
+        Self::new(Gate::checking(check), body)
     }
 
     #[doc(hidden)]
     pub fn unguarded(body: F) -> Self {
-        Self::new(Stage::Unguarded, OnLost::Cancel, body)
+        Self::new(Stage::Unguarded.into(), body)
     }
 
-    fn new(stage: Stage, on_lost: OnLost, body: F) -> Self {
-        Self { body: Some(body), output: None, gate: Gate { stage, on_lost } }
+    fn new(gate: Gate, body: F) -> Self {
+        Self { body: Some(body), output: None, gate }
     }
 }
 
@@ -93,7 +89,28 @@ impl<F: Future> Future for Run<F> {
     }
 }
 
+impl From<Stage> for Gate {
+    fn from(stage: Stage) -> Self {
+        Self { stage, on_lost: OnLost::Cancel }
+    }
+}
+
 impl Gate {
+    fn holding(request: Result<Request, Error>) -> Self {
+        match request {
+            Ok(request) => Self {
+                on_lost: request.options.on_lost,
+                stage: Stage::Waiting(Box::new(request.into_admission(true))),
+            },
+            Err(error) => Stage::Refused(error).into(),
+        }
+    }
+
+    fn checking(check: Result<Check, Error>) -> Self {
+        let complete = |check: Check| async move { check.complete().await.map(drop) }.boxed();
+        check.map(complete).map_or_else(Stage::Refused, Stage::Checking).into()
+    }
+
     /// Ready when the body has finished, or must not be polled again.
     pub(crate) fn poll_body(
         &mut self,
@@ -108,12 +125,11 @@ impl Gate {
                 Stage::Checking(check) => ready!(check.as_mut().poll(cx))
                     .map_or_else(Stage::Refused, |()| Stage::Unguarded),
                 Stage::Guarded(tenure) => match ready!(tenure.poll_guarded(cx, &mut *body)) {
-                    Err(_) if self.on_lost == OnLost::Finish => self.take().advance(),
+                    Err(_) if self.on_lost == OnLost::Finish => self.take().overrun(),
                     _ => return Poll::Ready(()),
                 },
                 Stage::Overrunning(tenure) => return tenure.poll_unguarded(cx, body),
                 Stage::Unguarded => return body(cx),
-                Stage::Requested(_) => self.take().advance(),
                 Stage::Refused(_) | Stage::Releasing(_) | Stage::Done => return Poll::Ready(()),
             };
         }
@@ -155,12 +171,9 @@ impl Gate {
 }
 
 impl Stage {
-    /// The two moves that use up the stage before them.
-    fn advance(self) -> Self {
+    /// Frees what is held, and lets the body go on.
+    fn overrun(self) -> Self {
         match self {
-            Self::Requested(request) => {
-                request.begin(true).map(Box::new).map_or_else(Self::Refused, Self::Waiting)
-            }
             Self::Guarded(mut tenure) => {
                 tenure.abandon();
                 Self::Overrunning(tenure)

@@ -38,19 +38,19 @@ pub(crate) trait Backend: Oversight + Send + Sync {
     }
 
     /// Tries, joins the queue, checks in, or confirms a hand-over.
-    fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
+    fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
 
     /// Prolongs a lease, and never creates one. Answers with the time that it is now valid for,
     /// or `None` if it is gone or revoked. `successor` names the call that inherited the lease.
-    fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>);
+    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>);
 
     /// Gives up the lease or the place in the queue. Answers `false` only if it is sure that the
     /// ticket held nothing.
-    fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>);
+    fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>);
 
     /// A number of at least `floor`, above all that were given for this resource before, or `None`
     /// if the ticket does not hold it.
-    fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>);
+    fn fence(&self, ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>);
 
     /// Spends from a quota if enough is left.
     fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>);

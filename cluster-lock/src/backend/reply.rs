@@ -3,37 +3,55 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+
 use crate::Error;
 use crate::runtime::keeper;
-
-type Callback<T> = Box<dyn FnOnce(Result<T, Fault>) + Send>;
 
 /// Takes the outcome of one request, exactly once.
 ///
 /// Dropping it reports an unknown outcome, which is how a dying runtime hands its requests back.
 /// It runs the asker's code, so a backend must hold no lock while it completes one.
-pub(crate) struct Reply<T: 'static>(Option<Callback<T>>);
+pub(crate) struct Reply<T: 'static>(Option<Asker<T>>);
+
+enum Asker<T> {
+    Callback(Box<dyn FnOnce(Result<T, Fault>) + Send>),
+    Future(oneshot::Sender<Result<T, Fault>>),
+}
 
 impl<T> Reply<T> {
     pub fn new(callback: impl FnOnce(Result<T, Fault>) + Send + 'static) -> Self {
-        Self(Some(Box::new(callback)))
+        Self(Some(Asker::Callback(Box::new(callback))))
+    }
+
+    /// A reply, and its outcome as a future.
+    pub fn channel() -> (Self, impl Future<Output = Result<T, Fault>>) {
+        let (sender, receiver) = oneshot::channel();
+        let outcome = receiver.map(|outcome| outcome.unwrap_or_else(|_| Err(dropped())));
+        (Self(Some(Asker::Future(sender))), outcome)
     }
 
     pub fn send(mut self, outcome: Result<T, Fault>) {
-        if let Some(callback) = self.0.take() {
-            callback(outcome);
+        match self.0.take() {
+            Some(Asker::Callback(callback)) => callback(outcome),
+            Some(Asker::Future(sender)) => drop(sender.send(outcome)),
+            None => {}
         }
     }
 }
 
 impl<T: 'static> Drop for Reply<T> {
     fn drop(&mut self) {
-        if let Some(callback) = self.0.take() {
-            let fault = Fault::unknown("the runtime that sent the request shut down");
+        if let Some(Asker::Callback(callback)) = self.0.take() {
             // The asker may set a timer, which cannot be done from every destructor.
-            keeper().spawn(async { callback(Err(fault)) });
+            keeper().spawn(async { callback(Err(dropped())) });
         }
     }
+}
+
+fn dropped() -> Fault {
+    Fault::unknown("the runtime that sent the request shut down")
 }
 
 /// Why a request got no answer. The cause never holds a password.

@@ -31,7 +31,8 @@ impl PartialEq for Resource {
 
 impl Hash for Resource {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.kind, &self.scope, &self.key).hash(state);
+        state.write(self.scope.as_bytes());
+        state.write(self.key.as_bytes());
     }
 }
 
@@ -97,9 +98,12 @@ impl Token {
     }
 
     pub fn to_hex(self) -> [u8; 32] {
-        std::array::from_fn(|i| {
-            b"0123456789abcdef"[(self.0[i / 16] >> (60 - i % 16 * 4)) as usize & 15]
-        })
+        let bytes = (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes();
+        let mut digits = [0; 32];
+        for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(bytes) {
+            *pair = [byte >> 4, byte & 15];
+        }
+        digits.map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
     }
 
     pub fn from_hex(digits: &[u8]) -> Option<Self> {

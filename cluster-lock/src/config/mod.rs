@@ -17,6 +17,7 @@ pub use time::Time;
 pub(crate) use time::{lease, positive, span, timeout};
 
 /// Applies an option to a builder, which keeps its first error for when the call is run.
+#[inline]
 pub(crate) fn set<B, T>(
     builder: &mut Result<B, crate::Error>,
     value: Result<T, crate::Error>,

@@ -1,12 +1,13 @@
 //! A backend with the queues that stand in front of it.
 
+use std::borrow::Cow;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use super::queue::{Table, backoff};
 use crate::backend::{Backend, Fault, Listener, Notice, Reply, Resource, Setup, Target, Token};
@@ -68,18 +69,15 @@ impl Engine {
     ) -> Result<T, Fault> {
         let mut failures = 0;
         loop {
-            let (sender, receiver) = oneshot::channel();
-            send(&*self.backend, Reply::new(move |outcome| drop(sender.send(outcome))));
-            let outcome = match self.clock.within(deadline.since(self.clock.now()), receiver).await
-            {
-                Some(Ok(outcome)) => outcome,
-                _ => Err(Fault::silence()),
-            };
+            let (reply, outcome) = Reply::channel();
+            send(&*self.backend, reply);
+            let outcome = self.clock.until(deadline, outcome).await;
+            let outcome = outcome.unwrap_or_else(|| Err(Fault::silence()));
             self.note(&outcome);
             let retry_at = || self.clock.now() + backoff(failures);
             match outcome {
                 Err(fault) if !fault.is_final() && retry_at() < deadline => {
-                    self.clock.sleep(backoff(failures)).await;
+                    Box::pin(self.clock.sleep(backoff(failures))).await;
                     failures = failures.saturating_add(1);
                 }
                 outcome => return outcome,
@@ -127,12 +125,17 @@ impl Engines {
         IN_MEMORY.lock().entry((prefix.to_owned(), per_runtime)).or_insert_with(start).clone()
     }
 
-    pub fn current(&self) -> Arc<Engine> {
+    pub fn current(&self) -> Cow<'_, Arc<Engine>> {
+        let start = || (Engine::in_memory(Clock::Tokio), std::future::pending());
         match self {
-            Self::One(engine) => engine.clone(),
-            Self::PerRuntime(engines) => {
-                engines.current(|| (Engine::in_memory(Clock::Tokio), std::future::pending()))
-            }
+            Self::One(engine) => Cow::Borrowed(engine),
+            Self::PerRuntime(engines) => Cow::Owned(engines.current(start)),
         }
+    }
+}
+
+impl fmt::Debug for Engines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engines").finish_non_exhaustive()
     }
 }

@@ -5,7 +5,8 @@ mod operand;
 mod writer;
 
 use std::ops::Deref;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use crate::Error;
 pub use indexed::Indexed;
@@ -17,7 +18,7 @@ const MAX_KEYS: usize = 1024;
 
 /// Text of 1 to 1,024 bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(Arc<str>);
+pub struct Key(SmolStr);
 
 impl Key {
     /// The key that reads as `text`.
@@ -29,7 +30,12 @@ impl Key {
 
     /// The key of a limit that covers a whole function. No other key is empty.
     pub fn whole() -> Self {
-        Self(Arc::default())
+        Self(SmolStr::default())
+    }
+
+    /// What messages call it. A limit on a whole function has only its `name`.
+    pub(crate) fn label(&self, name: &str) -> String {
+        if self.is_empty() { name } else { self }.to_owned()
     }
 
     /// Sorts and deduplicates `keys`, so that all callers take them in one order.
@@ -50,6 +56,7 @@ impl Key {
 impl Deref for Key {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
         &self.0
     }

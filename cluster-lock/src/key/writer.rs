@@ -1,4 +1,4 @@
-//! Builds a key piece by piece on the stack, then allocates once.
+//! Builds a key piece by piece on the stack. Only a long one is then allocated.
 
 use std::fmt::{self, Display, Write};
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use smallvec::smallvec;
 
+use super::Options;
 use super::request::{Request, common_methods};
 use crate::backend::Rule;
 use crate::key::Key;
@@ -34,6 +35,7 @@ impl Client {
 
 impl ConcurrencyLimit {
     #[doc(hidden)]
+    #[inline]
     pub fn from_key(
         client: Result<&Client, Error>,
         key: Result<Key, Error>,
@@ -41,21 +43,21 @@ impl ConcurrencyLimit {
     ) -> Self {
         Self(client.and_then(|client| {
             let max = config::count("max", max)?;
-            Ok(Request::new(client, smallvec![key?], Rule::Permit { max }))
+            Ok(Request::new(client, smallvec![key?], Options::new(Rule::Permit { max })))
         }))
     }
 
     /// Whether to refuse or to run the body while the backend is down.
     pub fn on_unavailable(self, on_unavailable: OnUnavailable) -> Self {
-        self.set(Ok(on_unavailable), |request, on_unavailable| {
-            request.on_unavailable = on_unavailable
+        self.set(Ok(on_unavailable), |options, on_unavailable| {
+            options.on_unavailable = on_unavailable
         })
     }
 
     /// The identity of the limit: calls share permits if they have the same name and key.
     /// It is also the label in traces and metrics.
     pub fn name(self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.set(Ok(name.into()), |request, name| request.name = name)
+        self.set(Ok(name.into()), |options, name| options.name = name)
     }
 
     common_methods!();

@@ -3,11 +3,13 @@
 mod concurrency;
 mod guard;
 mod mutex;
+mod options;
 mod request;
 
 pub use concurrency::ConcurrencyLimit;
 pub use guard::Guard;
 pub use mutex::Lock;
+pub(crate) use options::{Options, option_methods};
 pub(crate) use request::Request;
 
 use crate::Error;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use smallvec::smallvec;
 
+use super::Options;
 use super::request::{Request, common_methods};
 use crate::backend::Rule;
 use crate::key::Key;
@@ -45,18 +46,25 @@ impl Client {
 
 impl Lock {
     #[doc(hidden)]
+    #[inline]
     pub fn from_key(client: Result<&Client, Error>, key: Result<Key, Error>) -> Self {
-        Self(client.and_then(|client| Ok(Request::new(client, smallvec![key?], Rule::Plain))))
+        Self(client.and_then(|client| {
+            Ok(Request::new(client, smallvec![key?], Options::new(Rule::Plain)))
+        }))
     }
 
     #[doc(hidden)]
     pub fn from_keys(client: Result<&Client, Error>, keys: Result<Vec<Key>, Error>) -> Self {
-        Self(client.and_then(|client| Ok(Request::new(client, keys?.into(), Rule::Plain))))
+        Self(
+            client.and_then(|client| {
+                Ok(Request::new(client, keys?.into(), Options::new(Rule::Plain)))
+            }),
+        )
     }
 
     /// Makes it a read lock. Shared calls run together and exclude plain ones; neither side starves.
     pub fn shared(self) -> Self {
-        self.set(Ok(Rule::Shared), |request, rule| request.rule = rule)
+        self.set(Ok(Rule::Shared), |options, rule| options.rule = rule)
     }
 
     /// Keeps the key taken for this long from the acquire, up to a year, even if the call returns
@@ -66,12 +74,12 @@ impl Lock {
             at_least if at_least <= LONGEST_AT_LEAST => Ok(at_least),
             _ => Err(Error::config("at_least", "it is at most a year")),
         });
-        self.set(at_least, |request, at_least| request.at_least = at_least)
+        self.set(at_least, |options, at_least| options.at_least = at_least)
     }
 
     /// The label in traces and metrics, and in what others are told about the holder.
     pub fn name(self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.set(Ok(name.into()), |request, name| request.name = name)
+        self.set(Ok(name.into()), |options, name| options.name = name)
     }
 
     common_methods!();

@@ -1,101 +1,57 @@
-//! The options that locks and concurrency limits have in common.
+//! A call for a lock or a permit that has not begun.
 
 use std::future::poll_fn;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Name, Rule, Terms};
-use crate::hold::{Admission, Plan};
+use super::Options;
+use crate::hold::{Admission, Engines, Plan};
 use crate::key::Key;
-use crate::{Client, Error, Guard, OnLost, OnUnavailable};
+use crate::{Client, Error, Guard};
 
-const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
-const DURATION: Duration = Duration::from_secs(300);
-/// Anything shorter could not be renewed in time.
-const SHORTEST_LEASE: Duration = Duration::from_millis(100);
-
-/// A call that has not begun.
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
-    pub client: Client,
-    pub keys: SmallVec<[Key; 1]>,
-    pub rule: Rule,
-    pub name: Name,
-    pub timeout: Option<Duration>,
-    pub duration: Duration,
-    pub lease: Duration,
-    pub at_least: Duration,
-    pub on_lost: OnLost,
-    pub on_unavailable: OnUnavailable,
+    engines: Engines,
+    client: u64,
+    default_lease: Duration,
+    keys: SmallVec<[Key; 1]>,
+    pub options: Options,
 }
 
 impl Request {
-    pub fn new(client: &Client, keys: SmallVec<[Key; 1]>, rule: Rule) -> Self {
-        Self {
-            client: client.clone(),
-            keys,
-            rule,
-            name: Name::default(),
-            timeout: None,
-            duration: DURATION,
-            lease: client.default_lease(),
-            at_least: Duration::ZERO,
-            on_lost: OnLost::default(),
-            on_unavailable: OnUnavailable::default(),
-        }
+    #[inline]
+    pub fn new(client: &Client, keys: SmallVec<[Key; 1]>, options: Options) -> Self {
+        let (engines, default_lease) = (client.engines().clone(), client.default_lease());
+        Self { engines, client: client.id(), default_lease, keys, options }
     }
 
-    /// Starts the clock. It must run in the caller's first poll, where its chain and runtime are.
-    pub fn begin(self, chained: bool) -> Result<Admission, Error> {
-        let waits = self.at_least.is_zero() && !matches!(self.rule, Rule::Permit { .. });
-        let lease = self.lease.min(self.duration).max(SHORTEST_LEASE);
-        let plan = Plan {
-            client: self.client.id(),
-            keys: self.keys,
-            name: self.name,
-            terms: Terms { rule: self.rule, lease, at_least: self.at_least },
-            timeout: self.timeout.unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO }),
-            duration: self.duration,
-            on_unavailable: self.on_unavailable,
-        };
-        Admission::new(self.client.engine(), plan, chained)
+    /// A call that is `chained` can enter what its call chain holds.
+    pub fn into_admission(self, chained: bool) -> Admission {
+        let Self { engines, client, default_lease, keys, options } = self;
+        Admission::new(Plan {
+            engines,
+            client,
+            chained,
+            keys,
+            terms: options.terms(default_lease),
+            timeout: options.timeout(),
+            duration: options.duration,
+            on_unavailable: options.on_unavailable,
+            name: options.name,
+        })
     }
 
     pub async fn acquire(self) -> Result<Guard, Error> {
-        let mut admission = self.begin(false)?;
+        let mut admission = self.into_admission(false);
         poll_fn(|cx| admission.poll(cx)).await.map(Guard::new)
     }
 }
 
-/// The builder methods of a type that wraps `Result<Request, Error>`.
+/// The methods of a type that wraps `Result<Request, Error>`.
 macro_rules! common_methods {
     () => {
-        /// The longest wait for admission. `0` and `-1` mean one try.
-        pub fn timeout(self, timeout: impl crate::Time) -> Self {
-            self.set(crate::config::timeout(timeout), |request, timeout| {
-                request.timeout = Some(timeout)
-            })
-        }
-
-        /// The longest hold, from the body's start. The default is 300 s; `"forever"` lifts it.
-        pub fn duration(self, duration: impl crate::Time) -> Self {
-            self.set(crate::config::positive("duration", duration), |request, duration| {
-                request.duration = duration
-            })
-        }
-
-        /// How long a crashed holder blocks others. It is renewed while the body runs.
-        ///
-        /// The default is the client's. It is cut to `duration`, and raised to 100 ms.
-        pub fn lease(self, lease: impl crate::Time) -> Self {
-            self.set(crate::config::lease("lease", lease), |request, lease| request.lease = lease)
-        }
-
-        /// What [`run`](Self::run) does if the lease or `duration` ends before the body.
-        pub fn on_lost(self, on_lost: crate::OnLost) -> Self {
-            self.set(Ok(on_lost), |request, on_lost| request.on_lost = on_lost)
-        }
+        super::option_methods!();
 
         /// Runs `body` once it is admitted, and frees the key however it ends.
         ///
@@ -113,8 +69,11 @@ macro_rules! common_methods {
             self.0?.acquire().await
         }
 
-        fn set<T>(mut self, value: Result<T, Error>, apply: impl FnOnce(&mut Request, T)) -> Self {
-            crate::config::set(&mut self.0, value, apply);
+        #[inline]
+        fn set<T>(mut self, value: Result<T, Error>, apply: impl FnOnce(&mut Options, T)) -> Self {
+            crate::config::set(&mut self.0, value, |request, value| {
+                apply(&mut request.options, value)
+            });
             self
         }
     };

@@ -10,10 +10,10 @@ use super::convoy;
 use super::line::{EVERYBODY, Place};
 use super::options::Options;
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
-use crate::hold::Engine;
+use crate::hold::{Engine, Engines};
 use crate::key::Key;
 use crate::runtime::Moment;
-use crate::{Client, Error, OnUnavailable, telemetry};
+use crate::{Error, OnUnavailable, telemetry};
 
 /// How often a caller with time to wait tries a backend that is down.
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ pub struct Quota {
 }
 
 pub(crate) struct Check {
-    engine: Arc<Engine>,
+    engines: Engines,
     resource: Resource,
     rate: Rate,
     timeout: Duration,
@@ -46,11 +46,11 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    pub fn new(client: &Client, key: Key, options: &Options) -> Result<Self, Error> {
+    pub fn new(engines: Engines, key: Key, options: &Options) -> Result<Self, Error> {
         let scope = options.name.clone();
         Ok(Self {
             rate: options.rate()?,
-            engine: client.engine(),
+            engines,
             resource: Resource { kind: Kind::Rate, scope, key },
             timeout: options.timeout,
             on_unavailable: options.on_unavailable,
@@ -67,44 +67,39 @@ impl Check {
         if !self.timeout.is_zero() {
             return None;
         }
-        let verdict = self.engine.backend.spend_now(&self.resource, &self.rate)?;
+        let verdict = self.engines.current().backend.spend_now(&self.resource, &self.rate)?;
         Some(self.conclude(Ok(verdict), Duration::ZERO))
     }
 
-    pub async fn complete(self) -> Result<Quota, Error> {
+    pub async fn complete(&self) -> Result<Quota, Error> {
         // Calls that never have to wait must still let other tasks run.
         coop::consume_budget().await;
         if let Some(outcome) = self.at_once() {
             return outcome;
         }
-        let start = self.engine.clock.now();
+        let engine = self.engines.current();
+        let start = engine.clock.now();
         let outcome = if self.timeout.is_zero() {
-            self.ask(self.engine.gives_up(start, self.timeout)).await
+            let deadline = engine.gives_up(start, self.timeout);
+            convoy::spend(&engine, &self.resource, &self.rate, deadline).await
         } else {
             // Boxed, so that one-try calls do not carry its state.
-            Box::pin(self.wait(start)).await
+            Box::pin(self.wait(&engine, start)).await
         };
-        self.conclude(outcome, self.engine.clock.now().since(start))
-    }
-
-    async fn ask(&self, deadline: Moment) -> Result<Verdict, Fault> {
-        let (resource, rate) = (&self.resource, &self.rate);
-        self.engine
-            .request(deadline, |_, reply| convoy::spend(&self.engine, resource, rate, reply))
-            .await
+        self.conclude(outcome, engine.clock.now().since(start))
     }
 
     /// Asks whenever the line calls, until it is admitted or its time is up.
-    async fn wait(&self, start: Moment) -> Result<Verdict, Fault> {
-        let clock = self.engine.clock;
+    async fn wait(&self, engine: &Arc<Engine>, start: Moment) -> Result<Verdict, Fault> {
+        let clock = engine.clock;
         let timeout_at = start + self.timeout;
-        let mut place = Place::new(&self.engine, self.resource.clone(), self.rate);
+        let mut place = Place::new(engine, self.resource.clone(), self.rate);
         // When there may be room. Behind other waiters, it does not ask before its turn.
         let mut due = place.has_line().then_some(start);
         loop {
             if let Some(due) = due {
                 telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
-                let called = clock.within(timeout_at.since(clock.now()), place.wait(due)).await;
+                let called = clock.until(timeout_at, place.wait(due)).await;
                 let retry_after = due.since(clock.now());
                 // Out of time. It tries once more, unless its last refusal still stands.
                 if called.is_none() && !retry_after.is_zero() {
@@ -113,8 +108,9 @@ impl Check {
             }
 
             let asked = clock.now();
-            let gives_up = self.engine.gives_up(start, self.timeout);
-            let outcome = self.ask(gives_up.max(asked + LAST_TRY)).await;
+            let gives_up = engine.gives_up(start, self.timeout);
+            let deadline = gives_up.max(asked + LAST_TRY);
+            let outcome = convoy::spend(engine, &self.resource, &self.rate, deadline).await;
             let now = clock.now();
             match outcome {
                 Ok(Verdict::Refused { retry_after }) if now < timeout_at => {
@@ -167,14 +163,13 @@ impl Check {
     }
 
     fn quota(&self, outcome: Result<Verdict, Fault>) -> Result<Quota, Error> {
-        let Resource { scope, key, .. } = &self.resource;
-        let label: &str = if key.is_empty() { scope } else { key };
-        match outcome.map_err(|fault| fault.to_error(label))? {
+        let label = || self.resource.key.label(&self.resource.scope);
+        match outcome.map_err(|fault| fault.to_error(&label()))? {
             Verdict::Admitted { remaining, reset_after } => {
                 Ok(Quota { limit: self.full_quota(), remaining, reset_after, counted: true })
             }
             Verdict::Refused { retry_after } => {
-                Err(Error::RateLimited { key: label.to_owned(), retry_after })
+                Err(Error::RateLimited { key: label(), retry_after })
             }
         }
     }

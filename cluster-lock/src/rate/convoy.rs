@@ -14,34 +14,54 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::id::LimitId;
-use crate::backend::{Fault, Rate, Reply, Resource, Verdict};
+use crate::backend::{Backend, Fault, Rate, Reply, Resource, Verdict};
 use crate::hold::Engine;
-use crate::runtime::Clock;
+use crate::runtime::{Clock, Moment};
 
 /// How many checks of one key may be under way on their own.
 const ALONE: u32 = 16;
 
-/// Those checks, counted by a hash of their keys. A collision only starts a convoy early.
+/// The checks under way, counted by a hash of their keys. A collision only starts a convoy early.
 static UNDER_WAY: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 
 /// The checks that wait for each convoy's next request.
 static CONVOYS: LazyLock<Mutex<HashMap<LimitId, Vec<Reply<Verdict>>>>> =
     LazyLock::new(Mutex::default);
 
-pub(super) fn spend(engine: &Arc<Engine>, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
+pub(super) async fn spend(
+    engine: &Arc<Engine>,
+    resource: &Resource,
+    rate: &Rate,
+    deadline: Moment,
+) -> Result<Verdict, Fault> {
     if let Some(verdict) = engine.backend.spend_now(resource, rate) {
-        return reply.send(Ok(verdict));
+        return Ok(verdict);
     }
-    let under_way = &UNDER_WAY[FixedState::default().hash_one(resource) as usize % UNDER_WAY.len()];
-    if under_way.load(Relaxed) < ALONE {
-        under_way.fetch_add(1, Relaxed);
-        let reply = Reply::new(move |outcome| {
-            under_way.fetch_sub(1, Relaxed);
-            reply.send(outcome);
-        });
-        return engine.backend.spend(resource, rate, reply);
-    }
+    let (_counted, others) = UnderWay::count(resource);
+    let send = |backend: &dyn Backend, reply| match others {
+        ..ALONE => backend.spend(resource, rate, reply),
+        _ => join(engine, resource, rate, reply),
+    };
+    engine.request(deadline, send).await
+}
 
+/// One check's part in [`UNDER_WAY`].
+struct UnderWay(&'static AtomicU32);
+
+impl UnderWay {
+    fn count(resource: &Resource) -> (Self, u32) {
+        let count = &UNDER_WAY[FixedState::default().hash_one(resource) as usize % UNDER_WAY.len()];
+        (Self(count), count.fetch_add(1, Relaxed))
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+fn join(engine: &Arc<Engine>, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
     // A convoy's requests go out from one runtime, so it must not carry the checks of another.
     let id = LimitId::new(engine, Clock::Tokio.runtime().id(), resource.clone(), *rate);
     let mut convoys = CONVOYS.lock();

@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use super::check::{Check, Quota};
 use super::options::{Options, option_methods};
+use crate::hold::Engines;
 use crate::key::Key;
 use crate::{Client, Count, Error, Run, Time};
 
@@ -26,7 +27,7 @@ use crate::{Client, Count, Error, Run, Time};
 #[derive(Clone, Debug)]
 #[must_use = "a rate limit is applied by `run` or `check`"]
 pub struct RateLimit {
-    subject: Result<(Client, Key), Error>,
+    subject: Result<(Engines, Key), Error>,
     options: Result<Options, Error>,
 }
 
@@ -48,7 +49,7 @@ impl RateLimit {
         per: impl Time,
     ) -> Self {
         Self {
-            subject: client.and_then(|client| Ok((client.clone(), key?))),
+            subject: client.and_then(|client| Ok((client.engines().clone(), key?))),
             options: Options::new(limit, per),
         }
     }
@@ -63,7 +64,7 @@ impl RateLimit {
 
     /// Runs `body` once the call is admitted. What it spent is not given back if the body fails.
     pub fn run<F: Future>(self, body: F) -> Run<F> {
-        Run::after(async { self.check().await.map(drop) }, body)
+        Run::checked(self.into_check(), body)
     }
 
     /// Spends from the quota, and tells what is left.
@@ -78,8 +79,12 @@ impl RateLimit {
     /// A check that is dropped while it waits spends nothing. One that is dropped on its way to
     /// the backend may be charged.
     pub async fn check(self) -> Result<Quota, Error> {
+        self.into_check()?.complete().await
+    }
+
+    fn into_check(self) -> Result<Check, Error> {
         let options = self.options?;
-        let (client, key) = self.subject?;
-        Check::new(&client, key, &options)?.complete().await
+        let (engines, key) = self.subject?;
+        Check::new(engines, key, &options)
     }
 }

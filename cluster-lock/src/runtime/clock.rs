@@ -1,8 +1,8 @@
 //! The clock that deadlines are judged on.
 
 use std::ops::Add;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::{Duration, Instant};
 
 use once_cell::sync::Lazy;
@@ -40,8 +40,23 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// A [`Moment`] that threads share. It begins as [`Moment::LONG_AGO`].
+#[derive(Default)]
+pub(crate) struct SharedMoment(AtomicU64);
+
+impl SharedMoment {
+    pub fn get(&self) -> Moment {
+        Moment(self.0.load(Ordering::Acquire))
+    }
+
+    pub fn set(&self, moment: Moment) {
+        self.0.store(moment.0, Ordering::Release);
     }
 }
 
@@ -77,16 +92,6 @@ impl Clock {
     pub fn sleep_until(self, moment: Moment) -> Sleep {
         self.sleep(moment.since(self.now()))
     }
-
-    /// The output of `future`, or `None` if it takes longer than `limit`.
-    pub async fn within<T>(self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            output = future => Some(output),
-            // Wrapped, so that a future which is ready at once sets no timer.
-            () = async { self.sleep(limit).await } => None,
-        }
-    }
 }
 
 #[cfg(unix)]
@@ -102,29 +107,4 @@ fn real_now() -> Moment {
 #[cfg(not(unix))]
 fn real_now() -> Moment {
     Moment::of(Instant::now())
-}
-
-/// A timer for hand-written futures. It costs nothing until it has to wait.
-#[derive(Default)]
-pub(crate) struct Timer(Option<(Moment, Pin<Box<Sleep>>)>);
-
-impl Timer {
-    pub fn poll_until(&mut self, clock: Clock, moment: Moment, cx: &mut Context<'_>) -> Poll<()> {
-        if moment == Moment::NEVER {
-            return Poll::Pending;
-        }
-        loop {
-            match &mut self.0 {
-                // A timer that is set too early is left alone: most are dropped before they ring.
-                Some((set_for, sleep)) if *set_for <= moment => {
-                    ready!(sleep.as_mut().poll(cx));
-                    self.0 = None;
-                    if clock.now() >= moment {
-                        return Poll::Ready(());
-                    }
-                }
-                _ => self.0 = Some((moment, Box::pin(clock.sleep_until(moment)))),
-            }
-        }
-    }
 }

@@ -1,9 +1,15 @@
 //! Time and threads: what every other layer stands on.
 
 mod clock;
+mod fan_out;
 mod keeper;
+mod nudge;
 mod per_runtime;
+mod timer;
 
-pub(crate) use clock::{Clock, Moment, Timer};
+pub(crate) use clock::{Clock, Moment, SharedMoment};
+pub(crate) use fan_out::fan_out;
 pub(crate) use keeper::keeper;
+pub(crate) use nudge::Nudge;
 pub(crate) use per_runtime::PerRuntime;
+pub(crate) use timer::Timer;

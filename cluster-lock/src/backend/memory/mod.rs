@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use self::expiring::{Ends, Expiring};
 use super::{
-    Answer, Ask, Backend, Exit, Listener, Rate, Reply, Resource, Rule, Setup, Ticket, Token,
+    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Rule, Setup, Ticket, Token,
     Verdict,
 };
 use crate::Holder;
@@ -61,12 +61,10 @@ impl Memory {
 }
 
 impl Leases {
-    fn acquire(&mut self, ticket: &Arc<Ticket>) -> Answer {
-        self.refusal(ticket).unwrap_or_else(|| {
-            self.held.insert(
-                ticket.token,
-                Grant { ticket: ticket.clone(), since: SystemTime::now(), revoked: false },
-            );
+    fn acquire(&mut self, ticket: Arc<Ticket>) -> Answer {
+        self.refusal(&ticket).unwrap_or_else(|| {
+            self.held
+                .insert(ticket.token, Grant { ticket, since: SystemTime::now(), revoked: false });
             Answer::Granted { valid_for: Duration::MAX }
         })
     }
@@ -106,22 +104,22 @@ impl Leases {
 }
 
 impl Backend for Memory {
-    fn acquire(&self, ticket: &Arc<Ticket>, _: Ask, reply: Reply<Answer>) {
+    fn acquire(&self, ticket: Arc<Ticket>, _: Ask, reply: Reply<Answer>) {
         let answer = self.leases.lock().acquire(ticket);
         reply.send(Ok(answer));
     }
 
-    fn renew(&self, ticket: &Arc<Ticket>, _: Option<&str>, reply: Reply<Option<Duration>>) {
+    fn renew(&self, ticket: Arc<Ticket>, _: Option<Name>, reply: Reply<Option<Duration>>) {
         let held = self.leases.lock().held.get(&ticket.token).is_some_and(|grant| !grant.revoked);
         reply.send(Ok(held.then_some(Duration::MAX)));
     }
 
-    fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
-        let found = self.leases.lock().release(ticket, exit.keep);
+    fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
+        let found = self.leases.lock().release(&ticket, exit.keep);
         reply.send(Ok(found));
     }
 
-    fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
+    fn fence(&self, ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
         static LAST: AtomicU64 = AtomicU64::new(0);
         let held = self.leases.lock().held.contains_key(&ticket.token);
         // The time keeps tokens rising when the process restarts.

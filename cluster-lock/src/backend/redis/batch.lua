@@ -1,18 +1,18 @@
 
 -- The end of every script that begins with lock.lua: each order goes to its verb.
 
-local locks, orders = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
+local locks, parsed = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
 
 local function run(i)
-  local key, text = KEYS[i], ARGV[2 * i + 2]
-  local order = orders[text]
+  local key, text = KEYS[i], ARGV[orders[i]]
+  local order = parsed[text]
   if not order then
     local verb, rule, max, number, flag = match(text, '^(%a+) (.) (%d+) (%d+) (%d)$')
     order = { verbs[verb], rule, tonumber(max), tonumber(number), tonumber(flag) }
-    orders[text] = order
+    parsed[text] = order
   end
   locks[key] = locks[key] or open(key)
-  return order[1](locks[key], ARGV[2 * i + 3], unpack(order, 2))
+  return order[1](locks[key], ARGV[values + i], unpack(order, 2))
 end
 
 -- One key's failure must not spoil the batch.

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleResult};
 use futures_util::FutureExt;
@@ -16,9 +16,10 @@ use super::fault;
 use super::inbox::Inbox;
 use super::job::{Batch, Job, Stake};
 use super::link::Link;
+use super::script;
 use super::server::{Connection, Manner, Outlook, Server};
 use crate::backend::{Fault, FaultKind};
-use crate::runtime::Clock;
+use crate::runtime::{Clock, fan_out};
 
 /// How long replicas have to confirm. An unanswered request is sent again after a second.
 const CONFIRMATION: Duration = Duration::from_millis(800);
@@ -135,7 +136,8 @@ impl Courier {
     async fn exchange(&self, trip: &Trip<'_>, calls: Calls, with_source: bool) -> Calls {
         let Trip { link, connection, outlook, .. } = trip;
         let batch = Batch {
-            inbox: &self.inbox,
+            inbox: self.inbox.clone(),
+            left_at: SystemTime::now(),
             was_listening: self.inbox.is_listening(),
             // In a cluster, a waiter cannot give up its place while the slot is being moved.
             takes_leases: outlook.replicas == 0 && calls[0][0].route.tag.is_none(),
@@ -177,7 +179,7 @@ impl Courier {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" && !with_source => {
                     unknown.push(jobs)
                 }
-                reply => self.finish(trip, jobs, &reply, &batch, doubt),
+                reply => self.finish(trip, jobs, reply, batch.clone(), doubt),
             }
         }
         unknown
@@ -222,38 +224,37 @@ impl Courier {
         &self,
         trip: &Trip<'_>,
         jobs: Call,
-        reply: &Value,
-        batch: &Batch<'_>,
+        reply: Value,
+        batch: Batch,
         doubt: impl Fn(Stake) -> Option<&'a Fault>,
     ) {
         let site = &self.server.site;
         let refused = |message: &str| trip.link.refused(&trip.connection, message);
-        let results = match reply {
-            Value::Array(results) if results.is_empty() || results.len() == jobs.len() => results,
-            Value::ServerError(error) => {
-                let jobs = site.reroute(jobs, reply);
-                if !jobs.is_empty() {
-                    site.note_trouble();
-                    fail(jobs, &refused(&fault::words(error)));
-                }
-                return;
+        if let Value::ServerError(error) = &reply {
+            let jobs = site.reroute(jobs, &reply);
+            if !jobs.is_empty() {
+                site.note_trouble();
+                fail(jobs, &refused(&fault::words(error)));
             }
-            _ => return fail(jobs, &fault::garbled()),
+            return;
+        }
+        let Some(results) = script::results(reply, jobs.len()) else {
+            return fail(jobs, &fault::garbled());
         };
-        for (index, job) in jobs.into_iter().enumerate() {
-            match (results.get(index).unwrap_or(&Value::Int(1)), doubt(job.stake)) {
+        let mut answered = Vec::with_capacity(jobs.len());
+        for (job, result) in jobs.into_iter().zip(results) {
+            match (&result, doubt(job.stake)) {
                 (Value::BulkString(text), _) if text.starts_with(b"-") => {
                     job.fail(refused(&String::from_utf8_lossy(&text[1..])))
                 }
                 (Value::Int(1..) | Value::Array(_), Some(fault)) => job.fail(fault.clone()),
-                (result @ Value::Array(_), None) => {
-                    site.reroute(vec![job], result)
-                        .into_iter()
-                        .for_each(|job| job.finish(result, batch));
+                (Value::Array(_), None) => {
+                    answered.extend(site.reroute(vec![job], &result).pop().map(|job| (job, result)))
                 }
-                (result, _) => job.finish(result, batch),
+                _ => answered.push((job, result)),
             }
         }
+        fan_out(answered, move |(job, result)| job.finish(&result, &batch));
     }
 
     fn unconfirmed(&self, kind: FaultKind) -> Fault {

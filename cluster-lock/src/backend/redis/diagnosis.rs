@@ -3,10 +3,11 @@
 use redis::{InfoDict, Value};
 
 use super::Redis;
-use super::job::{Batch, Job, Script};
+use super::job::{Batch, Job};
 use super::node::Node;
 use super::oversight::answer;
 use super::replicas::Replicas;
+use super::script::Script;
 use super::server::Manner;
 use super::topology::Shape;
 use crate::backend::{Diagnosis, Fault, FaultKind, Kind, Name, Problem, Resource};
@@ -52,10 +53,8 @@ async fn check_scripts(redis: &Redis, found: &mut Diagnosis) -> Result<(), Fault
         key: Key::new("probe").expect("a legal key"),
     };
     let read =
-        |result: &Value, _: &Batch<'_>| redis::from_redis_value_ref::<Vec<String>>(result).ok();
-    let probe = answer(|reply| {
-        redis.submit(Job::new(&PROBE, redis.layout(), &resource, |_| {}, |_| {}, reply, read))
-    });
+        |_: &_, result: &Value, _: &Batch| redis::from_redis_value_ref::<Vec<String>>(result).ok();
+    let probe = answer(|reply| redis.submit(Job::new(&PROBE, (resource, ""), reply, read)));
     let denied = match probe.await {
         Err(fault) if is_denial(&fault) => {
             found.report(serious(

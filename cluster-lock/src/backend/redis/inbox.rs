@@ -24,6 +24,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub(super) struct Inbox(Arc<Shared>);
 
 struct Shared {
@@ -31,7 +32,6 @@ struct Shared {
     /// A letter that `lock.lua` explains, and a name: for claims only, and for leases too.
     addresses: [Vec<u8>; 2],
     listening: AtomicBool,
-
     wake_up: Notify,
 }
 

@@ -1,59 +1,49 @@
 //! One operation of a script, waiting to join a batch.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use once_cell::sync::OnceCell;
-use redis::{Cmd, Value};
+use redis::Value;
 
 use super::fault;
 use super::inbox::Inbox;
 use super::layout::Layout;
+use super::script::Script;
 use crate::backend::{Fault, Reply, Resource};
 
-/// A Lua script that takes a batch: a key and two arguments for each job.
-///
-/// It returns an element for each job, or none at all if each would be 1. A string that begins
-/// with `-` is that job's error.
-pub(super) struct Script {
-    source: &'static str,
-    digest: OnceCell<String>,
+/// What a job tells its script. It is written straight into the call, when the batch leaves.
+pub(super) trait Subject: Send {
+    fn write_key(&self, layout: &Layout, out: &mut Vec<u8>);
+
+    /// What to do, in words that other jobs are likely to share.
+    fn write_order(&self, out: &mut Vec<u8>);
+
+    fn write_value(&self, _batch: &Batch, _out: &mut Vec<u8>) {}
 }
 
-impl Script {
-    pub const fn new(source: &'static str) -> Self {
-        Self { source, digest: OnceCell::new() }
+/// A resource and an order.
+impl Subject for (Resource, &'static str) {
+    fn write_key(&self, layout: &Layout, out: &mut Vec<u8>) {
+        layout.write_key(&self.0, out);
     }
 
-    /// The call by digest, or with the source for a server that does not know it yet.
-    /// Proxies and locked-down servers refuse `SCRIPT LOAD`, so it is never used.
-    pub fn call(&self, with_source: bool, layout: &Layout, batch: &Batch<'_>, jobs: &[Job]) -> Cmd {
-        let size = jobs.iter().map(|job| job.bytes.len()).sum::<usize>();
-        let mut call = Cmd::with_capacity(6 + 3 * jobs.len(), 256 + size);
-        if with_source {
-            call.arg("EVAL").arg(self.source);
-        } else {
-            call.arg("EVALSHA").arg(
-                self.digest.get_or_init(|| sha1_smol::Sha1::from(self.source).digest().to_string()),
-            );
-        }
-        call.arg(jobs.len());
-        for job in jobs {
-            call.arg(job.key());
-        }
-        call.arg(&*layout.root_with(jobs[0].route.tag))
-            .arg(layout.prefix().len())
-            .arg(batch.inbox.address(batch.takes_leases));
-        for job in jobs {
-            let (order, value) = job.bytes[job.order_at..].split_at(job.value_at - job.order_at);
-            call.arg(order).arg(value);
-        }
-        call
+    fn write_order(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.1.as_bytes());
     }
 }
 
-/// What a job may need to know about the batch that carried it.
-pub(super) struct Batch<'a> {
-    pub inbox: &'a Inbox,
+/// Appends each number, after a space.
+pub(super) fn write_numbers(numbers: &[u64], out: &mut Vec<u8>) {
+    for &number in numbers {
+        out.push(b' ');
+        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+}
+
+/// What a job may need to know about the batch that carries it.
+#[derive(Clone)]
+pub(super) struct Batch {
+    pub inbox: Inbox,
+    pub left_at: SystemTime,
     /// The inbox was listening before the batch left.
     pub was_listening: bool,
     /// Its waiters may be handed a lease, and need not confirm it.
@@ -82,9 +72,9 @@ pub(super) struct Route {
     pub asking: bool,
     #[cfg(feature = "cluster")]
     pub hops: u8,
+    /// What it asks in place of its own subject, in an operation of several steps.
+    pub sequel: Option<Box<dyn Subject>>,
 }
-
-type Finish = Box<dyn FnOnce(Result<(&Value, &Batch<'_>), Fault>) + Send>;
 
 pub(super) struct Job {
     pub script: &'static Script,
@@ -92,64 +82,57 @@ pub(super) struct Job {
     pub patience: Duration,
     pub stake: Stake,
     pub route: Route,
-    /// The key, the order and the value, end to end.
-    bytes: Vec<u8>,
-    order_at: usize,
-    value_at: usize,
-    finish: Finish,
+    errand: Box<dyn Errand>,
+}
+
+/// Hides the types of a subject and its reply, which share one allocation.
+trait Errand: Send {
+    fn subject(&self) -> &dyn Subject;
+    fn finish(self: Box<Self>, outcome: Result<(&Value, &Batch), Fault>);
+}
+
+impl<S: Subject, T, R> Errand for (S, Reply<T>, R)
+where
+    Reply<T>: Send,
+    R: FnOnce(&S, &Value, &Batch) -> Option<T> + Send,
+{
+    fn subject(&self) -> &dyn Subject {
+        &self.0
+    }
+
+    fn finish(self: Box<Self>, outcome: Result<(&Value, &Batch), Fault>) {
+        let (subject, reply, read) = *self;
+        let read = |(value, batch)| read(&subject, value, batch).ok_or_else(fault::garbled);
+        reply.send(outcome.and_then(read));
+    }
 }
 
 impl Job {
-    /// `order` and `value` write the two arguments, and `read` makes sense of the result.
-    pub fn new<T: 'static>(
+    /// `read` makes sense of the result.
+    pub fn new<S: Subject + 'static, T: Send>(
         script: &'static Script,
-        layout: &Layout,
-        resource: &Resource,
-        order: impl FnOnce(&mut Vec<u8>),
-        value: impl FnOnce(&mut Vec<u8>),
+        subject: S,
         reply: Reply<T>,
-        read: impl FnOnce(&Value, &Batch<'_>) -> Option<T> + Send + 'static,
+        read: impl FnOnce(&S, &Value, &Batch) -> Option<T> + Send + 'static,
     ) -> Self {
-        let mut bytes = Vec::with_capacity(224 + resource.key.len());
-        layout.write_key(resource, &mut bytes);
-        let order_at = bytes.len();
-        order(&mut bytes);
-        let value_at = bytes.len();
-        value(&mut bytes);
-
-        let finish: Finish = Box::new(move |result| {
-            reply.send(
-                result.and_then(|(value, batch)| read(value, batch).ok_or_else(fault::garbled)),
-            );
-        });
         Self {
             script,
             patience: Duration::from_secs(1),
             stake: Stake::Nothing,
             route: Route::default(),
-            bytes,
-            order_at,
-            value_at,
-            finish,
+            errand: Box::new((subject, reply, read)),
         }
     }
 
-    pub fn key(&self) -> &[u8] {
-        &self.bytes[..self.order_at]
+    pub fn subject(&self) -> &dyn Subject {
+        self.route.sequel.as_deref().unwrap_or_else(|| self.errand.subject())
     }
 
-    /// Gives it another key, order and value.
-    #[cfg(feature = "cluster")]
-    pub fn rewrite(&mut self, parts @ [key, order, _]: [&[u8]; 3]) {
-        (self.order_at, self.value_at) = (key.len(), key.len() + order.len());
-        self.bytes = parts.concat();
-    }
-
-    pub fn finish(self, result: &Value, batch: &Batch<'_>) {
-        (self.finish)(Ok((result, batch)));
+    pub fn finish(self, result: &Value, batch: &Batch) {
+        self.errand.finish(Ok((result, batch)));
     }
 
     pub fn fail(self, fault: Fault) {
-        (self.finish)(Err(fault));
+        self.errand.finish(Err(fault));
     }
 }

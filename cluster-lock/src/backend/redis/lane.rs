@@ -2,9 +2,10 @@
 //!
 //! There is no timer, so a lone job leaves at once, and batches grow only as load does.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -17,11 +18,10 @@ use tokio::task::JoinSet;
 
 use super::courier::Courier;
 use super::job::Job;
+use super::script::BATCH;
 use super::server::Server;
-use crate::runtime::Clock;
+use crate::runtime::{Clock, Moment, Timer};
 
-/// Keeps a script call well under a millisecond.
-const BATCH: usize = 64;
 /// With this many calls under way, jobs wait for company unless they fill a batch.
 const IN_FLIGHT: usize = 3;
 /// A call that takes longer no longer holds others back: the link is long, or dead.
@@ -44,8 +44,11 @@ struct Shortcut {
     /// The task's waker, while it has nothing to do.
     idle: Option<Waker>,
     /// A flight that has been polled with that waker, for the task to take over.
-    flight: Option<BoxFuture<'static, ()>>,
+    flight: Option<(Moment, Flight)>,
 }
+
+/// A batch under way. Its output is when it left.
+type Flight = BoxFuture<'static, Moment>;
 
 impl Lane {
     /// The lane, and the task that works it until every clone is dropped.
@@ -61,10 +64,10 @@ impl Lane {
         if let Some(mut shortcut) = self.0.shortcut.try_lock()
             && let Some(waker) = shortcut.idle.take_if(|_| Handle::try_current().is_ok())
         {
-            let mut flight = fly(self.0.courier.clone(), vec![job]).boxed();
+            let (left_at, mut flight) = fly(&self.0.courier, vec![job]);
             match flight.poll_unpin(&mut Context::from_waker(&waker)) {
-                Poll::Pending => shortcut.flight = Some(flight),
-                Poll::Ready(()) => shortcut.idle = Some(waker),
+                Poll::Pending => shortcut.flight = Some((left_at, flight)),
+                Poll::Ready(_) => shortcut.idle = Some(waker),
             }
             return;
         }
@@ -83,18 +86,33 @@ async fn work(
     inbox.spawn(courier.inbox.attend());
 
     let mut flights = FuturesUnordered::new();
+    // When those left that still hold others back.
+    let mut recent = VecDeque::new();
+    let mut timer = Timer::default();
     poll_fn(|cx| {
-        let taken_over = std::mem::take(&mut *shortcut.lock());
-        flights.extend(taken_over.flight);
+        let mut next = std::mem::take(&mut *shortcut.lock()).flight;
         loop {
-            while let Poll::Ready(Some(())) = flights.poll_next_unpin(cx) {}
-            if flights.len() >= IN_FLIGHT && queue.len() < BATCH {
-                return Poll::Pending;
+            if let Some((left_at, flight)) = next.take() {
+                recent.push_back(left_at);
+                flights.push(flight);
+            }
+            while let Poll::Ready(Some(left_at)) = flights.poll_next_unpin(cx) {
+                if let Some(index) = recent.iter().position(|&other| other == left_at) {
+                    recent.remove(index);
+                }
+            }
+            if recent.len() >= IN_FLIGHT && queue.len() < BATCH {
+                let slow_at = recent[0] + SLOW;
+                if Clock::Real.now() < slow_at {
+                    ready!(timer.poll_until(Clock::Real, slow_at, cx));
+                }
+                recent.pop_front();
+                continue;
             }
             let mut jobs = Vec::new();
             match queue.poll_recv_many(cx, &mut jobs, BATCH) {
                 Poll::Ready(0) => return Poll::Ready(()),
-                Poll::Ready(_) => flights.push(fly(courier.clone(), jobs).boxed()),
+                Poll::Ready(_) => next = Some(fly(&courier, jobs)),
                 Poll::Pending => break,
             }
         }
@@ -106,9 +124,7 @@ async fn work(
     .await;
 }
 
-async fn fly(courier: Arc<Courier>, jobs: Vec<Job>) {
-    let mut delivery = courier.deliver(jobs).boxed();
-    if Clock::Real.within(SLOW, &mut delivery).await.is_none() {
-        tokio::spawn(delivery);
-    }
+fn fly(courier: &Arc<Courier>, jobs: Vec<Job>) -> (Moment, Flight) {
+    let left_at = Clock::Real.now();
+    (left_at, courier.clone().deliver(jobs).map(move |()| left_at).boxed())
 }

@@ -43,21 +43,20 @@ impl Layout {
         [self.root(), b"inbox:", &Token::new().to_hex()].concat()
     }
 
+    /// The key of a lock or of permits.
     pub fn write_key(&self, resource: &Resource, out: &mut Vec<u8>) {
-        let family = match resource.kind {
-            Kind::Lock => None,
-            Kind::Permits => Some(PERMITS),
-            Kind::Rate => Some(RATE),
-        };
-        match family {
-            None => out.extend_from_slice(self.prefix()),
-            Some(family) => {
-                for part in [self.root(), family, resource.scope.as_bytes(), &[NOT_TEXT]] {
-                    out.extend_from_slice(part);
-                }
-            }
+        let (name, key) = (resource.scope.as_bytes(), resource.key.as_bytes());
+        match resource.kind {
+            Kind::Lock => write([self.prefix(), key], out),
+            _ => write([self.root(), PERMITS, name, &[NOT_TEXT], key], out),
         }
-        out.extend_from_slice(resource.key.as_bytes());
+    }
+
+    /// A state means nothing under another algorithm or period, so both are in its key.
+    pub fn write_quota_key(&self, limit: &Resource, algorithm: &str, per: u64, out: &mut Vec<u8>) {
+        let mut digits = itoa::Buffer::new();
+        write([self.root(), RATE, algorithm.as_bytes(), b":", digits.format(per).as_bytes()], out);
+        write([b":", limit.scope.as_bytes(), &[NOT_TEXT], limit.key.as_bytes()], out);
     }
 
     /// Globs for the locks and for the permits whose keys begin with `start`.
@@ -85,4 +84,9 @@ impl Layout {
         };
         Some(Resource { kind: Kind::Permits, scope, key })
     }
+}
+
+#[inline]
+fn write<const N: usize>(parts: [&[u8]; N], out: &mut Vec<u8>) {
+    parts.into_iter().for_each(|part| out.extend_from_slice(part));
 }

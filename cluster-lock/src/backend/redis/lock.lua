@@ -1,14 +1,12 @@
 -- Every operation on locks and permits, for a batch of keys. docs/architecture.md has the layout.
 -- A whole script is this file, then migration.lua or oversight.lua, then batch.lua.
 --
--- ARGV is the root of the bookkeeping keys, the length of the prefix and the caller's inbox, and
--- then an order and a value for each of KEYS. An order is "VERB RULE MAX NUMBER FLAG". A value is
+-- script.rs explains the arguments. An order is "free", or "VERB RULE MAX NUMBER FLAG". A value is
 -- an id (format and token), a state (. alone, + others wait, - released but kept), a rule
 -- (x plain, s shared, p permit) and a label; orders that need less send less.
 --
--- The reply has an element for each key: 1 for done, 0 for not held, a fencing token, "-ERROR",
--- or a refusal "FREE_IN WAITED LABEL", in milliseconds and with 0 for unknown. It is empty if
--- every element would be 1.
+-- An answer is 1 for done, 0 for not held, a fencing token, or a refusal "FREE_IN WAITED LABEL",
+-- in milliseconds and with 0 for unknown.
 --
 -- There is no #!lua line, so that releases run even when the server is out of memory.
 
@@ -16,29 +14,31 @@ local KEYS, ARGV = KEYS, ARGV
 local call, try, sub, match = redis.call, redis.pcall, string.sub, string.match
 local root = ARGV[1]
 local ID, STATE, RULE = 36, 37, 38
+-- Key i has the order ARGV[orders[i]] and the value ARGV[values + i].
+local orders, values = { string.byte(ARGV[4], 1, -1) }, #ARGV - #KEYS
 local done, left = {}, #KEYS
 
 -- The common case first: a key with one holder and nobody waiting needs no bookkeeping.
 
 if left == 1 then
-  if ARGV[4] == 'free' then
+  if ARGV[5] == 'free' then
     local value = try('GET', KEYS[1])
-    if type(value) == 'string' and sub(value, 1, STATE) == ARGV[5] and try('DEL', KEYS[1]) == 1 then
+    if type(value) == 'string' and sub(value, 1, STATE) == ARGV[6] and try('DEL', KEYS[1]) == 1 then
       return done
     end
   end
 else
   local keys, owners, count = {}, {}, 0
   for i = 1, left do
-    if ARGV[2 * i + 2] == 'free' then
+    if ARGV[orders[i]] == 'free' then
       count = count + 1
       keys[count], owners[count] = KEYS[i], i
     end
   end
-  local values, mine = count > 0 and try('MGET', unpack(keys)), 0
+  local found, mine = count > 0 and try('MGET', unpack(keys)), 0
   for n = 1, count do
-    local value, i = values[n], owners[n]
-    if value and sub(value, 1, STATE) == ARGV[2 * i + 3] then
+    local value, i = found[n], owners[n]
+    if value and sub(value, 1, STATE) == ARGV[values + i] then
       mine = mine + 1
       keys[mine], owners[mine] = KEYS[i], i
     end
@@ -57,11 +57,11 @@ local any_buried = tombstones ~= 0
 if not any_buried then
   local last_order, millis
   for i = 1, #KEYS do
-    local order = ARGV[2 * i + 2]
+    local order = ARGV[orders[i]]
     if order ~= last_order then
       last_order, millis = order, match(order, '^try . %d+ (%d+)')
     end
-    local set = millis and try('SET', KEYS[i], ARGV[2 * i + 3], 'NX', 'PX', millis)
+    local set = millis and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
     if set and set.ok then
       done[i], left = 1, left - 1
     end

@@ -1,15 +1,17 @@
 //! Requests about tickets, as jobs for `lock.lua`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::Value;
 
-use super::job::{Batch, Job, Script, Stake};
+use super::job::{Batch, Job, Stake, Subject, write_numbers};
 use super::layout::Layout;
+use super::script::Script;
 use crate::Holder;
-use crate::backend::{Answer, Ask, Exit, Reply, Rule, Ticket, Token};
+use crate::backend::{Answer, Ask, Exit, Name, Reply, Rule, Ticket, Token};
 
-static SCRIPT: Script = Script::new(concat!(
+static SCRIPT: Script = Script::with_values(concat!(
     include_str!("lock.lua"),
     include_str!("migration.lua"),
     include_str!("batch.lua")
@@ -24,57 +26,38 @@ const CHECK_IN: Duration = Duration::from_millis(500);
 /// within 1.5 s that the key is gone.
 const RENEWAL_PATIENCE: Duration = Duration::from_millis(200);
 
-pub(super) fn acquire(layout: &Layout, ticket: &Ticket, ask: Ask, reply: Reply<Answer>) -> Job {
+pub(super) fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Job {
     let lease = ticket.terms.lease;
-    let verb = if ask.first { "try" } else { "ask" };
-    let order = Order::Full(verb, millis(lease.max(ticket.terms.at_least)), ask.queue.into());
-    let mut job =
-        job(layout, ticket, order, Some(&ticket.name), reply, move |result, batch| match result {
-            Value::Int(1) => Some(Answer::Granted { valid_for: lease }),
-            Value::BulkString(refusal) => {
-                refused(refusal, ask.queue && !batch.inbox.expect(batch.was_listening))
-            }
-            _ => None,
-        });
-    job.stake = Stake::Admission;
-    job
+    job(ticket, Verb::Acquire(ask), Stake::Admission, reply, move |result, batch| match result {
+        Value::Int(1) => Some(Answer::Granted { valid_for: lease }),
+        Value::BulkString(refusal) => {
+            refused(refusal, ask.queue && !batch.inbox.expect(batch.was_listening))
+        }
+        _ => None,
+    })
 }
 
 pub(super) fn renew(
-    layout: &Layout,
-    ticket: &Ticket,
-    successor: Option<&str>,
+    ticket: Arc<Ticket>,
+    successor: Option<Name>,
     reply: Reply<Option<Duration>>,
 ) -> Job {
     let lease = ticket.terms.lease;
-    let order = Order::Full("renew", millis(lease), successor.is_some().into());
-    let mut job = job(layout, ticket, order, successor, reply, move |result, _| {
+    let mut job = job(ticket, Verb::Renew { successor }, Stake::Lease, reply, move |result, _| {
         Some((number(result)? > 0).then_some(lease))
     });
-    (job.stake, job.patience) = (Stake::Lease, job.patience.min(RENEWAL_PATIENCE));
+    job.patience = job.patience.min(RENEWAL_PATIENCE);
     job
 }
 
-pub(super) fn release(layout: &Layout, ticket: &Ticket, exit: Exit, reply: Reply<bool>) -> Job {
-    let order = match exit {
-        Exit { keep: Duration::ZERO, bury: false } => Order::Free,
-        Exit { keep, bury } => Order::Full("release", millis(keep), bury.into()),
-    };
-    job(layout, ticket, order, None, reply, |result, _| Some(number(result)? > 0))
+pub(super) fn release(ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) -> Job {
+    job(ticket, Verb::Release(exit), Stake::Nothing, reply, |result, _| Some(number(result)? > 0))
 }
 
-pub(super) fn fence(
-    layout: &Layout,
-    ticket: &Ticket,
-    floor: u64,
-    reply: Reply<Option<u64>>,
-) -> Job {
-    let order = Order::Full("fence", floor, 0);
-    let mut job = job(layout, ticket, order, None, reply, |result, _| {
+pub(super) fn fence(ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) -> Job {
+    job(ticket, Verb::Fence { floor }, Stake::Fence, reply, |result, _| {
         number(result).map(|token| (token > 0).then_some(token))
-    });
-    job.stake = Stake::Fence;
-    job
+    })
 }
 
 /// Splits a message from the script into its token and key.
@@ -83,50 +66,81 @@ pub(super) fn addressee(message: &[u8]) -> Option<(Token, &[u8])> {
     Some((Token::from_hex(token)?, key))
 }
 
-enum Order {
-    /// A release with nothing to keep or bury.
-    Free,
-    /// A verb, its number and its flag.
-    Full(&'static str, u64, u8),
+fn job<T: Send>(
+    ticket: Arc<Ticket>,
+    verb: Verb,
+    stake: Stake,
+    reply: Reply<T>,
+    read: impl FnOnce(&Value, &Batch) -> Option<T> + Send + 'static,
+) -> Job {
+    let patience = ticket.terms.retry_every();
+    let request = Request { ticket, verb };
+    let mut job = Job::new(&SCRIPT, request, reply, |_, result, batch| read(result, batch));
+    (job.stake, job.patience) = (stake, patience);
+    job
 }
 
-/// With a `name`, the value carries the label of a holder.
-fn job<T: 'static>(
-    layout: &Layout,
-    ticket: &Ticket,
-    order: Order,
-    name: Option<&str>,
-    reply: Reply<T>,
-    read: impl FnOnce(&Value, &Batch<'_>) -> Option<T> + Send + 'static,
-) -> Job {
-    let (rule, max) = match ticket.terms.rule {
-        Rule::Plain => (b'x', 0),
-        Rule::Shared => (b's', 0),
-        Rule::Permit { max } => (b'p', max),
-    };
-    let order = |out: &mut Vec<u8>| match order {
-        Order::Free => out.extend_from_slice(b"free"),
-        Order::Full(verb, number, flag) => {
-            out.extend_from_slice(verb.as_bytes());
-            out.extend_from_slice(&[b' ', rule]);
-            for number in [max.into(), number, flag.into()] {
-                out.push(b' ');
-                out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+struct Request {
+    ticket: Arc<Ticket>,
+    verb: Verb,
+}
+
+enum Verb {
+    Acquire(Ask),
+    Renew { successor: Option<Name> },
+    Release(Exit),
+    Fence { floor: u64 },
+}
+
+impl Request {
+    /// The letter of its rule, and `max`.
+    fn rule(&self) -> (u8, u32) {
+        match self.ticket.terms.rule {
+            Rule::Plain => (b'x', 0),
+            Rule::Shared => (b's', 0),
+            Rule::Permit { max } => (b'p', max),
+        }
+    }
+}
+
+impl Subject for Request {
+    fn write_key(&self, layout: &Layout, out: &mut Vec<u8>) {
+        layout.write_key(&self.ticket.resource, out);
+    }
+
+    fn write_order(&self, out: &mut Vec<u8>) {
+        let terms = &self.ticket.terms;
+        let (verb, number, flag) = match &self.verb {
+            Verb::Release(Exit { keep: Duration::ZERO, bury: false }) => {
+                return out.extend(b"free");
             }
-        }
-    };
-    let value = |out: &mut Vec<u8>| {
+            Verb::Release(Exit { keep, bury }) => ("release", millis(*keep), *bury),
+            Verb::Acquire(Ask { first, queue }) => (
+                if *first { "try" } else { "ask" },
+                millis(terms.lease.max(terms.at_least)),
+                *queue,
+            ),
+            Verb::Renew { successor } => ("renew", millis(terms.lease), successor.is_some()),
+            Verb::Fence { floor } => ("fence", *floor, false),
+        };
+        let (rule, max) = self.rule();
+        out.extend_from_slice(verb.as_bytes());
+        out.extend_from_slice(&[b' ', rule]);
+        write_numbers(&[max.into(), number, flag.into()], out);
+    }
+
+    fn write_value(&self, batch: &Batch, out: &mut Vec<u8>) {
         out.extend_from_slice(FORMAT);
-        out.extend_from_slice(&ticket.token.to_hex());
+        out.extend_from_slice(&self.ticket.token.to_hex());
         out.push(b'.');
-        if let Some(name) = name {
-            out.push(rule);
-            Holder::write_label(name, out);
-        }
-    };
-    let mut job = Job::new(&SCRIPT, layout, &ticket.resource, order, value, reply, read);
-    job.patience = ticket.terms.retry_every();
-    job
+        let name = match &self.verb {
+            Verb::Acquire(_) => &self.ticket.name,
+            Verb::Renew { successor: Some(name) } => name,
+            _ => return,
+        };
+        out.push(self.rule().0);
+        Holder::write_label(name, batch.left_at, out);
+    }
 }
 
 /// A waiter that is `deaf` to messages has to poll, and does so less often the longer it waits.
@@ -152,5 +166,5 @@ fn number(result: &Value) -> Option<u64> {
 
 /// Rounded up, so that the server never lets go before the holder does.
 fn millis(span: Duration) -> u64 {
-    span.as_nanos().div_ceil(1_000_000) as u64
+    (span + Duration::from_nanos(999_999)).as_millis() as u64
 }

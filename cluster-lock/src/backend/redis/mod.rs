@@ -1,6 +1,6 @@
 //! Redis and Valkey.
 //!
-//! A request becomes a [`job::Job`]: one key and two arguments for a script. The
+//! A request becomes a [`job::Job`]: one key and one order for a [`script`]. The
 //! [`topology::Topology`] picks the primary that owns the key. Each runtime has a [`lane::Lane`] to
 //! that primary, whose [`courier::Courier`] sends the jobs that are waiting as one script call over
 //! a [`link::Link`], and hears of hand-overs in an [`inbox::Inbox`]. What all lanes know about a
@@ -21,6 +21,7 @@ mod node;
 mod oversight;
 mod rate;
 mod replicas;
+mod script;
 mod server;
 mod topology;
 mod witness;
@@ -33,7 +34,9 @@ pub(super) use address::Address;
 use self::job::Job;
 use self::layout::Layout;
 use self::topology::Topology;
-use super::{Answer, Ask, Backend, Exit, Listener, Rate, Reply, Resource, Setup, Ticket, Verdict};
+use super::{
+    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Setup, Ticket, Verdict,
+};
 
 #[derive(Clone)]
 pub(super) struct Redis {
@@ -70,23 +73,23 @@ impl Redis {
 }
 
 impl Backend for Redis {
-    fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
-        self.submit(lock::acquire(self.layout(), ticket, ask, reply));
+    fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
+        self.submit(lock::acquire(ticket, ask, reply));
     }
 
-    fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>) {
-        self.submit(lock::renew(self.layout(), ticket, successor, reply));
+    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>) {
+        self.submit(lock::renew(ticket, successor, reply));
     }
 
-    fn release(&self, ticket: &Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
-        self.submit(lock::release(self.layout(), ticket, exit, reply));
+    fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
+        self.submit(lock::release(ticket, exit, reply));
     }
 
-    fn fence(&self, ticket: &Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
-        self.submit(lock::fence(self.layout(), ticket, floor, reply));
+    fn fence(&self, ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
+        self.submit(lock::fence(ticket, floor, reply));
     }
 
     fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
-        self.submit(rate::spend(self.layout(), resource, rate, reply));
+        self.submit(rate::spend(resource, rate, reply));
     }
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
 use redis::Value;
-use tokio::sync::oneshot;
 
-use super::job::{Job, Script};
+use super::job::Job;
 use super::node::Node;
+use super::script::Script;
 use super::server::Manner;
 use super::{Redis, diagnosis, fault};
 use crate::Holder;
@@ -17,7 +17,7 @@ use crate::backend::{
 };
 use crate::runtime::keeper;
 
-static SCRIPT: Script = Script::new(concat!(
+static SCRIPT: Script = Script::with_values(concat!(
     include_str!("lock.lua"),
     include_str!("oversight.lua"),
     include_str!("batch.lua")
@@ -113,17 +113,9 @@ impl Redis {
         })
     }
 
-    fn look(&self, order: &str, resource: &Resource, reply: Reply<Option<LockStatus>>) {
-        let subject = resource.clone();
-        self.submit(Job::new(
-            &SCRIPT,
-            self.layout(),
-            resource,
-            |out| out.extend_from_slice(order.as_bytes()),
-            |_| {},
-            reply,
-            move |result, _| status(&subject, result),
-        ));
+    fn look(&self, order: &'static str, resource: &Resource, reply: Reply<Option<LockStatus>>) {
+        let subject = (resource.clone(), order);
+        self.submit(Job::new(&SCRIPT, subject, reply, |(of, _), result, _| status(of, result)));
     }
 }
 
@@ -131,9 +123,9 @@ impl Redis {
 pub(super) fn answer<T: Send + 'static, F: FnOnce(Reply<T>)>(
     request: F,
 ) -> impl Future<Output = Result<T, Fault>> + use<T, F> {
-    let (sender, receiver) = oneshot::channel();
-    request(Reply::new(|outcome| drop(sender.send(outcome))));
-    async { receiver.await.unwrap_or_else(|_| Err(Fault::silence())) }
+    let (reply, outcome) = Reply::channel();
+    request(reply);
+    outcome
 }
 
 fn status(resource: &Resource, result: &Value) -> Option<Option<LockStatus>> {

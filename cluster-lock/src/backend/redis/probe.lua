@@ -4,7 +4,7 @@
 local key = ARGV[1] .. 'probe'
 local commands = {
   { 'SET', key, '', 'PX', 1000 }, { 'PEXPIRE', key, 1000 }, { 'PTTL', key }, { 'GET', key }, { 'MGET', key },
-  { 'SETRANGE', key, 0, '' },
+  { 'GETRANGE', key, 0, 0 }, { 'SETRANGE', key, 0, '' },
   { 'EXISTS', key }, { 'TIME' }, { 'HDEL', key, '' }, { 'HGET', key, '' }, { 'HSET', key, '', '' },
   { 'ZADD', key, 0, '' }, { 'ZCARD', key }, { 'ZRANGE', key, 0, 0 }, { 'ZRANGEBYSCORE', key, 0, 0 },
   { 'ZREM', key, '' }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZSCORE', key, '' }, { 'DEL', key },

@@ -1,44 +1,33 @@
 -- Spends from rate limits, on the server's clock. Times are in microseconds.
 --
--- Call i is KEYS[i], ARGV[2i+2] = "ALGORITHM PER LIMIT BURST" and ARGV[2i+3] = its cost.
--- If it is admitted, its reply is two packed doubles: the units left, and the time until
--- all are back. If it is refused, its reply is an integer: the time to wait.
+-- script.rs explains the arguments. An order is "ALGORITHM PER LIMIT BURST COST". An answer is two
+-- packed doubles: the units left and the time until all are back, or -1 and the time to wait.
 --
--- A key is read once and written at most once, however many calls name it. Its value
--- begins with a head of three doubles. The first is `ends`: from then on it is void.
+-- A value begins with a head of three doubles. The first is `ends`: from then on it is void.
 
-local KEYS, ARGV = KEYS, ARGV
-local pack, unpack_at, try = struct.pack, struct.unpack, redis.pcall
-local ceil, floor, max, min, type = math.ceil, math.floor, math.max, math.min, type
+local call, pack, unpack_at, ceil = redis.call, struct.pack, struct.unpack, math.ceil
 local HEAD, HEAD_SIZE, SLICE, SLICE_SIZE = '>ddd', 24, '>dI4', 12
-local ADMITTED = '>dd'
+local REFUSED = -1
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
-local rules = {} -- by call
-local following = {} -- by call: the next call on the same key
-local replies = {}
+-- Lua spends time on every byte that it reads, so most calls read only the head and three slices.
+local PEEK_SIZE, PEEK_END = 60, '59'
 
--- Time is cut into steps of a hundredth of `per`. A key expires at the end of the step
--- that holds its `ends`, so most writes change only the head and leave the TTL alone.
-local function step_end(ends, step)
-  return ends - ends % step + step
+-- Time is cut into steps of a hundredth of `per`. A key expires at the end of the step that holds
+-- its `ends`, so most writes change only the head and leave the TTL alone.
+local function replace(key, value, step_end)
+  call('SET', key, value, 'PXAT', string.format('%.0f', ceil(step_end / 1000)))
 end
-
-local function replace(key, value, expiry)
-  return try('SET', key, value, 'PXAT', string.format('%.0f', ceil(expiry / 1000)))
-end
-
--- Each algorithm answers call i and all that follow it, and returns the result of its write.
 
 -- A window counts slices of units, each until its own end. The head is the newest slice
 -- (ends, units) and the sum of all slices. The older ones follow, from the oldest on.
 -- A fixed window is one slice. A sliding one has a slice for each step, which counts
 -- from its last call.
-local function window(i, key, value)
+local function window(key, value, rule)
   local ends, units, stored = 0, 0, 0
-  if value then ends, units, stored = unpack_at(HEAD, value) end
+  if #value >= HEAD_SIZE then ends, units, stored = unpack_at(HEAD, value) end
   if ends <= now then value, ends, units, stored = '', 0, 0, 0 end
 
   local used, oldest = stored, HEAD_SIZE + 1
@@ -46,104 +35,83 @@ local function window(i, key, value)
     local slice_ends, slice_units = unpack_at(SLICE, value, oldest)
     if slice_ends > now then break end
     used, oldest = used - slice_units, oldest + SLICE_SIZE
+    if oldest == PEEK_SIZE + 1 then value = call('GET', key) end
   end
 
-  local rule, spent, renewed = rules[i], 0, ends
-  if rule.slides or ends == 0 then renewed = max(ends, now + rule.per) end
-  local expiry = step_end(renewed, rule.step)
-  local joins_newest = expiry - rule.step <= ends
-
-  repeat
-    local cost = ARGV[2 * i + 3] + 0
-    local left = rules[i].limit - used - spent - cost
-    if left >= 0 then
-      spent = spent + cost
-      replies[i] = pack(ADMITTED, left, renewed - now)
-    else
-      local at, frees = oldest, now
-      while left < 0 and at < #value do
-        local slice_ends, slice_units = unpack_at(SLICE, value, at)
-        left, frees, at = left + slice_units, slice_ends, at + SLICE_SIZE
-      end
-      if left < 0 then
-        local newest_is_enough = left + units >= 0 and not (joins_newest and spent > 0)
-        frees = newest_is_enough and ends or renewed
-      end
-      replies[i] = frees - now
-    end
-    i = following[i]
-  until not i
-
-  if spent == 0 then return end
-  if joins_newest then
-    return try('SETRANGE', key, '0', pack(HEAD, renewed, units + spent, stored + spent))
+  local cost, step, renewed = rule.cost, rule.step, now + rule.per
+  if ends > renewed or ends > 0 and not rule.slides then renewed = ends end
+  local left, step_start = rule.limit - used - cost, renewed - renewed % step
+  if left >= 0 and step_start <= ends then
+    call('SETRANGE', key, '0', pack(HEAD, renewed, units + cost, stored + cost))
+    return left, renewed - now
   end
-  local older = units > 0 and string.sub(value, oldest) .. pack(SLICE, ends, units) or ''
-  return replace(key, pack(HEAD, renewed, spent, used + spent) .. older, expiry)
+
+  if left >= 0 then
+    if #value == PEEK_SIZE then value = call('GET', key) end
+    local older = units > 0 and string.sub(value, oldest) .. pack(SLICE, ends, units) or ''
+    replace(key, pack(HEAD, renewed, cost, used + cost) .. older, step_start + step)
+    return left, renewed - now
+  end
+
+  while oldest < #value do
+    local slice_ends, slice_units = unpack_at(SLICE, value, oldest)
+    left, oldest = left + slice_units, oldest + SLICE_SIZE
+    if left >= 0 then return REFUSED, slice_ends - now end
+    if oldest == PEEK_SIZE + 1 then value = call('GET', key) end
+  end
+  return REFUSED, ends - now
 end
 
 -- A bucket is GCRA, counted in debt: a unit adds `per` and each microsecond pays off
 -- `limit`, so no rate is rounded. The head is (ends, since, debt).
-local function bucket(i, key, value)
+local function bucket(key, value, rule)
   local ends, since, debt = 0, now, 0
-  if value then ends, since, debt = unpack_at(HEAD, value) end
-  if ends <= now then debt = 0 end
+  if #value >= HEAD_SIZE then ends, since, debt = unpack_at(HEAD, value) end
+  if now > since then debt = debt - (now - since) * rule.limit end
+  if ends <= now or debt < 0 then debt = 0 end
 
-  local rule, renewed, spent = nil, ends, false
-  repeat
-    rule = rules[i]
-    local owed = max(debt - max(now - since, 0) * rule.limit, 0) + ARGV[2 * i + 3] * rule.per
-    local room = rule.burst * rule.per - owed
-    if room >= 0 then
-      renewed, since, debt, spent = now + ceil(owed / rule.limit), now, owed, true
-      replies[i] = pack(ADMITTED, floor(room / rule.per), renewed - now)
-    else
-      replies[i] = min(ceil(-room / rule.limit), renewed - now)
-    end
-    i = following[i]
-  until not i
+  local per, step = rule.per, rule.step
+  debt = debt + rule.cost * per
+  local room = rule.burst * per - debt
+  if room < 0 then return REFUSED, math.min(ceil(-room / rule.limit), ends - now) end
 
-  if not spent then return end
-  local head, expiry = pack(HEAD, renewed, since, debt), step_end(renewed, rule.step)
-  if expiry == step_end(ends, rule.step) then
-    return try('SETRANGE', key, '0', head)
+  local renewed = now + ceil(debt / rule.limit)
+  local head, step_start = pack(HEAD, renewed, now, debt), renewed - renewed % step
+  if step_start == ends - ends % step then
+    call('SETRANGE', key, '0', head)
+  else
+    replace(key, head, step_start + step)
   end
-  return replace(key, head, expiry)
+  return math.floor(room / per), renewed - now
 end
 
-local function parse(text)
-  local name, per, limit, burst = string.match(text, '(%l+) (%d+) (%d+) (%d+)')
+local function parse(order)
+  local name, per, limit, burst, cost = string.match(order, '(%l+) (%d+) (%d+) (%d+) (%d+)')
   return {
     algorithm = name == 'bucket' and bucket or window,
     slides = name == 'sliding',
     per = tonumber(per),
-    step = floor(per / 100),
+    step = math.floor(per / 100),
     limit = tonumber(limit),
     burst = tonumber(burst),
+    cost = tonumber(cost),
   }
 end
 
-local parsed, latest, repeats = {}, {}, {}
-for i = 1, #KEYS do
-  local key, text = KEYS[i], ARGV[2 * i + 2]
-  parsed[text] = parsed[text] or parse(text)
-  rules[i] = parsed[text]
-  if latest[key] then following[latest[key]], repeats[i] = i, true end
-  latest[key] = i
+local function spend(key, rule)
+  return pack('>dd', rule.algorithm(key, call('GETRANGE', key, '0', PEEK_END), rule))
 end
 
-local values = redis.call('MGET', unpack(KEYS))
+-- One key's failure must not spoil the batch.
+local KEYS, pcall = KEYS, pcall
+local orders, rules, answers, failed = { string.byte(ARGV[4], 1, -1) }, {}, {}, false
 for i = 1, #KEYS do
-  if not repeats[i] then
-    -- What is too short to be a state was not written here, and is replaced.
-    local value = values[i] and #values[i] >= HEAD_SIZE and values[i]
-    local ok, outcome = pcall(rules[i].algorithm, i, KEYS[i], value)
-    local failure = type(outcome) == 'table' and outcome.err or not ok and outcome
-    -- Nothing was charged, so none of this key's answers stands.
-    local call = failure and i
-    while call do
-      replies[call], call = '-' .. failure, following[call]
-    end
+  local order = orders[i]
+  rules[order] = rules[order] or parse(ARGV[order])
+  local ok, answer = pcall(spend, KEYS[i], rules[order])
+  if not ok then
+    failed, answer = true, '-' .. tostring(type(answer) == 'table' and answer.err or answer)
   end
+  answers[i] = answer
 end
-return replies
+return failed and answers or table.concat(answers)

@@ -4,54 +4,56 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::job::{Job, Script};
+use super::job::{Job, Subject, write_numbers};
 use super::layout::Layout;
+use super::script::Script;
 use crate::backend::{Algorithm, Rate, Reply, Resource, Verdict};
 
 static SCRIPT: Script = Script::new(include_str!("rate.lua"));
 
-pub(super) fn spend(
-    layout: &Layout,
-    resource: &Resource,
-    rate: &Rate,
-    reply: Reply<Verdict>,
-) -> Job {
-    let algorithm = match rate.algorithm {
-        Algorithm::Sliding => "sliding",
-        Algorithm::Fixed => "fixed",
-        Algorithm::Bucket => "bucket",
-    };
-    let mut digits = itoa::Buffer::new();
-    let per = digits.format(rate.per.as_nanos().div_ceil(1000) as u64);
+pub(super) fn spend(resource: &Resource, rate: &Rate, reply: Reply<Verdict>) -> Job {
+    let check = Check { resource: resource.clone(), rate: *rate };
+    Job::new(&SCRIPT, check, reply, |_, value, _| verdict(value))
+}
 
-    // A state means nothing under another algorithm or period, so both are in its key.
-    let scope = [algorithm, ":", per, ":", &resource.scope].concat().into();
-    let state = Resource { kind: resource.kind, scope, key: resource.key.clone() };
-    let rule = |out: &mut Vec<u8>| {
-        let [mut limit, mut burst] = [itoa::Buffer::new(); 2];
-        for word in [algorithm, per, limit.format(rate.limit), burst.format(rate.burst)] {
-            out.extend_from_slice(word.as_bytes());
-            out.push(b' ');
+struct Check {
+    resource: Resource,
+    rate: Rate,
+}
+
+impl Check {
+    fn algorithm(&self) -> &'static str {
+        match self.rate.algorithm {
+            Algorithm::Sliding => "sliding",
+            Algorithm::Fixed => "fixed",
+            Algorithm::Bucket => "bucket",
         }
-    };
-    let cost = |out: &mut Vec<u8>| out.extend(itoa::Buffer::new().format(rate.cost).bytes());
-    Job::new(&SCRIPT, layout, &state, rule, cost, reply, |value, _| verdict(value))
+    }
+
+    /// In microseconds.
+    fn per(&self) -> u64 {
+        (self.rate.per + Duration::from_nanos(999)).as_micros() as u64
+    }
+}
+
+impl Subject for Check {
+    fn write_key(&self, layout: &Layout, out: &mut Vec<u8>) {
+        layout.write_quota_key(&self.resource, self.algorithm(), self.per(), out);
+    }
+
+    fn write_order(&self, out: &mut Vec<u8>) {
+        let Rate { limit, burst, cost, .. } = self.rate;
+        out.extend_from_slice(self.algorithm().as_bytes());
+        write_numbers(&[self.per(), limit.into(), burst.into(), cost.into()], out);
+    }
 }
 
 fn verdict(value: &Value) -> Option<Verdict> {
-    match value {
-        Value::Int(micros) => Some(Verdict::Refused {
-            retry_after: Duration::from_micros((*micros).try_into().ok()?),
-        }),
-        Value::BulkString(packed) => {
-            let &[remaining, micros] = packed.as_chunks().0 else {
-                return None;
-            };
-            Some(Verdict::Admitted {
-                remaining: f64::from_be_bytes(remaining) as u32,
-                reset_after: Duration::from_micros(f64::from_be_bytes(micros) as u64),
-            })
-        }
-        _ => None,
-    }
+    let Value::BulkString(packed) = value else { return None };
+    let (&[remaining, micros], []) = packed.as_chunks() else { return None };
+    let time = Duration::from_micros(f64::from_be_bytes(micros) as u64);
+    Some(match f64::from_be_bytes(remaining) {
+        remaining @ 0.0.. => Verdict::Admitted { remaining: remaining as u32, reset_after: time },
+        _ => Verdict::Refused { retry_after: time },
+    })
 }

@@ -135,7 +135,7 @@ impl Note {
     /// Names this process and the call `name`, as of now.
     pub fn sign(&mut self, name: &str) {
         self.label.clear();
-        Holder::write_label(name, &mut self.label);
+        Holder::write_label(name, std::time::SystemTime::now(), &mut self.label);
     }
 
     pub fn parse(data: &[u8]) -> Self {

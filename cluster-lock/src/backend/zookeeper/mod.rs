@@ -26,8 +26,8 @@ use session::Session;
 use zookeeper_client::CreateMode;
 
 use super::{
-    Answer, Ask, Backend, Exit, Fault, FaultKind, Listener, Rate, Reply, Resource, Setup, Terms,
-    Ticket, Verdict,
+    Answer, Ask, Backend, Exit, Fault, FaultKind, Listener, Name, Rate, Reply, Resource, Setup,
+    Terms, Ticket, Verdict,
 };
 use crate::Error;
 
@@ -81,22 +81,22 @@ impl Backend for ZooKeeper {
         ))
     }
 
-    fn acquire(&self, ticket: &Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
-        agent::send(&self.0, ticket, Request::Acquire(ask, reply));
+    fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
+        agent::send(&self.0, &ticket, Request::Acquire(ask, reply));
     }
 
-    fn renew(&self, ticket: &Arc<Ticket>, successor: Option<&str>, reply: Reply<Option<Duration>>) {
-        let successor = successor.map(str::to_owned);
-        agent::send(&self.0, ticket, Request::Renew(successor, reply));
+    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>) {
+        let successor = successor.map(Name::into_owned);
+        agent::send(&self.0, &ticket, Request::Renew(successor, reply));
     }
 
-    fn release(&self, ticket: &Arc<Ticket>, _: Exit, reply: Reply<bool>) {
-        agent::send(&self.0, ticket, Request::Release(reply));
+    fn release(&self, ticket: Arc<Ticket>, _: Exit, reply: Reply<bool>) {
+        agent::send(&self.0, &ticket, Request::Release(reply));
     }
 
     /// One counter serves the whole ensemble, so it is always past the floor.
-    fn fence(&self, ticket: &Arc<Ticket>, _floor: u64, reply: Reply<Option<u64>>) {
-        agent::send(&self.0, ticket, Request::Fence(reply));
+    fn fence(&self, ticket: Arc<Ticket>, _floor: u64, reply: Reply<Option<u64>>) {
+        agent::send(&self.0, &ticket, Request::Fence(reply));
     }
 
     fn spend(&self, _: &Resource, _: &Rate, reply: Reply<Verdict>) {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::task::coop;
 
-use super::hold::{Hold, Place, label};
+use super::hold::{Hold, Place};
 use super::{Tenure, chain};
 use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
-use crate::hold::Engine;
 use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
+use crate::hold::{Engine, Engines};
 use crate::key::Key;
-use crate::runtime::{Moment, Timer};
+use crate::runtime::{Clock, Moment, Timer};
 use crate::{Error, OnUnavailable, telemetry};
 
 /// A call that holds some keys and waits for others must be polled to keep them, like any waiter.
@@ -26,8 +26,11 @@ const LAST_CHANCE: Duration = Duration::from_millis(250);
 
 /// Everything that a call asks for.
 pub(crate) struct Plan {
+    pub engines: Engines,
     /// The chain holds keys for the client with this identity only.
     pub client: u64,
+    /// It can enter what its call chain holds.
+    pub chained: bool,
     /// Sorted, so that two calls cannot each hold a key that the other waits for.
     pub keys: SmallVec<[Key; 1]>,
     pub name: Name,
@@ -48,13 +51,11 @@ impl Plan {
 }
 
 pub(crate) struct Admission {
-    engine: Arc<Engine>,
     plan: Plan,
     call: CallId,
     outer: Option<Arc<Hold>>,
+    /// `NEVER` until the first poll.
     start: Moment,
-    /// Saves reading the clock again, unless the first poll is put off.
-    first_poll: Option<Moment>,
     seated: SmallVec<[Place; 1]>,
     reserve_at: Moment,
     last_chance: Moment,
@@ -68,60 +69,65 @@ struct Waiting {
 }
 
 impl Admission {
-    /// A call that is `chained` can enter what its call chain holds.
-    pub fn new(engine: Arc<Engine>, plan: Plan, chained: bool) -> Result<Self, Error> {
-        engine.backend.supports(&plan.terms)?;
-        telemetry::waiting(&plan.name, plan.keys.iter());
-        let start = engine.clock.now();
-        Ok(Self {
-            start,
-            first_poll: Some(start),
-            engine,
+    /// Nothing happens before the first poll, which is where the caller's chain and runtime are.
+    pub fn new(plan: Plan) -> Self {
+        Self {
             plan,
-            call: CallId::new(),
-            outer: chained.then(chain::innermost).flatten(),
+            call: CallId::default(),
+            outer: None,
+            start: Moment::NEVER,
             seated: SmallVec::new(),
             reserve_at: Moment::NEVER,
             last_chance: Moment::NEVER,
             waiting: None,
             timer: Timer::default(),
-        })
+        }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
-        let known = self.first_poll.take();
+        let clock = self.plan.engines.current().clock;
+        let now = clock.now();
+        if self.start == Moment::NEVER {
+            self.plan.engines.current().backend.supports(&self.plan.terms)?;
+            telemetry::waiting(&self.plan.name, self.plan.keys.iter());
+            (self.start, self.call) = (now, CallId::new());
+            self.outer = self.plan.chained.then(chain::innermost).flatten();
+        }
         // Calls that never have to wait must still let other tasks run.
         ready!(coop::poll_proceed(cx)).made_progress();
-        let now = known.unwrap_or_else(|| self.engine.clock.now());
-        let outcome = ready!(self.poll_keys(now, cx));
+        let outcome = ready!(self.poll_keys(clock, now, cx));
         Poll::Ready(outcome.or_else(|error| {
             self.stand_up();
-            let now = self.engine.clock.now();
+            let now = clock.now();
             if self.plan.on_unavailable == OnUnavailable::Run
                 && matches!(error, Error::Unavailable { .. })
             {
                 telemetry::unguarded(&self.plan.name, &error);
-                return self.begin(now).map_err(|_| error);
+                return self.begin(clock, now).map_err(|_| error);
             }
             telemetry::refused(&self.plan.name, &error, now.since(self.start));
             Err(error)
         }))
     }
 
-    fn poll_keys(&mut self, mut now: Moment, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
-        let clock = self.engine.clock;
+    fn poll_keys(
+        &mut self,
+        clock: Clock,
+        mut now: Moment,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Tenure, Error>> {
         let timeout_at = self.start + self.plan.timeout;
 
         loop {
             if now >= self.reserve_at {
                 self.keep_seats(now);
             }
-            let gives_up_at = self.engine.gives_up(self.start, self.plan.timeout);
+            let gives_up_at = self.plan.engines.current().gives_up(self.start, self.plan.timeout);
             if now >= gives_up_at {
                 self.last_chance = self.last_chance.min(now + LAST_CHANCE);
             }
             let Some(key) = self.plan.keys.get(self.seated.len()) else {
-                match self.begin(now) {
+                match self.begin(clock, now) {
                     Ok(tenure) => return Poll::Ready(Ok(tenure)),
                     Err(error) if now >= gives_up_at || matches!(error, Error::Lost { .. }) => {
                         return Poll::Ready(Err(error));
@@ -172,7 +178,7 @@ impl Admission {
         let resource = self.plan.resource(key);
         let mut chain = self.outer.iter().flat_map(|outer| outer.and_outer());
         let Some(lender) = chain.find(|hold| hold.lends(self.plan.client, &resource, now)) else {
-            let slot = Slot::join(&self.engine, &resource, self.call, wish, now);
+            let slot = Slot::join(&self.plan.engines.current(), &resource, self.call, wish, now);
             return Ok(Waiting { slot, lender: None });
         };
 
@@ -186,7 +192,7 @@ impl Admission {
         };
         // The lender outlives its borrowers' entries, so its address is unique among them.
         let resource = Resource { scope: format!("{:p}", *lender).into(), ..resource };
-        let slot = Slot::join(Engine::nested(self.engine.clock), &resource, self.call, wish, now);
+        let slot = Slot::join(Engine::nested(lender.clock), &resource, self.call, wish, now);
         Ok(Waiting { slot, lender: Some(lender.clone()) })
     }
 
@@ -200,16 +206,11 @@ impl Admission {
         }
     }
 
-    fn begin(&mut self, now: Moment) -> Result<Tenure, Error> {
-        let hold = Hold::new(
-            &self.plan,
-            &self.engine,
-            std::mem::take(&mut self.seated),
-            self.outer.clone(),
-            now,
-        );
+    fn begin(&mut self, clock: Clock, now: Moment) -> Result<Tenure, Error> {
+        let hold =
+            Hold::new(&self.plan, clock, std::mem::take(&mut self.seated), self.outer.clone(), now);
         if let Err((key, loss)) = hold.begin(now) {
-            let key = label(key, &self.plan.name);
+            let key = key.label(&self.plan.name);
             hold.abandon(Parting::Unused);
             return Err(match loss {
                 Loss::Outlived => Error::Lost { key, cause: loss.to_string(), started: false },
@@ -224,7 +225,7 @@ impl Admission {
     }
 
     fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {
-        let key = label(key, &self.plan.name);
+        let key = key.label(&self.plan.name);
         match (obstacle, self.plan.terms.rule) {
             (Obstacle::Fault(fault), _) => fault.to_error(&key),
             (Obstacle::Taken(_), Rule::Permit { max }) => Error::AtCapacity { key, max },

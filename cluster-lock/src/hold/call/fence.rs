@@ -61,7 +61,7 @@ impl Hold {
         let answer = place
             .slot
             .engine
-            .request(deadline, |backend, reply| backend.fence(&ticket, floor, reply))
+            .request(deadline, |backend, reply| backend.fence(ticket.clone(), floor, reply))
             .await;
         answer.map_err(|fault| fault.to_error(&self.label(index)))?.ok_or_else(|| self.lose(index))
     }

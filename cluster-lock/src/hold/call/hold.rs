@@ -10,10 +10,9 @@ use smallvec::SmallVec;
 
 use super::Plan;
 use crate::backend::{Kind, Name, Resource, Rule};
-use crate::hold::Engine;
 use crate::hold::queue::{Loss, Parting, Seat, Slot};
 use crate::key::Key;
-use crate::runtime::{Clock, Moment};
+use crate::runtime::{Clock, Moment, SharedMoment};
 use crate::{Error, telemetry};
 
 /// One key of a hold.
@@ -34,13 +33,14 @@ pub(super) struct Hold {
     client: u64,
     rule: Rule,
     outer: Option<Arc<Hold>>,
+    /// Until then the places need not be looked at, so a poll takes no lock and costs the same for
+    /// any number of keys. It is written under `state`'s lock, and never raised after the end.
+    safe_until: SharedMoment,
     pub state: Mutex<State>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Until then the places need not be looked at, so a poll costs the same for any number of keys.
-    safe_until: Moment,
     /// Counts wake-ups, so that a check cannot overwrite one that came while it looked.
     wakes: u32,
     end: Option<End>,
@@ -57,15 +57,10 @@ enum End {
     Left,
 }
 
-/// What messages call a key. A limit on a whole function has only its name.
-pub(super) fn label(key: &Key, name: &str) -> String {
-    if key.is_empty() { name.to_owned() } else { key.to_string() }
-}
-
 impl Hold {
     pub fn new(
         plan: &Plan,
-        engine: &Engine,
+        clock: Clock,
         places: SmallVec<[Place; 1]>,
         outer: Option<Arc<Self>>,
         now: Moment,
@@ -73,19 +68,20 @@ impl Hold {
         Arc::new(Self {
             places,
             name: plan.name.clone(),
-            clock: engine.clock,
+            clock,
             start: now,
             deadline: now + plan.duration,
             client: plan.client,
             rule: plan.terms.rule,
             outer,
+            safe_until: SharedMoment::default(),
             state: Mutex::default(),
         })
     }
 
     /// Turns the seats from reserved to used, if they are all still good.
     pub fn begin(self: &Arc<Self>, now: Moment) -> Result<(), (&Key, Loss)> {
-        self.review(now, |place| {
+        self.review(0, now, |place| {
             if let Some(lender) = &place.lender {
                 lender.add_borrower(self);
             }
@@ -117,52 +113,50 @@ impl Hold {
             Some(known) => known.clone_from(waker),
             unknown => *unknown = Some(waker.clone()),
         }
-        let now = self.clock.now();
-        if state.end.is_none() && now < state.safe_until {
-            return Ok(());
-        }
         drop(state);
-        self.check(now)
+        self.check(self.clock.now())
     }
 
     fn end_by(&self, now: Moment) -> Option<End> {
-        let state = self.state.lock();
-        if state.end.is_some() || now < state.safe_until {
-            return state.end;
+        if now < self.safe_until.get() {
+            return None;
         }
-        drop(state);
+        let State { end, wakes, .. } = *self.state.lock();
+        if end.is_some() {
+            return end;
+        }
 
         let end = if now >= self.deadline {
             End::Expired
         } else {
             let (place, loss) =
-                self.review(now, |place| place.slot.valid_until(place.seat, now)).err()?;
+                self.review(wakes, now, |place| place.slot.valid_until(place.seat, now)).err()?;
             End::Lost { place: place as u16, loss }
         };
         Some(self.end(end))
     }
 
-    /// Finds how long every place is safe for, or the first that is not.
+    /// Finds how long every place is safe for, or the first that is not. `wakes` is from before.
     fn review(
         &self,
+        wakes: u32,
         now: Moment,
         valid_until: impl Fn(&Place) -> Result<Moment, Loss>,
     ) -> Result<(), (usize, Loss)> {
-        let wakes = self.state.lock().wakes;
         let mut safe_until = self.deadline;
         for (index, place) in self.places.iter().enumerate() {
             safe_until = safe_until.min(valid_until(place).map_err(|loss| (index, loss))?);
             if let Some(lender) = &place.lender {
                 match lender.end_by(now) {
-                    None => safe_until = safe_until.min(lender.state.lock().safe_until),
+                    None => safe_until = safe_until.min(lender.safe_until.get()),
                     Some(End::Lost { loss, .. }) => return Err((index, loss)),
                     Some(End::Expired | End::Left) => return Err((index, Loss::Outlived)),
                 }
             }
         }
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         if state.wakes == wakes {
-            state.safe_until = safe_until;
+            self.safe_until.set(safe_until);
         }
         Ok(())
     }
@@ -176,9 +170,9 @@ impl Hold {
         state.end = Some(end);
         if let End::Left = end {
             state.waker = None;
-            Self::signal(state);
+            self.signal(state);
         } else {
-            Self::signal(state);
+            self.signal(state);
             telemetry::stopped(&self.name, &self.error(end));
         }
         end
@@ -214,8 +208,8 @@ impl Hold {
         }
     }
 
-    fn signal(mut state: MutexGuard<'_, State>) {
-        state.safe_until = Moment::LONG_AGO;
+    fn signal(&self, mut state: MutexGuard<'_, State>) {
+        self.safe_until.set(Moment::LONG_AGO);
         state.wakes = state.wakes.wrapping_add(1);
         let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
         drop(state);
@@ -224,7 +218,7 @@ impl Hold {
         borrowers
             .iter()
             .filter_map(Weak::upgrade)
-            .for_each(|borrower| Self::signal(borrower.state.lock()));
+            .for_each(|borrower| borrower.signal(borrower.state.lock()));
     }
 
     fn add_borrower(&self, borrower: &Arc<Self>) {
@@ -274,7 +268,7 @@ impl Hold {
         !matches!(self.rule, Rule::Permit { .. })
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> + Clone {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.places.iter().map(|place| &place.slot.resource.key)
     }
 
@@ -283,17 +277,13 @@ impl Hold {
     }
 
     pub fn label(&self, place: usize) -> String {
-        if self.places.is_empty() {
-            self.name.to_string()
-        } else {
-            label(self.key(place), &self.name)
-        }
+        self.keys().nth(place).unwrap_or(&Key::whole()).label(&self.name)
     }
 }
 
 /// An entry has found one of the leases lost.
 impl Wake for Hold {
     fn wake(self: Arc<Self>) {
-        Self::signal(self.state.lock());
+        self.signal(self.state.lock());
     }
 }

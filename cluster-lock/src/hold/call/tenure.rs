@@ -30,10 +30,11 @@ impl Tenure {
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
-        self.check(cx.waker())?;
+        self.hold.check(self.hold.clock.now())?;
         if let Poll::Ready(output) = self.poll_unguarded(cx, body) {
             return Poll::Ready(Ok(output));
         }
+        self.check(cx.waker())?;
         if self.hold.needs_a_timer() {
             ready!(self.timer.poll_until(self.hold.clock, self.hold.deadline, cx));
             self.hold.check(self.hold.deadline)?;

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinSet, coop};
 use tokio::time::Sleep;
 
-use crate::runtime::{Clock, Moment};
+use crate::runtime::{Clock, Moment, Nudge};
 
 pub(super) struct Alarm {
     set_for: Moment,
@@ -16,6 +16,8 @@ pub(super) struct Alarm {
 
 enum Bell {
     Silent,
+    /// On the real clock, at first. Most entries are gone before it comes.
+    Nudge(#[expect(dead_code, reason = "dropping it calls it off")] Nudge),
     /// On the real clock: a timer of the keeper's, with no task behind it.
     Keeper(#[expect(dead_code, reason = "dropping it cancels the timer")] Pin<Box<Sleep>>),
     /// On tokio's clock: a task on the runtime of every waiter. A paused clock advances only to
@@ -48,12 +50,13 @@ impl Alarm {
         }
     }
 
-    /// Makes sure that `waker` is woken no later than `due`. It must not take the entry's lock.
-    pub fn set(&mut self, clock: Clock, due: Moment, waker: impl FnOnce() -> Waker) {
-        if !self.is_later_than(due) {
-            return;
-        }
+    /// Has `waker` woken no later than `due`, which is sooner than before. It must not take the entry's lock.
+    pub fn set(&mut self, clock: Clock, due: Moment, now: Moment, waker: impl FnOnce() -> Waker) {
         match (clock, &mut self.bell) {
+            (Clock::Real, Bell::Silent) if now + Nudge::WITHIN <= due => {
+                self.bell = Bell::Nudge(Nudge::new(waker()));
+                return self.set_for = now + Nudge::WITHIN;
+            }
             (Clock::Real, bell) => {
                 let waker = waker();
                 let mut sleep = Box::pin(clock.sleep_until(due));

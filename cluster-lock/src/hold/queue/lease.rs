@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::line::CallId;
-use super::step::{Action, Origin, Request, Step};
+use super::roll::CallId;
+use super::step::{Request, Step};
 use crate::backend::{Answer, Ask, Exit, Fault, FaultKind, Name, Terms, Ticket};
 use crate::runtime::Moment;
 use crate::telemetry;
@@ -150,7 +150,7 @@ impl Held {
 
     fn lose(&mut self, loss: Loss, step: &mut Step) {
         self.loss.get_or_insert(loss);
-        step.wakers.extend(self.user.watcher.clone());
+        step.wake(self.user.watcher.clone());
     }
 }
 
@@ -234,13 +234,10 @@ impl Lease {
     /// Sends what is due, and returns when to come back.
     pub fn drive(&mut self, index: usize, step: &mut Step) -> Moment {
         let now = step.now;
-        let mut send = |action| {
-            let origin = Origin { index, ticket: self.ticket.clone(), sent: now };
-            step.requests.push(Request { origin, action });
-        };
+        let mut send = |request| step.send(index, &self.ticket, request);
         match &mut self.stage {
             Stage::Wanted(wanted) if now >= self.send_at => {
-                send(Action::Acquire(Ask { queue: wanted.queue, first: self.asks.sent == 0 }));
+                send(Request::Acquire(Ask { queue: wanted.queue, first: self.asks.sent == 0 }));
                 self.asks.sent = self.asks.sent.saturating_add(1);
                 self.asks.unanswered = self.asks.unanswered.saturating_add(1);
                 self.asks.last_sent = now;
@@ -250,7 +247,7 @@ impl Lease {
                 let overdue = self.asks.unanswered > 0 && now >= self.asks.last_sent + SILENCE;
                 let bury = self.asks.in_doubt || overdue;
                 let exit = Exit { keep: leaving.keep_until.since(now), bury };
-                send(Action::Release { exit, last: bury || self.asks.unanswered == 0 });
+                send(Request::Release { exit, last: bury || self.asks.unanswered == 0 });
                 leaving.attempts = leaving.attempts.saturating_add(1);
                 self.send_at = now + SILENCE;
             }
@@ -259,7 +256,7 @@ impl Lease {
                 if held.loss.is_none() && now >= held.valid_until {
                     held.lose(Loss::Lapsed, step);
                 } else if held.loss.is_none() && now + slack >= self.send_at {
-                    send(Action::Renew { successor: held.user.successor.as_deref().cloned() });
+                    send(Request::Renew { successor: held.user.successor.as_deref().cloned() });
                     let terms = Terms { lease: held.valid_for, ..self.ticket.terms };
                     self.send_at = now + terms.retry_every();
                 }
@@ -267,7 +264,7 @@ impl Lease {
                 if now < held.user.until {
                     due = due.min(held.user.until);
                 } else {
-                    step.wakers.extend(held.user.watcher.clone());
+                    step.wake(held.user.watcher.clone());
                 }
                 return match held.loss {
                     Some(_) => due,
@@ -277,8 +274,9 @@ impl Lease {
             _ => {}
         }
         if let Stage::Leaving(Leaving { caller, .. }) = &mut self.stage {
-            let expired = caller.take_if(|(_, until)| now >= *until);
-            step.outcomes.extend(expired.map(|(caller, _)| (caller, true)));
+            if let Some((caller, _)) = caller.take_if(|(_, until)| now >= *until) {
+                step.tell(caller, true);
+            }
             return caller.as_ref().map_or(self.send_at, |(_, until)| self.send_at.min(*until));
         }
         self.send_at

@@ -5,11 +5,10 @@
 //! number of parked calls is found in the time of one. Those that stay silent are passed over,
 //! and take up their old place if they are ever polled again.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::roll::{CallId, Roll};
 use super::step::Step;
 use crate::backend::{Name, Terms};
 use crate::runtime::Moment;
@@ -17,17 +16,6 @@ use crate::runtime::Moment;
 pub(in crate::hold) const CALL_EVERY: Duration = Duration::from_millis(500);
 const CALL_ALL_AFTER: Duration = Duration::from_millis(250);
 const ABSENT_AFTER: Duration = Duration::from_millis(750);
-
-/// Numbers calls in the order in which they began.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::hold) struct CallId(u64);
-
-impl CallId {
-    pub fn new() -> Self {
-        static BEGUN: AtomicU64 = AtomicU64::new(1);
-        Self(BEGUN.fetch_add(1, Ordering::Relaxed))
-    }
-}
 
 /// What a call waits for.
 #[derive(Clone)]
@@ -50,13 +38,12 @@ pub(super) struct Waiter {
 impl Waiter {
     fn call(&mut self, step: &mut Step) {
         self.called = self.called.min(step.now);
-        step.wakers.extend(self.waker.take());
+        step.wake(self.waker.take());
     }
 }
 
 pub(super) struct Line {
-    /// Boxed, or the map would take over a kilobyte for a single waiter.
-    waiters: BTreeMap<CallId, Box<Waiter>>,
+    waiters: Roll<Waiter>,
     /// Every waiter before this one has an offer.
     unserved: CallId,
     /// Those past their timeout, which only wait for the backend to say yes or no.
@@ -70,7 +57,7 @@ pub(super) struct Line {
 impl Line {
     pub fn new(now: Moment) -> Self {
         Self {
-            waiters: BTreeMap::new(),
+            waiters: Roll::new(),
             unserved: CallId::default(),
             overdue: Vec::new(),
             next_call: now + CALL_EVERY,
@@ -80,17 +67,17 @@ impl Line {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiters.is_empty()
+        self.waiters.first().is_none()
     }
 
     pub fn join(&mut self, id: CallId, wish: Wish) {
         self.unserved = self.unserved.min(id);
         let waiter = Waiter { wish, offer: None, waker: None, called: Moment::NEVER };
-        self.waiters.insert(id, Box::new(waiter));
+        self.waiters.insert(id, waiter);
     }
 
-    pub fn remove(&mut self, id: CallId) -> Option<Box<Waiter>> {
-        self.waiters.remove(&id)
+    pub fn remove(&mut self, id: CallId) -> Option<Waiter> {
+        self.waiters.remove(id)
     }
 
     /// Whether the waiter is sure to be woken within [`CALL_EVERY`].
@@ -100,13 +87,13 @@ impl Line {
 
     /// Notes that a waiter is being polled.
     pub fn answer(&mut self, id: CallId) -> Option<&Waiter> {
-        let waiter = self.waiters.get_mut(&id)?;
+        let waiter = self.waiters.get_mut(id)?;
         waiter.called = Moment::NEVER;
         Some(waiter)
     }
 
     pub fn keep_waiting(&mut self, id: CallId, waker: &Waker, now: Moment) {
-        if let Some(waiter) = self.waiters.get_mut(&id) {
+        if let Some(waiter) = self.waiters.get_mut(id) {
             waiter.waker = Some(waker.clone());
             if now >= waiter.wish.timeout_at {
                 self.overdue.push(id);
@@ -114,16 +101,21 @@ impl Line {
         }
     }
 
-    /// The waiters that have no offer yet, in order.
-    pub fn unserved(&self) -> impl Iterator<Item = (CallId, &Wish)> {
-        let unserved =
-            self.waiters.range(self.unserved..).filter(|(_, waiter)| waiter.offer.is_none());
-        unserved.map(|(&id, waiter)| (id, &waiter.wish))
+    /// The first waiter that has no offer yet.
+    pub fn next_unserved(&self) -> Option<(CallId, &Wish)> {
+        let (id, waiter) = self.waiters.find(self.unserved, |waiter| waiter.offer.is_none())?;
+        Some((id, &waiter.wish))
+    }
+
+    /// All that have none, in order.
+    pub fn unserved(&self) -> impl Iterator<Item = &Wish> {
+        let waiters = self.waiters.iter_from(self.unserved).map(|(_, waiter)| waiter);
+        waiters.filter(|waiter| waiter.offer.is_none()).map(|waiter| &waiter.wish)
     }
 
     /// Offers a lease to a waiter: the first that has none.
     pub fn offer(&mut self, id: CallId, lease: usize, step: &mut Step) {
-        if let Some(waiter) = self.waiters.get_mut(&id) {
+        if let Some(waiter) = self.waiters.get_mut(id) {
             self.unserved = id;
             waiter.offer = Some(lease);
             waiter.call(step);
@@ -131,28 +123,29 @@ impl Line {
     }
 
     pub fn call_overdue(&mut self, step: &mut Step) {
-        for id in self.overdue.drain(..) {
-            if let Some(waiter) = self.waiters.get_mut(&id) {
+        while let Some(id) = self.overdue.pop() {
+            if let Some(waiter) = self.waiters.get_mut(id) {
                 waiter.call(step);
             }
         }
     }
 
     pub fn call_all(&mut self, step: &mut Step) {
-        self.waiters.values_mut().for_each(|waiter| waiter.call(step));
+        self.waiters.iter_mut_from(CallId::default()).for_each(|(_, waiter)| waiter.call(step));
     }
 
     /// Takes out the first waiter if it has been silent for too long.
-    pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Box<Waiter>)> {
+    pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Waiter)> {
+        let (first, _) = self.waiters.first().filter(|_| step.now >= self.due())?;
         if step.now >= self.next_call {
             self.next_call = step.now + CALL_EVERY;
-            self.waiters.first_entry()?.get_mut().call(step);
-            for (&id, newcomer) in self.waiters.range_mut(self.called_through..) {
+            self.waiters.get_mut(first)?.call(step);
+            for (id, newcomer) in self.waiters.iter_mut_from(self.called_through) {
                 self.called_through = id;
                 newcomer.call(step);
             }
         }
-        let called = self.waiters.first_key_value()?.1.called;
+        let called = self.waiters.first()?.1.called;
         if step.now >= called + CALL_ALL_AFTER && self.last_roll_call < called {
             self.last_roll_call = step.now;
             self.call_all(step);
@@ -160,12 +153,12 @@ impl Line {
         if step.now < called + ABSENT_AFTER {
             return None;
         }
-        self.waiters.pop_first()
+        Some((first, self.waiters.remove(first)?))
     }
 
     /// When [`Self::pop_absent`] next has something to do.
     pub fn due(&self) -> Moment {
-        let Some((_, first)) = self.waiters.first_key_value() else {
+        let Some((_, first)) = self.waiters.first() else {
             return Moment::NEVER;
         };
         let silence =

@@ -9,12 +9,14 @@ mod alarm;
 mod entry;
 mod lease;
 mod line;
+mod roll;
 mod slot;
 mod step;
 mod table;
 
 pub(super) use entry::{Obstacle, Parting, Seat, Turn};
 pub(super) use lease::{Loss, backoff};
-pub(super) use line::{CALL_EVERY, CallId, Wish};
+pub(super) use line::{CALL_EVERY, Wish};
+pub(super) use roll::CallId;
 pub(super) use slot::Slot;
 pub(super) use table::Table;

@@ -9,8 +9,9 @@ use tokio::sync::oneshot;
 use super::alarm::Alarm;
 use super::entry::{Entry, Parting, Seat, Turn};
 use super::lease::Loss;
-use super::line::{CallId, Wish};
-use super::step::{Action, Origin, Request, Step};
+use super::line::Wish;
+use super::roll::CallId;
+use super::step::{Effect, Origin, Request, Step};
 use crate::backend::{Fault, Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment, keeper};
@@ -26,9 +27,9 @@ pub(in crate::hold) struct Slot {
 struct State {
     entry: Entry,
     alarm: Alarm,
-    /// `Some` while a thread is sending. Others leave their requests here, which keeps them in
+    /// `Some` while a thread is sending. Others leave their effects here, which keeps them in
     /// order, and keeps a backend that replies at once from recursing.
-    outbox: Option<Vec<Request>>,
+    outbox: Option<Vec<Effect>>,
     /// The slot has left the table, or is about to. New calls must look again.
     retired: bool,
 }
@@ -95,7 +96,7 @@ impl Slot {
     ) -> Result<Moment, Loss> {
         let mut state = self.state.lock();
         let valid_until = state.entry.reserve(seat, until, watcher, now);
-        self.set_alarm(&mut state);
+        self.set_alarm(&mut state, now);
         valid_until
     }
 
@@ -175,13 +176,17 @@ impl Slot {
             state.retired = true;
             state.alarm = Alarm::default();
         } else if !by_keeper {
-            self.set_alarm(&mut state);
+            self.set_alarm(&mut state, step.now);
         }
         let alarm_is_late = !idle && state.alarm.is_later_than(state.entry.due);
         // The keeper's connection is not ordered with the caller's, so its requests need no outbox.
+        let mut sends = step.sends && !by_keeper;
         match &mut state.outbox {
-            _ if by_keeper || step.requests.is_empty() => {}
-            Some(outbox) => outbox.extend(step.requests.drain(..)),
+            _ if !sends => {}
+            Some(outbox) => {
+                outbox.extend(step.effects.drain(..));
+                sends = false;
+            }
             None => state.outbox = Some(Vec::new()),
         }
         drop(state);
@@ -189,68 +194,65 @@ impl Slot {
         if idle {
             self.engine.table.remove(self);
         }
-        step.wake();
-        if by_keeper && (alarm_is_late || !step.requests.is_empty()) {
-            let (slot, requests) = (self.clone(), std::mem::take(&mut step.requests));
+        if by_keeper && (alarm_is_late || step.sends) {
+            let (slot, effects) = (self.clone(), std::mem::take(&mut step.effects));
             keeper().spawn(async move {
-                requests.into_iter().for_each(|request| slot.send(request));
+                effects.into_iter().for_each(|effect| slot.carry_out(effect));
                 slot.update(|_, _| ());
             });
-        } else if !step.requests.is_empty() {
-            step.requests.drain(..).for_each(|request| self.send(request));
-            while let Some(requests) = self.take_outbox() {
-                requests.into_iter().for_each(|request| self.send(request));
+        } else if !step.effects.is_empty() {
+            step.effects.drain(..).for_each(|effect| self.carry_out(effect));
+            while sends && let Some(effects) = self.take_outbox() {
+                effects.into_iter().for_each(|effect| self.carry_out(effect));
             }
         }
     }
 
-    fn take_outbox(&self) -> Option<Vec<Request>> {
+    fn take_outbox(&self) -> Option<Vec<Effect>> {
         let mut state = self.state.lock();
-        let requests = state.outbox.take().filter(|requests| !requests.is_empty())?;
+        let effects = state.outbox.take().filter(|effects| !effects.is_empty())?;
         state.outbox = Some(Vec::new());
-        Some(requests)
+        Some(effects)
     }
 
-    fn send(self: &Arc<Self>, Request { origin, action }: Request) {
-        let (backend, ticket) = (&self.engine.backend, origin.ticket.clone());
-        match action {
-            Action::Acquire(ask) => {
-                backend.acquire(&ticket, ask, self.reply(origin, true, Entry::asked))
+    fn carry_out(self: &Arc<Self>, effect: Effect) {
+        match effect {
+            Effect::Wake(waker) => waker.wake(),
+            Effect::Tell(watcher, intact) => _ = watcher.send(intact),
+            Effect::Send(origin, request) => self.send(origin, request),
+        }
+    }
+
+    fn send(self: &Arc<Self>, origin: Origin, request: Request) {
+        let (slot, backend, ticket) = (self.clone(), &self.engine.backend, origin.ticket.clone());
+        match request {
+            Request::Acquire(ask) => {
+                let reply = Reply::new(move |outcome| {
+                    // A backend that only answers other requests has not shown that it admits.
+                    slot.engine.note(&outcome);
+                    slot.update(|state, step| state.entry.asked(origin, outcome, step));
+                });
+                backend.acquire(ticket, ask, reply);
             }
-            Action::Renew { successor } => {
-                backend.renew(
-                    &ticket,
-                    successor.as_deref(),
-                    self.reply(origin, false, Entry::renewed),
-                );
+            Request::Renew { successor } => {
+                let reply = Reply::new(move |outcome| {
+                    slot.update(|state, step| state.entry.renewed(origin, outcome, step));
+                });
+                backend.renew(ticket, successor, reply);
             }
-            Action::Release { exit, last } => {
-                let released = move |entry: &mut Entry, origin, outcome, step: &mut Step| {
-                    entry.released(origin, last, outcome, step);
-                };
-                backend.release(&ticket, exit, self.reply(origin, false, released));
+            Request::Release { exit, last } => {
+                let reply = Reply::new(move |outcome| {
+                    slot.update(|state, step| state.entry.released(origin, last, outcome, step));
+                });
+                backend.release(ticket, exit, reply);
             }
         }
     }
 
-    /// A backend that only answers requests which admit nobody has not shown that it works.
-    fn reply<T>(
-        self: &Arc<Self>,
-        origin: Origin,
-        admits: bool,
-        deliver: impl FnOnce(&mut Entry, Origin, Result<T, Fault>, &mut Step) + Send + 'static,
-    ) -> Reply<T> {
-        let slot = self.clone();
-        Reply::new(move |outcome| {
-            if admits {
-                slot.engine.note(&outcome);
-            }
-            slot.update(|state, step| deliver(&mut state.entry, origin, outcome, step));
-        })
-    }
-
-    fn set_alarm(self: &Arc<Self>, state: &mut State) {
-        state.alarm.set(self.engine.clock, state.entry.due, || self.clone().into());
+    fn set_alarm(self: &Arc<Self>, state: &mut State, now: Moment) {
+        if state.alarm.is_later_than(state.entry.due) {
+            state.alarm.set(self.engine.clock, state.entry.due, now, || self.clone().into());
+        }
     }
 }
 

@@ -11,38 +11,41 @@ use crate::runtime::Moment;
 
 pub(super) struct Step {
     pub now: Moment,
-    pub wakers: SmallVec<[Waker; 2]>,
-    /// For those who wait for a release: whether the lease was intact to the end.
-    pub outcomes: SmallVec<[(oneshot::Sender<bool>, bool); 1]>,
-    pub requests: SmallVec<[Request; 2]>,
+    /// In the order in which they are carried out.
+    pub effects: SmallVec<[Effect; 2]>,
+    /// Some of them are requests.
+    pub sends: bool,
     /// The caller's runtime may never run again, so the keeper must send the requests.
     pub in_background: bool,
 }
 
-impl Step {
-    pub fn new(now: Moment) -> Self {
-        Self {
-            now,
-            wakers: SmallVec::new(),
-            outcomes: SmallVec::new(),
-            requests: SmallVec::new(),
-            in_background: false,
-        }
-    }
-
-    pub fn wake(&mut self) {
-        while let Some((watcher, intact)) = self.outcomes.pop() {
-            let _ = watcher.send(intact);
-        }
-        if !self.wakers.is_empty() {
-            self.wakers.drain(..).for_each(Waker::wake);
-        }
-    }
+pub(super) enum Effect {
+    Wake(Waker),
+    Tell(oneshot::Sender<bool>, bool),
+    Send(Origin, Request),
 }
 
-pub(super) struct Request {
-    pub origin: Origin,
-    pub action: Action,
+impl Step {
+    pub fn new(now: Moment) -> Self {
+        Self { now, effects: SmallVec::new(), sends: false, in_background: false }
+    }
+
+    pub fn wake(&mut self, waker: Option<Waker>) {
+        if let Some(waker) = waker {
+            self.effects.push(Effect::Wake(waker));
+        }
+    }
+
+    /// Tells one who waits for a release whether the lease was intact to the end.
+    pub fn tell(&mut self, watcher: oneshot::Sender<bool>, intact: bool) {
+        self.effects.push(Effect::Tell(watcher, intact));
+    }
+
+    pub fn send(&mut self, index: usize, ticket: &Arc<Ticket>, request: Request) {
+        self.sends = true;
+        let origin = Origin { index, ticket: ticket.clone(), sent: self.now };
+        self.effects.push(Effect::Send(origin, request));
+    }
 }
 
 /// Comes back with the reply.
@@ -54,7 +57,7 @@ pub(super) struct Origin {
     pub sent: Moment,
 }
 
-pub(super) enum Action {
+pub(super) enum Request {
     Acquire(Ask),
     Renew {
         successor: Option<Name>,

@@ -17,13 +17,16 @@ use super::body::{BoxError, ResponseBody};
 use super::{KeyBy, Subject, check_name, exchange, take_ready};
 use crate::backend::{Name, Rule};
 use crate::http::refusal::Refusal;
-use crate::{Client, Count, Error, OnLost, OnUnavailable, Time, config, lock};
+use crate::lock::{self, Options, option_methods};
+use crate::{Client, Count, Error, OnUnavailable, config};
 
-/// Serves one request at a time for each key, across all processes. Others get a 423.
+/// Serves one request at a time for each key, across all processes. Others get a 423, at
+/// once unless it is given a `timeout`.
 ///
 /// The lock's key is `NAME:KEY`, or `NAME` with [`KeyBy::nothing`]. It is held until the response
 /// body ends or the client goes away. The handler is in its call chain, so it can ask for a
-/// [`fencing_token`](crate::fencing_token) or take the same lock again.
+/// [`fencing_token`](crate::fencing_token) or take the same lock again. The handler and the
+/// response body together are the body that `duration` limits.
 ///
 /// ```
 /// use axum::{Router, routing::post};
@@ -36,9 +39,11 @@ use crate::{Client, Count, Error, OnLost, OnUnavailable, Time, config, lock};
 #[must_use]
 pub struct LockLayer(Settings);
 
-/// Serves at most `max` requests at a time for each key, across all processes. Others get a 429.
+/// Serves at most `max` requests at a time for each key, across all processes. Others get a 429,
+/// at once unless it is given a `timeout`.
 ///
-/// A permit is held until the response body ends or the client goes away.
+/// A permit is held until the response body ends or the client goes away. The handler and the
+/// response body together are the body that `duration` limits.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -57,29 +62,10 @@ struct Settings {
     options: Result<Options, Error>,
 }
 
-#[derive(Clone, Debug)]
-struct Options {
-    name: Name,
-    rule: Rule,
-    timeout: Duration,
-    duration: Option<Duration>,
-    lease: Option<Duration>,
-    on_lost: OnLost,
-    on_unavailable: OnUnavailable,
-}
-
 impl Settings {
     fn new(name: Name, subject: Subject, rule: Result<Rule, Error>) -> Self {
-        let options = rule.and_then(|rule| {
-            Ok(Options {
-                name: check_name(name)?,
-                rule,
-                timeout: Duration::ZERO,
-                duration: None,
-                lease: None,
-                on_lost: OnLost::default(),
-                on_unavailable: OnUnavailable::default(),
-            })
+        let options = rule.map(Options::new).and_then(|options| {
+            Ok(Options { name: check_name(name)?, timeout: Some(Duration::ZERO), ..options })
         });
         Self { subject, options }
     }
@@ -88,17 +74,7 @@ impl Settings {
     fn guard<B>(&self, request: Request<B>) -> Result<(lock::Request, Request<B>), Refusal> {
         let options = self.options.clone()?;
         let (client, key, request) = self.subject.of(request)?;
-        let default = lock::Request::new(client, smallvec![key], options.rule);
-        let guard = lock::Request {
-            name: options.name,
-            timeout: Some(options.timeout),
-            duration: options.duration.unwrap_or(default.duration),
-            lease: options.lease.unwrap_or(default.lease),
-            on_lost: options.on_lost,
-            on_unavailable: options.on_unavailable,
-            ..default
-        };
-        Ok((guard, request))
+        Ok((lock::Request::new(client, smallvec![key], options), request))
     }
 }
 
@@ -139,28 +115,7 @@ macro_rules! hold_layer {
                 self
             }
 
-            /// The longest wait for admission. The default is `0`: one try.
-            pub fn timeout(self, timeout: impl Time) -> Self {
-                self.set(config::timeout(timeout), |options, timeout| options.timeout = timeout)
-            }
-
-            /// The longest hold, for the handler and the response body together. The default is
-            /// 300 s; `"forever"` lifts it.
-            pub fn duration(self, duration: impl Time) -> Self {
-                let duration = config::positive("duration", duration).map(Some);
-                self.set(duration, |options, duration| options.duration = duration)
-            }
-
-            /// How long a crashed server blocks others. The default is the client's.
-            pub fn lease(self, lease: impl Time) -> Self {
-                let lease = config::lease("lease", lease).map(Some);
-                self.set(lease, |options, lease| options.lease = lease)
-            }
-
-            /// Whether a request is stopped if the lease or `duration` ends before its response.
-            pub fn on_lost(self, on_lost: OnLost) -> Self {
-                self.set(Ok(on_lost), |options, on_lost| options.on_lost = on_lost)
-            }
+            option_methods!();
 
             /// Keeps the first error for when a request comes.
             fn set<T>(

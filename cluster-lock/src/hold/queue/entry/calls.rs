@@ -10,7 +10,8 @@ use super::{Entry, Waiting};
 use crate::Holder;
 use crate::backend::{Fault, Ticket};
 use crate::hold::queue::lease::{Held, Lease, Loss, Stage};
-use crate::hold::queue::line::{CallId, Wish};
+use crate::hold::queue::line::Wish;
+use crate::hold::queue::roll::CallId;
 use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
 

@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn};
 
 use super::lease::{Lease, Stage, User, Wanted};
-use super::line::{CallId, Line};
+use super::line::Line;
+use super::roll::CallId;
 use super::step::Step;
 use crate::backend::{Fault, Rule, same_text};
 use crate::runtime::Moment;
@@ -111,7 +112,7 @@ impl Entry {
     /// The first waiter without an offer, if it can use this lease.
     fn next_user(&self, index: usize) -> Option<User> {
         let ticket = &self.leases[index].ticket;
-        let (call, wish) = self.waiting.as_ref()?.line.unserved().next()?;
+        let (call, wish) = self.waiting.as_ref()?.line.next_unserved()?;
         (wish.terms == ticket.terms).then(|| User {
             call,
             successor: (!same_text(&wish.name, &ticket.name)).then(|| wish.name.clone().into()),
@@ -158,10 +159,10 @@ impl Entry {
     fn forget(&mut self, index: usize, intact: bool, step: &mut Step) {
         if let Stage::Leaving(leaving) = self.leases.remove(index).stage {
             self.strays -= u32::from(leaving.stray);
-            let caller = leaving.caller.map(|(caller, _)| caller);
-            step.outcomes.extend(
-                caller.into_iter().chain(leaving.watchers).map(|watcher| (watcher, intact)),
-            );
+            if let Some((caller, _)) = leaving.caller {
+                step.tell(caller, intact);
+            }
+            leaving.watchers.into_iter().for_each(|watcher| step.tell(watcher, intact));
         }
     }
 

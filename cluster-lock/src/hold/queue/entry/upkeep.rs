@@ -29,7 +29,7 @@ impl Entry {
                     } else {
                         Parting::Unused
                     };
-                    step.wakers.extend(held.user.watcher.clone());
+                    step.wake(held.user.watcher.clone());
                     let seat = Seat { lease: index, call: held.user.call };
                     self.vacate(seat, parting, false, step);
                 }
@@ -57,7 +57,7 @@ impl Entry {
         }
         let Some(waiting) = &self.waiting else { return };
 
-        let first = waiting.line.unserved().next();
+        let first = waiting.line.next_unserved();
         let terms = first.map(|(_, wish)| wish.terms);
         let room = terms.map_or(0, |terms| self.room_for(terms.rule));
         let asked = waiting.wanted.first().map(|&index| self.leases[index].ticket.terms);
@@ -95,7 +95,7 @@ impl Entry {
             return;
         };
         let width = room.min(u32::from(*window)) as usize;
-        let Some((_, first)) = line.unserved().next().filter(|_| wanted.len() < width) else {
+        let Some((_, first)) = line.next_unserved().filter(|_| wanted.len() < width) else {
             return;
         };
         if wanted.is_empty() {
@@ -106,8 +106,8 @@ impl Entry {
             matches!(self.leases[index].stage, Stage::Wanted(Wanted { queue: true, .. }))
         };
         let mut queue = step.now < first.timeout_at && !wanted.iter().any(is_contender);
-        let alike = line.unserved().take(width).take_while(|(_, wish)| wish.terms == first.terms);
-        for (_, wish) in alike.skip(wanted.len()) {
+        let alike = line.unserved().take(width).take_while(|wish| wish.terms == first.terms);
+        for wish in alike.skip(wanted.len()) {
             let ticket = Ticket {
                 resource: resource.clone(),
                 token: Token::new(),

@@ -124,7 +124,9 @@ impl Cluster {
 
     /// Gives the job back if its slot has no known owner.
     fn dispatch(&self, mut job: Job) -> Option<Job> {
-        let slot = slot::of(job.key());
+        let mut key = Vec::with_capacity(128);
+        job.subject().write_key(&self.context.layout, &mut key);
+        let slot = slot::of(&key);
         let Some(owner) = self.owners.read().of(slot..=slot).next().cloned() else {
             return Some(job);
         };

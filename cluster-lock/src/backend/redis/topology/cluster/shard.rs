@@ -9,7 +9,8 @@ use redis::Value;
 
 use super::{Cluster, map};
 use crate::backend::redis::dialer::Dialer;
-use crate::backend::redis::job::Job;
+use crate::backend::redis::job::{Batch, Job, Subject};
+use crate::backend::redis::layout::Layout;
 use crate::backend::redis::topology::Site;
 use crate::backend::redis::topology::hosts::Host;
 use crate::backend::{Fault, FaultKind};
@@ -89,7 +90,7 @@ impl Site for Shard {
                     cluster.submit(job);
                 }
                 Detour::Next(parts) => {
-                    job.rewrite(*parts);
+                    job.route.sequel = Some(Box::new(Sequel(parts.map(<[u8]>::to_vec))));
                     cluster.submit(job);
                 }
             }
@@ -119,6 +120,23 @@ impl Shard {
             "ASK" => host().map(Detour::Ask),
             _ => None,
         }
+    }
+}
+
+/// The key, order and value that a script has named for a job's next step.
+struct Sequel([Vec<u8>; 3]);
+
+impl Subject for Sequel {
+    fn write_key(&self, _: &Layout, out: &mut Vec<u8>) {
+        out.extend(&self.0[0]);
+    }
+
+    fn write_order(&self, out: &mut Vec<u8>) {
+        out.extend(&self.0[1]);
+    }
+
+    fn write_value(&self, _: &Batch, out: &mut Vec<u8>) {
+        out.extend(&self.0[2]);
     }
 }
 

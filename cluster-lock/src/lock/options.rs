@@ -1,0 +1,80 @@
+//! The options that locks and concurrency limits have in common, apart from client and keys.
+
+use std::time::Duration;
+
+use crate::backend::{Name, Rule, Terms};
+use crate::{OnLost, OnUnavailable};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
+const DURATION: Duration = Duration::from_secs(300);
+/// Anything shorter could not be renewed in time.
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub rule: Rule,
+    pub name: Name,
+    pub timeout: Option<Duration>,
+    pub duration: Duration,
+    pub lease: Option<Duration>,
+    pub at_least: Duration,
+    pub on_lost: OnLost,
+    pub on_unavailable: OnUnavailable,
+}
+
+impl Options {
+    #[inline]
+    pub fn new(rule: Rule) -> Self {
+        Self {
+            rule,
+            name: Name::default(),
+            timeout: None,
+            duration: DURATION,
+            lease: None,
+            at_least: Duration::ZERO,
+            on_lost: OnLost::default(),
+            on_unavailable: OnUnavailable::default(),
+        }
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        let waits = self.at_least.is_zero() && !matches!(self.rule, Rule::Permit { .. });
+        self.timeout.unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO })
+    }
+
+    pub(super) fn terms(&self, default_lease: Duration) -> Terms {
+        let lease = self.lease.unwrap_or(default_lease).min(self.duration).max(SHORTEST_LEASE);
+        Terms { rule: self.rule, lease, at_least: self.at_least }
+    }
+}
+
+/// The builder methods of a type with a `set` for its [`Options`].
+macro_rules! option_methods {
+    () => {
+        /// The longest wait for admission. `0` and `-1` mean one try.
+        pub fn timeout(self, timeout: impl crate::Time) -> Self {
+            let timeout = crate::config::timeout(timeout);
+            self.set(timeout, |options, timeout| options.timeout = Some(timeout))
+        }
+
+        /// The longest hold, from the body's start. The default is 300 s; `"forever"` lifts it.
+        pub fn duration(self, duration: impl crate::Time) -> Self {
+            let duration = crate::config::positive("duration", duration);
+            self.set(duration, |options, duration| options.duration = duration)
+        }
+
+        /// How long a crashed holder blocks others. It is renewed while the body runs.
+        ///
+        /// The default is the client's. It is cut to `duration`, and raised to 100 ms.
+        pub fn lease(self, lease: impl crate::Time) -> Self {
+            let lease = crate::config::lease("lease", lease);
+            self.set(lease, |options, lease| options.lease = Some(lease))
+        }
+
+        /// Whether the body is stopped if the lease or `duration` ends first.
+        pub fn on_lost(self, on_lost: crate::OnLost) -> Self {
+            self.set(Ok(on_lost), |options, on_lost| options.on_lost = on_lost)
+        }
+    };
+}
+pub(crate) use option_methods;
