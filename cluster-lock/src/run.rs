@@ -152,7 +152,9 @@ impl Gate {
 
     /// Frees what is held. The body must have been dropped.
     fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if let Stage::Guarded(tenure) = &mut self.stage {
+        if matches!(self.stage, Stage::Guarded(_))
+            && let Stage::Guarded(tenure) = self.take()
+        {
             self.stage = Stage::Releasing(tenure.release());
         }
         let released = match &mut self.stage {

@@ -125,6 +125,7 @@ impl Engines {
         IN_MEMORY.lock().entry((prefix.to_owned(), per_runtime)).or_insert_with(start).clone()
     }
 
+    #[inline]
     pub fn current(&self) -> Cow<'_, Arc<Engine>> {
         let start = || (Engine::in_memory(Clock::Tokio), std::future::pending());
         match self {

@@ -88,7 +88,7 @@ impl Guard {
     /// # Errors
     ///
     /// [`Error::Lost`] or [`Error::Expired`] if the hold had ended before this call.
-    pub async fn release(mut self) -> Result<(), Error> {
+    pub async fn release(self) -> Result<(), Error> {
         self.tenure.release().await
     }
 }

@@ -10,7 +10,7 @@ use tokio::task::coop;
 use super::hold::{Hold, Place};
 use super::{Tenure, chain};
 use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
-use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Wish};
+use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Visit, Wish};
 use crate::hold::{Engine, Engines};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, Timer};
@@ -52,7 +52,6 @@ impl Plan {
 
 pub(crate) struct Admission {
     plan: Plan,
-    call: CallId,
     outer: Option<Arc<Hold>>,
     /// `NEVER` until the first poll.
     start: Moment,
@@ -65,6 +64,7 @@ pub(crate) struct Admission {
 
 struct Waiting {
     slot: Arc<Slot>,
+    call: CallId,
     lender: Option<Arc<Hold>>,
 }
 
@@ -73,7 +73,6 @@ impl Admission {
     pub fn new(plan: Plan) -> Self {
         Self {
             plan,
-            call: CallId::default(),
             outer: None,
             start: Moment::NEVER,
             seated: SmallVec::new(),
@@ -90,7 +89,7 @@ impl Admission {
         if self.start == Moment::NEVER {
             self.plan.engines.current().backend.supports(&self.plan.terms)?;
             telemetry::waiting(&self.plan.name, self.plan.keys.iter());
-            (self.start, self.call) = (now, CallId::new());
+            self.start = now;
             self.outer = self.plan.chained.then(chain::innermost).flatten();
         }
         // Calls that never have to wait must still let other tasks run.
@@ -138,10 +137,6 @@ impl Admission {
                 continue;
             };
 
-            let waiting = match self.waiting.take() {
-                Some(waiting) => waiting,
-                None => self.join(key, timeout_at, now)?,
-            };
             let hasty = now >= timeout_at || self.plan.on_unavailable == OnUnavailable::Run;
             let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
                 Some(FaultKind::Rejected { .. }) => true,
@@ -149,7 +144,13 @@ impl Admission {
                 Some(_) => now >= gives_up_at,
                 None => now >= self.last_chance,
             };
-            match waiting.slot.poll(self.call, cx.waker(), now + RESERVE_FOR, gives_up, now) {
+            let visit =
+                Visit { waker: cx.waker(), reserve_until: now + RESERVE_FOR, gives_up: &gives_up };
+            let (waiting, turn) = match self.waiting.take() {
+                Some(waiting) => (waiting, None),
+                None => self.join(key, timeout_at, &visit, now)?,
+            };
+            match turn.unwrap_or_else(|| waiting.slot.poll(waiting.call, &visit, now)) {
                 Turn::Seated(seat) => {
                     self.seated.push(Place { slot: waiting.slot, seat, lender: waiting.lender });
                     self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
@@ -173,13 +174,20 @@ impl Admission {
     }
 
     /// Joins the line for `key`: the process's, or that of the calls nested under its holder.
-    fn join(&self, key: &Key, timeout_at: Moment, now: Moment) -> Result<Waiting, Error> {
+    fn join(
+        &self,
+        key: &Key,
+        timeout_at: Moment,
+        visit: &Visit<'_>,
+        now: Moment,
+    ) -> Result<(Waiting, Option<Turn>), Error> {
         let mut wish = Wish { terms: self.plan.terms, name: self.plan.name.clone(), timeout_at };
         let resource = self.plan.resource(key);
         let mut chain = self.outer.iter().flat_map(|outer| outer.and_outer());
         let Some(lender) = chain.find(|hold| hold.lends(self.plan.client, &resource, now)) else {
-            let slot = Slot::join(&self.plan.engines.current(), &resource, self.call, wish, now);
-            return Ok(Waiting { slot, lender: None });
+            let (slot, call, turn) =
+                Slot::join(&self.plan.engines.current(), &resource, wish, visit, now);
+            return Ok((Waiting { slot, call, lender: None }, turn));
         };
 
         wish.terms.at_least = Duration::ZERO;
@@ -192,8 +200,9 @@ impl Admission {
         };
         // The lender outlives its borrowers' entries, so its address is unique among them.
         let resource = Resource { scope: format!("{:p}", *lender).into(), ..resource };
-        let slot = Slot::join(Engine::nested(lender.clock), &resource, self.call, wish, now);
-        Ok(Waiting { slot, lender: Some(lender.clone()) })
+        let (slot, call, turn) =
+            Slot::join(Engine::nested(lender.clock), &resource, wish, visit, now);
+        Ok((Waiting { slot, call, lender: Some(lender.clone()) }, turn))
     }
 
     /// Starts over if any key was lost while another was waited for.
@@ -236,7 +245,7 @@ impl Admission {
     /// Leaves the line and gives back every key taken so far.
     fn stand_up(&mut self) {
         if let Some(waiting) = self.waiting.take() {
-            waiting.slot.withdraw(self.call);
+            waiting.slot.withdraw(waiting.call);
         }
         for place in self.seated.drain(..) {
             place.slot.abandon(place.seat, Parting::Unused);

@@ -3,42 +3,35 @@
 //! A hold is in the chain only during a poll of its body. So calls that merely share a task with
 //! it, as under `join!`, are strangers, and so is anything that it spawns.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use tokio::task;
 
 use super::hold::Hold;
 
-thread_local! {
-    static INNERMOST: RefCell<Option<Link>> = const { RefCell::new(None) };
-}
+scoped_tls::scoped_thread_local!(static INNERMOST: Link);
 
-struct Link {
-    hold: Arc<Hold>,
+pub(super) struct Link {
+    pub hold: Arc<Hold>,
     /// A body may drive other tasks within its own poll, as a `LocalSet` does.
     task: Option<task::Id>,
 }
 
-pub(super) fn innermost() -> Option<Arc<Hold>> {
-    INNERMOST.with_borrow(|link| {
-        let link = link.as_ref().filter(|link| link.task == task::try_id())?;
-        Some(link.hold.clone())
-    })
-}
-
-pub(super) fn within<T>(hold: &Arc<Hold>, poll: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Link>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            INNERMOST.replace(self.0.take());
-        }
+impl Link {
+    pub fn new(hold: Arc<Hold>) -> Self {
+        Self { hold, task: None }
     }
 
-    let _restore =
-        Restore(INNERMOST.replace(Some(Link { hold: hold.clone(), task: task::try_id() })));
-    poll()
+    /// Puts the hold in the chain for one poll.
+    pub fn within<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        self.task = task::try_id();
+        INNERMOST.set(self, poll)
+    }
+}
+
+pub(super) fn innermost() -> Option<Arc<Hold>> {
+    let ours = |link: &Link| (link.task == task::try_id()).then(|| link.hold.clone());
+    INNERMOST.is_set().then(|| INNERMOST.with(ours))?
 }
 
 /// The fencing token of the innermost lock, or failing that of the innermost permit.

@@ -1,27 +1,27 @@
 //! Waiting, for a short while, until the backend has freed a call's keys.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::hold::Hold;
+use super::Tenure;
 use crate::hold::queue::{Loss, Parting};
 use crate::runtime::Moment;
 use crate::{Error, telemetry};
 
 /// Ends with the reason why the hold did not last, if it did not.
 pub(crate) struct Release {
-    hold: Arc<Hold>,
+    tenure: Tenure,
     outcome: Result<(), Box<Error>>,
     /// The places whose release is unanswered.
     pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
 }
 
 impl Release {
-    pub(super) fn new(hold: Arc<Hold>, now: Moment) -> Self {
+    pub(super) fn new(tenure: Tenure, now: Moment) -> Self {
+        let hold = tenure.hold();
         let outcome = hold.check(now);
         let mut pending = SmallVec::new();
         if let Err(Error::Lost { .. }) = outcome {
@@ -35,7 +35,7 @@ impl Release {
                 Some((index, place.slot.vacate(place.seat, parting, now)?))
             }));
         }
-        Self { hold, outcome: outcome.map_err(Box::new), pending }
+        Self { tenure, outcome: outcome.map_err(Box::new), pending }
     }
 }
 
@@ -46,8 +46,8 @@ impl Future for Release {
         let this = self.get_mut();
         while let Some((place, intact)) = this.pending.last_mut() {
             if ready!(Pin::new(intact).poll(cx)) == Ok(false) && this.outcome.is_ok() {
-                let error = this.hold.lost(*place, Loss::Gone);
-                telemetry::stopped(&this.hold.name, &error);
+                let error = this.tenure.hold().lost(*place, Loss::Gone);
+                telemetry::stopped(&this.tenure.hold().name, &error);
                 this.outcome = Err(error.into());
             }
             this.pending.pop();
@@ -60,7 +60,7 @@ impl Drop for Release {
     fn drop(&mut self) {
         for (place, intact) in &mut self.pending {
             if intact.try_recv().is_err() {
-                let place = &self.hold.places[*place];
+                let place = &self.tenure.hold().places[*place];
                 place.slot.hurry(place.seat);
             }
         }

@@ -3,7 +3,7 @@
 //! A future can stop being polled without being dropped. So the first in line is woken now and
 //! then, and has to answer by polling. If it is slow to, everyone is called at once, so that any
 //! number of parked calls is found in the time of one. Those that stay silent are passed over,
-//! and take up their old place if they are ever polled again.
+//! and join the line anew if they are ever polled again.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -44,13 +44,14 @@ impl Waiter {
 
 pub(super) struct Line {
     waiters: Roll<Waiter>,
-    /// Every waiter before this one has an offer.
+    /// The waiters before this one have offers, and no others.
     unserved: CallId,
     /// Those past their timeout, which only wait for the backend to say yes or no.
     overdue: Vec<CallId>,
     next_call: Moment,
-    /// Those after this one are new, and are woken once along with the first.
-    called_through: CallId,
+    /// From this one on they are new, and are woken once along with the first.
+    newcomers: CallId,
+    last: CallId,
     last_roll_call: Moment,
 }
 
@@ -61,7 +62,8 @@ impl Line {
             unserved: CallId::default(),
             overdue: Vec::new(),
             next_call: now + CALL_EVERY,
-            called_through: CallId::default(),
+            newcomers: CallId::default(),
+            last: CallId::default(),
             last_roll_call: Moment::LONG_AGO,
         }
     }
@@ -71,9 +73,9 @@ impl Line {
     }
 
     pub fn join(&mut self, id: CallId, wish: Wish) {
-        self.unserved = self.unserved.min(id);
+        self.last = id;
         let waiter = Waiter { wish, offer: None, waker: None, called: Moment::NEVER };
-        self.waiters.insert(id, waiter);
+        self.waiters.push(id, waiter);
     }
 
     pub fn remove(&mut self, id: CallId) -> Option<Waiter> {
@@ -82,7 +84,7 @@ impl Line {
 
     /// Whether the waiter is sure to be woken within [`CALL_EVERY`].
     pub fn will_call(&self, id: CallId) -> bool {
-        id > self.called_through
+        id >= self.newcomers
     }
 
     /// Notes that a waiter is being polled.
@@ -103,20 +105,19 @@ impl Line {
 
     /// The first waiter that has no offer yet.
     pub fn next_unserved(&self) -> Option<(CallId, &Wish)> {
-        let (id, waiter) = self.waiters.find(self.unserved, |waiter| waiter.offer.is_none())?;
+        let (id, waiter) = self.waiters.first_from(self.unserved)?;
         Some((id, &waiter.wish))
     }
 
     /// All that have none, in order.
     pub fn unserved(&self) -> impl Iterator<Item = &Wish> {
-        let waiters = self.waiters.iter_from(self.unserved).map(|(_, waiter)| waiter);
-        waiters.filter(|waiter| waiter.offer.is_none()).map(|waiter| &waiter.wish)
+        self.waiters.values_from(self.unserved).map(|waiter| &waiter.wish)
     }
 
     /// Offers a lease to a waiter: the first that has none.
     pub fn offer(&mut self, id: CallId, lease: usize, step: &mut Step) {
         if let Some(waiter) = self.waiters.get_mut(id) {
-            self.unserved = id;
+            self.unserved = id.next();
             waiter.offer = Some(lease);
             waiter.call(step);
         }
@@ -131,19 +132,17 @@ impl Line {
     }
 
     pub fn call_all(&mut self, step: &mut Step) {
-        self.waiters.iter_mut_from(CallId::default()).for_each(|(_, waiter)| waiter.call(step));
+        self.waiters.values_mut_from(CallId::default()).for_each(|waiter| waiter.call(step));
     }
 
     /// Takes out the first waiter if it has been silent for too long.
     pub fn pop_absent(&mut self, step: &mut Step) -> Option<(CallId, Waiter)> {
-        let (first, _) = self.waiters.first().filter(|_| step.now >= self.due())?;
+        let (first, _) = self.waiters.first()?;
         if step.now >= self.next_call {
             self.next_call = step.now + CALL_EVERY;
             self.waiters.get_mut(first)?.call(step);
-            for (id, newcomer) in self.waiters.iter_mut_from(self.called_through) {
-                self.called_through = id;
-                newcomer.call(step);
-            }
+            self.waiters.values_mut_from(self.newcomers).for_each(|newcomer| newcomer.call(step));
+            self.newcomers = self.last.next();
         }
         let called = self.waiters.first()?.1.called;
         if step.now >= called + CALL_ALL_AFTER && self.last_roll_call < called {

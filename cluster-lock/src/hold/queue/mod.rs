@@ -14,7 +14,7 @@ mod slot;
 mod step;
 mod table;
 
-pub(super) use entry::{Obstacle, Parting, Seat, Turn};
+pub(super) use entry::{Obstacle, Parting, Seat, Turn, Visit};
 pub(super) use lease::{Loss, backoff};
 pub(super) use line::{CALL_EVERY, Wish};
 pub(super) use roll::CallId;

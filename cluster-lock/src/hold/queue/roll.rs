@@ -1,78 +1,92 @@
-//! A value for each of some calls, in the order in which they began.
+//! A queue of numbered calls, which any of them may leave.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::VecDeque;
 
-/// Numbers calls in the order in which they began.
+/// Numbers the calls for one key in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::hold) struct CallId(u64);
 
 impl CallId {
-    pub fn new() -> Self {
-        static BEGUN: AtomicU64 = AtomicU64::new(1);
-        Self(BEGUN.fetch_add(1, Ordering::Relaxed))
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
     }
 }
 
-/// The first is kept apart: it is the one that is looked at most, and mostly the only one.
+/// One that leaves from the middle leaves a gap, until the gaps are the greater part.
 pub(super) struct Roll<T> {
-    first: Option<(CallId, T)>,
-    /// Boxed, or the map would take over a kilobyte for a single value.
-    rest: BTreeMap<CallId, Box<T>>,
+    /// Neither end is a gap.
+    places: VecDeque<(CallId, Option<T>)>,
+    gaps: usize,
 }
 
 impl<T> Roll<T> {
     pub fn new() -> Self {
-        Self { first: None, rest: BTreeMap::new() }
+        Self { places: VecDeque::with_capacity(1), gaps: 0 }
     }
 
     pub fn first(&self) -> Option<(CallId, &T)> {
-        self.first.as_ref().map(|(id, value)| (*id, value))
+        let (id, value) = self.places.front()?;
+        Some((*id, value.as_ref()?))
+    }
+
+    /// `id` is higher than any before.
+    pub fn push(&mut self, id: CallId, value: T) {
+        self.places.push_back((id, Some(value)));
     }
 
     pub fn get_mut(&mut self, id: CallId) -> Option<&mut T> {
-        match &mut self.first {
-            Some((first, value)) if *first == id => Some(value),
-            _ => self.rest.get_mut(&id).map(Box::as_mut),
-        }
-    }
-
-    /// `id` must not be on the roll.
-    pub fn insert(&mut self, id: CallId, value: T) {
-        let (id, value) = match &mut self.first {
-            None => return self.first = Some((id, value)),
-            Some(first) if id < first.0 => std::mem::replace(first, (id, value)),
-            Some(_) => (id, value),
-        };
-        self.rest.insert(id, Box::new(value));
+        self.place(id)?.as_mut()
     }
 
     pub fn remove(&mut self, id: CallId) -> Option<T> {
-        match self.first.take_if(|(first, _)| *first == id) {
-            Some((_, value)) => {
-                self.first = self.rest.pop_first().map(|(id, value)| (id, *value));
-                Some(value)
-            }
-            None => self.rest.remove(&id).map(|value| *value),
+        let value = self.place(id)?.take()?;
+        self.gaps += 1;
+        let is_gap = |place: &mut (CallId, Option<T>)| place.1.is_none();
+        while self.places.pop_front_if(is_gap).or_else(|| self.places.pop_back_if(is_gap)).is_some()
+        {
+            self.gaps -= 1;
         }
-    }
-
-    /// The first from `start` on that is `wanted`.
-    pub fn find(&self, start: CallId, wanted: impl Fn(&T) -> bool) -> Option<(CallId, &T)> {
-        match self.first()? {
-            (id, value) if id >= start && wanted(value) => Some((id, value)),
-            _ => self.iter_from(start).find(|(_, value)| wanted(value)),
+        if self.gaps > self.places.len() / 2 {
+            self.places.retain(|(_, value)| value.is_some());
+            self.gaps = 0;
         }
+        if self.places.capacity() > 64.max(self.places.len() * 8) {
+            self.places.shrink_to(self.places.len() * 2);
+        }
+        Some(value)
     }
 
-    pub fn iter_from(&self, start: CallId) -> impl Iterator<Item = (CallId, &T)> {
-        let rest = self.rest.range(start..).map(|(id, value)| (*id, &**value));
-        self.first().filter(|(id, _)| *id >= start).into_iter().chain(rest)
+    /// The first from `start` on.
+    pub fn first_from(&self, start: CallId) -> Option<(CallId, &T)> {
+        (self.index(start)..self.places.len()).find_map(|index| {
+            let (id, value) = &self.places[index];
+            Some((*id, value.as_ref()?))
+        })
     }
 
-    pub fn iter_mut_from(&mut self, start: CallId) -> impl Iterator<Item = (CallId, &mut T)> {
-        let first = self.first.as_mut().map(|(id, value)| (*id, value));
-        let rest = self.rest.range_mut(start..).map(|(id, value)| (*id, &mut **value));
-        first.filter(|(id, _)| *id >= start).into_iter().chain(rest)
+    pub fn values_from(&self, start: CallId) -> impl Iterator<Item = &T> {
+        self.places.range(self.index(start)..).filter_map(|(_, value)| value.as_ref())
+    }
+
+    pub fn values_mut_from(&mut self, start: CallId) -> impl Iterator<Item = &mut T> {
+        self.places.range_mut(self.index(start)..).filter_map(|(_, value)| value.as_mut())
+    }
+
+    fn place(&mut self, id: CallId) -> Option<&mut Option<T>> {
+        let (found, value) = self.places.get_mut(self.index(id))?;
+        (*found == id).then_some(value)
+    }
+
+    /// Where `id` is, or else the next after it.
+    #[inline]
+    fn index(&self, id: CallId) -> usize {
+        // Numbers are mostly consecutive.
+        let guess =
+            self.places.front().map_or(0, |(first, _)| id.0.saturating_sub(first.0) as usize);
+        match self.places.get(guess) {
+            Some((found, _)) if *found == id => guess,
+            _ if guess == 0 => 0,
+            _ => self.places.partition_point(|(other, _)| *other < id),
+        }
     }
 }

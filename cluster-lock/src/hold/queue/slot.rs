@@ -7,12 +7,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::alarm::Alarm;
-use super::entry::{Entry, Parting, Seat, Turn};
+use super::entry::{Entry, Parting, Seat, Turn, Visit};
 use super::lease::Loss;
 use super::line::Wish;
 use super::roll::CallId;
 use super::step::{Effect, Origin, Request, Step};
-use crate::backend::{Fault, Notice, Reply, Resource, Ticket, Token};
+use crate::backend::{Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment, keeper};
 
@@ -35,14 +35,15 @@ struct State {
 }
 
 impl Slot {
-    /// Puts a call in the line for `resource`.
+    /// Puts a call in the line for `resource`. It is polled too, unless a backend that answers at
+    /// once has yet to be asked.
     pub fn join(
         engine: &Arc<Engine>,
         resource: &Resource,
-        call: CallId,
         wish: Wish,
+        visit: &Visit<'_>,
         now: Moment,
-    ) -> Arc<Self> {
+    ) -> (Arc<Self>, CallId, Option<Turn>) {
         loop {
             let slot = engine.table.find_or_insert(resource, |hash| {
                 Arc::new(Self {
@@ -52,34 +53,41 @@ impl Slot {
                     state: Mutex::default(),
                 })
             });
-            let state = slot.state.lock();
-            if !state.retired {
-                slot.apply(state, now, |state, _| state.entry.join(call, wish, now));
-                return slot;
+            let mut state = slot.state.lock();
+            if state.retired {
+                drop(state);
+                engine.table.remove(&slot);
+                continue;
             }
-            drop(state);
-            engine.table.remove(&slot);
+            let mut step = Step::new(now);
+            let call = state.entry.join(wish, now);
+            state.entry.follow_up(resource, &mut step);
+            let turn = (engine.clock == Clock::Real || !step.sends)
+                .then(|| slot.visit(&mut state, call, visit, &mut step));
+            slot.conclude(state, &mut step);
+            return (slot, call, turn);
         }
     }
 
-    /// See [`Entry::poll`].
-    pub fn poll(
-        self: &Arc<Self>,
-        call: CallId,
-        waker: &Waker,
-        reserve_until: Moment,
-        gives_up: impl FnOnce(Option<&Fault>) -> bool,
-        now: Moment,
-    ) -> Turn {
-        self.apply(self.state.lock(), now, |state, step| {
-            let turn = state.entry.poll(call, waker, reserve_until, gives_up, step);
-            match turn {
-                Turn::Waiting { .. } => state.alarm.attend(self.engine.clock),
-                Turn::Stopped(_) => step.in_background = true,
-                _ => {}
-            }
-            turn
-        })
+    pub fn poll(self: &Arc<Self>, call: CallId, visit: &Visit<'_>, now: Moment) -> Turn {
+        let (mut state, mut step) = (self.state.lock(), Step::new(now));
+        let turn = self.visit(&mut state, call, visit, &mut step);
+        self.conclude(state, &mut step);
+        turn
+    }
+
+    fn visit(&self, state: &mut State, call: CallId, visit: &Visit<'_>, step: &mut Step) -> Turn {
+        let turn = state.entry.poll(call, visit, step);
+        let waits = matches!(turn, Turn::Waiting { .. });
+        if waits {
+            state.alarm.attend(self.engine.clock);
+        }
+        // A call that goes on waiting has changed nothing.
+        if !waits || step.now >= state.entry.due {
+            state.entry.follow_up(&self.resource, step);
+        }
+        step.in_background = matches!(turn, Turn::Stopped(_));
+        turn
     }
 
     pub fn withdraw(self: &Arc<Self>, call: CallId) {
@@ -151,7 +159,6 @@ impl Slot {
         self.apply(self.state.lock(), now, change);
     }
 
-    /// Every change goes through here: make it, then wake and send outside the lock.
     fn apply<T>(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, State>,
@@ -160,14 +167,13 @@ impl Slot {
     ) -> T {
         let mut step = Step::new(now);
         let result = change(&mut state, &mut step);
-        self.follow_up(state, &mut step);
+        state.entry.follow_up(&self.resource, &mut step);
+        self.conclude(state, &mut step);
         result
     }
 
-    fn follow_up(self: &Arc<Self>, mut state: MutexGuard<'_, State>, step: &mut Step) {
-        state.entry.catch_up(step);
-        state.entry.settle(&self.resource, step);
-
+    /// Every change ends here: set the alarm, then wake and send outside the lock.
+    fn conclude(self: &Arc<Self>, mut state: MutexGuard<'_, State>, step: &mut Step) {
         // A destructor may run where no runtime can be entered, as setting a timer needs: inside
         // `tokio::spawn`, or as its thread ends. So it leaves that to the keeper too.
         let by_keeper = step.in_background && self.engine.clock == Clock::Real;
@@ -249,6 +255,7 @@ impl Slot {
         }
     }
 
+    #[inline]
     fn set_alarm(self: &Arc<Self>, state: &mut State, now: Moment) {
         if state.alarm.is_later_than(state.entry.due) {
             state.alarm.set(self.engine.clock, state.entry.due, now, || self.clone().into());

@@ -25,6 +25,15 @@ pub(in crate::hold) struct Seat {
     pub(super) call: CallId,
 }
 
+/// What a waiter brings when it is polled.
+pub(in crate::hold) struct Visit<'a> {
+    pub waker: &'a Waker,
+    /// A seat is the call's until then.
+    pub reserve_until: Moment,
+    /// Whether the call has had enough of a backend that fails or is silent.
+    pub gives_up: &'a dyn Fn(Option<&Fault>) -> bool,
+}
+
 /// What a waiter finds when it is polled.
 pub(in crate::hold) enum Turn {
     Seated(Seat),
@@ -55,22 +64,14 @@ pub(in crate::hold) enum Parting {
 }
 
 impl Entry {
-    pub fn join(&mut self, call: CallId, wish: Wish, now: Moment) {
-        self.last_call = self.last_call.max(call);
+    pub fn join(&mut self, wish: Wish, now: Moment) -> CallId {
+        self.last_call = self.last_call.next();
         let waiting = self.waiting.get_or_insert_with(|| Box::new(Waiting::new(now)));
-        waiting.line.join(call, wish);
+        waiting.line.join(self.last_call, wish);
+        self.last_call
     }
 
-    /// `gives_up` says whether the call has had enough of a failing backend. A seat is the call's
-    /// until `reserve_until`.
-    pub fn poll(
-        &mut self,
-        call: CallId,
-        waker: &Waker,
-        reserve_until: Moment,
-        gives_up: impl FnOnce(Option<&Fault>) -> bool,
-        step: &mut Step,
-    ) -> Turn {
+    pub fn poll(&mut self, call: CallId, visit: &Visit<'_>, step: &mut Step) -> Turn {
         let now = step.now;
         let Some(waiting) = self.waiting.as_deref_mut() else {
             return Turn::Absent;
@@ -81,7 +82,7 @@ impl Entry {
         if let Some(lease) = waiter.offer {
             waiting.line.remove(call);
             let seat = Seat { lease, call };
-            if self.reserve(seat, reserve_until, None, now).is_ok() {
+            if self.reserve(seat, visit.reserve_until, None, now).is_ok() {
                 return Turn::Seated(seat);
             }
             self.vacate(seat, Parting::Unused, false, step);
@@ -93,7 +94,8 @@ impl Entry {
             overdue.then(|| Obstacle::Taken(self.holder(now)))
         } else {
             let fault = self.waiting.as_ref().and_then(|waiting| waiting.fault.as_ref());
-            gives_up(fault).then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
+            (visit.gives_up)(fault)
+                .then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
         };
         let Some(waiting) = &mut self.waiting else {
             return Turn::Absent;
@@ -102,7 +104,7 @@ impl Entry {
             waiting.line.remove(call);
             return Turn::Stopped(obstacle);
         }
-        waiting.line.keep_waiting(call, waker, now);
+        waiting.line.keep_waiting(call, visit.waker, now);
         Turn::Waiting { new: waiting.line.will_call(call) }
     }
 

@@ -12,7 +12,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn};
+pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn, Visit};
 
 use super::lease::{Lease, Stage, User, Wanted};
 use super::line::Line;
@@ -45,7 +45,7 @@ struct Waiting {
     wanted: SmallVec<[usize; 2]>,
     /// How many may be asked for at once. It grows with each grant and closes at a refusal.
     window: u16,
-    /// The key was found taken after every call up to this one had begun.
+    /// The key was found taken after every call up to this one had arrived.
     refused_through: CallId,
     /// The last call to have arrived when the oldest ticket in `wanted` was made.
     asked_through: CallId,

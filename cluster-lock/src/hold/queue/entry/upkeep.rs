@@ -11,11 +11,18 @@ use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
 
 impl Entry {
-    /// Does what is due for each lease.
-    pub fn catch_up(&mut self, step: &mut Step) {
-        if step.now < self.due {
-            return;
+    /// Ends every change.
+    pub fn follow_up(&mut self, resource: &Resource, step: &mut Step) {
+        if step.now >= self.due {
+            self.catch_up(step);
         }
+        if self.waiting.is_some() {
+            self.settle(resource, step);
+        }
+    }
+
+    /// Does what is due for each lease, and passes over waiters that are absent.
+    fn catch_up(&mut self, step: &mut Step) {
         self.due = Moment::NEVER;
         let indexes: SmallVec<[usize; 4]> = self.leases.iter().map(|(index, _)| index).collect();
         for index in indexes {
@@ -44,10 +51,6 @@ impl Entry {
             }
             self.drive(index, step);
         }
-    }
-
-    /// Brings the tickets that are asked for in line with the calls that wait.
-    pub fn settle(&mut self, resource: &Resource, step: &mut Step) {
         while let Some((call, absent)) =
             self.waiting.as_mut().and_then(|waiting| waiting.line.pop_absent(step))
         {
@@ -55,6 +58,10 @@ impl Entry {
                 self.vacate(Seat { lease, call }, Parting::Unused, false, step);
             }
         }
+    }
+
+    /// Brings the tickets that are asked for in line with the calls that wait.
+    fn settle(&mut self, resource: &Resource, step: &mut Step) {
         let Some(waiting) = &self.waiting else { return };
 
         let first = waiting.line.next_unserved();
