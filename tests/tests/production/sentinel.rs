@@ -41,7 +41,8 @@ async fn a_holder_whose_key_a_failover_loses_stops_first() {
 
 async fn a_restart_just_after_a_promotion_has_a_pause_of_its_own() {
     let mut sentinel = Sentinel::start(PATIENCE);
-    let clients = [connected(at(sentinel.url()).replicas(0)).await];
+    // The second stays idle, so it first meets the new primary after the restart.
+    let clients = join_all([(); 2].map(|()| connected(at(sentinel.url()).replicas(0)))).await;
     let promoted = sentinel.fail_over();
     let promoted = &mut sentinel.nodes[promoted];
     let first_client_moves = async {

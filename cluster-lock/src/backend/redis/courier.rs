@@ -76,7 +76,7 @@ impl Courier {
         }
     }
 
-    pub async fn deliver(self: Arc<Self>, mut jobs: Vec<Job>) {
+    pub async fn deliver(&self, mut jobs: Vec<Job>) {
         let Some(trip) = self.prepare(&self.link, &mut jobs).await else {
             return;
         };

@@ -85,6 +85,8 @@ pub(super) fn of_dial(setting: &'static str, server: impl Display, error: &Redis
         (ErrorKind::InvalidClientConfig, _) => {
             (rejected, "cannot be reached with these TLS settings")
         }
+        (_, Some("BUSY")) => (FaultKind::Down, "is busy with a script"),
+        (_, Some("LOADING")) => (FaultKind::Down, "is still loading its data"),
         (ErrorKind::Parse, _) => (FaultKind::Down, "does not speak the Redis protocol"),
         _ => (FaultKind::Down, "refused the connection"),
     };

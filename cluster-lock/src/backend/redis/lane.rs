@@ -1,130 +1,155 @@
-//! Batching: whatever is queued when the connection has room goes out together.
+//! The way from one runtime to one server.
 //!
-//! There is no timer, so a lone job leaves at once, and batches grow only as load does.
+//! The job that fills a batch sends it. Otherwise the lane's task does, once the tasks that are
+//! ready have had their turn. So there is no timer, and batches grow only as load does.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::backlog::Backlog;
 use super::courier::Courier;
 use super::job::Job;
-use super::script::BATCH;
 use super::server::Server;
-use crate::runtime::{Clock, Moment, Timer};
+use crate::runtime::{Clock, Timer};
 
-/// With this many calls under way, jobs wait for company unless they fill a batch.
-const IN_FLIGHT: usize = 3;
-/// A call that takes longer no longer holds others back: the link is long, or dead.
-const SLOW: Duration = Duration::from_millis(20);
-
-/// The way from one runtime to one server.
 #[derive(Clone)]
-pub(super) struct Lane(Arc<Entrance>);
+pub(super) struct Lane(Arc<End>);
 
-struct Entrance {
-    queue: mpsc::UnboundedSender<Job>,
-    courier: Arc<Courier>,
-    shortcut: Arc<Mutex<Shortcut>>,
+/// The lane closes when either end is dropped: that of its users, or that of its task.
+struct End(Arc<Shared>);
+
+struct Shared {
+    courier: Courier,
+    /// `None` once the lane is closed.
+    desk: Mutex<Option<Desk>>,
 }
 
-/// Lets a caller start a flight on an idle lane without waking the lane's task. That hop would be
-/// the one too many for tokio to keep a lone caller's round trip on one thread.
 #[derive(Default)]
-struct Shortcut {
-    /// The task's waker, while it has nothing to do.
-    idle: Option<Waker>,
-    /// A flight that has been polled with that waker, for the task to take over.
-    flight: Option<(Moment, Flight)>,
+struct Desk {
+    backlog: Backlog,
+    task: Option<Waker>,
+    /// Counts the task's polls.
+    polls: u32,
+    /// Flights that have been polled with the task's waker, for it to take over.
+    started: Vec<Flight>,
 }
 
-/// A batch under way. Its output is when it left.
-type Flight = BoxFuture<'static, Moment>;
+/// A batch under way.
+type Flight = BoxFuture<'static, ()>;
 
 impl Lane {
     /// The lane, and the task that works it until every clone is dropped.
     pub fn start(server: Arc<Server>) -> (Self, impl Future<Output = ()>) {
-        let (queue, jobs) = mpsc::unbounded_channel();
-        let (courier, shortcut) = (Arc::new(Courier::new(server)), Arc::default());
-        let task = work(courier.clone(), jobs, Arc::clone(&shortcut));
-        (Self(Arc::new(Entrance { queue, courier, shortcut })), task)
+        let desk = Mutex::new(Some(Desk::default()));
+        let shared = Arc::new(Shared { courier: Courier::new(server), desk });
+        (Self(Arc::new(End(shared.clone()))), work(End(shared)))
     }
 
+    /// If the runtime is gone the job is dropped, which is reported to its sender.
     pub fn submit(&self, job: Job) {
-        // A flight that fails at once may submit again, so the lock is never waited for here.
-        if let Some(mut shortcut) = self.0.shortcut.try_lock()
-            && let Some(waker) = shortcut.idle.take_if(|_| Handle::try_current().is_ok())
-        {
-            let (left_at, mut flight) = fly(&self.0.courier, vec![job]);
-            match flight.poll_unpin(&mut Context::from_waker(&waker)) {
-                Poll::Pending => shortcut.flight = Some((left_at, flight)),
-                Poll::Ready(_) => shortcut.idle = Some(waker),
-            }
+        let End(shared) = &*self.0;
+        let Some(mut desk) = shared.desk() else { return };
+        desk.backlog.push(job);
+        let sends = desk.backlog.has_full_batch() && Handle::try_current().is_ok();
+        let Some(task) = desk.task.as_ref().filter(|_| sends || desk.backlog.len() == 1).cloned()
+        else {
+            return;
+        };
+        if !sends {
+            drop(desk);
+            return task.wake();
+        }
+
+        // A hop through the task would be one too many for tokio to keep a lone caller's round
+        // trip on one thread.
+        let polls = desk.polls;
+        let mut flight = shared.depart(desk);
+        if flight.poll_unpin(&mut Context::from_waker(&task)).is_ready() {
             return;
         }
-        // If the runtime is gone the job is dropped, which is reported to its sender.
-        let _ = self.0.queue.send(job);
+        let Some(mut desk) = shared.desk() else { return };
+        desk.started.push(flight);
+        // The flight may have woken the task before it was there to be found.
+        if desk.polls != polls {
+            drop(desk);
+            task.wake();
+        }
     }
 }
 
-async fn work(
-    courier: Arc<Courier>,
-    mut queue: mpsc::UnboundedReceiver<Job>,
-    shortcut: Arc<Mutex<Shortcut>>,
-) {
-    // Aborted when the lane ends.
-    let mut inbox = JoinSet::new();
-    inbox.spawn(courier.inbox.attend());
+type DeskGuard<'a> = parking_lot::MappedMutexGuard<'a, Desk>;
 
-    let mut flights = FuturesUnordered::new();
-    // When those left that still hold others back.
-    let mut recent = VecDeque::new();
-    let mut timer = Timer::default();
-    poll_fn(|cx| {
-        let mut next = std::mem::take(&mut *shortcut.lock()).flight;
-        loop {
-            if let Some((left_at, flight)) = next.take() {
-                recent.push_back(left_at);
-                flights.push(flight);
+impl Shared {
+    fn desk(&self) -> Option<DeskGuard<'_>> {
+        MutexGuard::try_map(self.desk.lock(), Option::as_mut).ok()
+    }
+
+    fn depart(self: &Arc<Self>, mut desk: DeskGuard<'_>) -> Flight {
+        let (shared, left_at) = (self.clone(), Clock::Real.now());
+        let jobs = desk.backlog.depart(left_at);
+        drop(desk);
+        Box::pin(async move {
+            let count = jobs.len();
+            shared.courier.deliver(jobs).await;
+            if let Some(mut desk) = shared.desk() {
+                desk.backlog.come_back(left_at, count);
             }
-            while let Poll::Ready(Some(left_at)) = flights.poll_next_unpin(cx) {
-                if let Some(index) = recent.iter().position(|&other| other == left_at) {
-                    recent.remove(index);
-                }
-            }
-            if recent.len() >= IN_FLIGHT && queue.len() < BATCH {
-                let slow_at = recent[0] + SLOW;
-                if Clock::Real.now() < slow_at {
-                    ready!(timer.poll_until(Clock::Real, slow_at, cx));
-                }
-                recent.pop_front();
-                continue;
-            }
-            let mut jobs = Vec::new();
-            match queue.poll_recv_many(cx, &mut jobs, BATCH) {
-                Poll::Ready(0) => return Poll::Ready(()),
-                Poll::Ready(_) => next = Some(fly(&courier, jobs)),
-                Poll::Pending => break,
-            }
-        }
-        if flights.is_empty() && queue.is_empty() {
-            shortcut.lock().idle = Some(cx.waker().clone());
-        }
-        Poll::Pending
-    })
-    .await;
+        })
+    }
 }
 
-fn fly(courier: &Arc<Courier>, jobs: Vec<Job>) -> (Moment, Flight) {
-    let left_at = Clock::Real.now();
-    (left_at, courier.clone().deliver(jobs).map(move |()| left_at).boxed())
+impl Drop for End {
+    fn drop(&mut self) {
+        let desk = self.0.desk.lock().take();
+        desk.and_then(|desk| desk.task).into_iter().for_each(Waker::wake);
+    }
+}
+
+async fn work(end: End) {
+    let End(shared) = &end;
+    // Aborted when the lane ends.
+    let mut inbox = JoinSet::new();
+    inbox.spawn(shared.courier.inbox.attend());
+
+    let mut flights = FuturesUnordered::new();
+    let (mut timer, mut has_yielded) = (Timer::default(), false);
+    poll_fn(|cx| {
+        let Some(mut desk) = shared.desk() else { return Poll::Ready(()) };
+        desk.task.get_or_insert_with(|| cx.waker().clone());
+        desk.polls = desk.polls.wrapping_add(1);
+        flights.extend(desk.started.drain(..));
+        drop(desk);
+
+        let may_send = std::mem::take(&mut has_yielded);
+        loop {
+            while let Poll::Ready(Some(())) = flights.poll_next_unpin(cx) {}
+            let Some(mut desk) = shared.desk() else { return Poll::Ready(()) };
+            if desk.backlog.len() == 0 {
+                return Poll::Pending;
+            }
+            if !desk.backlog.has_full_batch() {
+                if let Some(until) = desk.backlog.held_until(Clock::Real.now()) {
+                    drop(desk);
+                    ready!(timer.poll_until(Clock::Real, until, cx));
+                    continue;
+                }
+                if !may_send {
+                    drop(desk);
+                    has_yielded = true;
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
+            flights.push(shared.depart(desk));
+        }
+    })
+    .await;
 }

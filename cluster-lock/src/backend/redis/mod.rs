@@ -7,6 +7,7 @@
 //! primary, such as that it has just been replaced, is in its [`server::Server`].
 
 mod address;
+mod backlog;
 mod courier;
 mod diagnosis;
 mod dialer;

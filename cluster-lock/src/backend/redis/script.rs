@@ -22,7 +22,7 @@ use super::job::{Batch, Job};
 use super::layout::Layout;
 
 /// Keeps a script call well under a millisecond, and the index of an order within a byte.
-pub(super) const BATCH: usize = 64;
+pub(super) const BATCH: usize = 128;
 const FIRST_ORDER: usize = 5;
 
 pub(super) struct Script {

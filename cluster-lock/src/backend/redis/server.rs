@@ -36,7 +36,6 @@ pub(super) struct Server {
 #[derive(Default)]
 struct History {
     connections: u64,
-    connected_at: Moment,
     /// Changes when the server restarts.
     run_id: Option<String>,
     /// Changes when the server is promoted.
@@ -121,7 +120,6 @@ impl Server {
             return Err(Fault::new(FaultKind::NotYet, "the primary has just changed"));
         }
 
-        let promoted_at = self.site.promoted_at();
         let mut history = self.history.lock();
         let broken = std::mem::take(&mut history.broken);
         match info.ok().filter(|_| manner == Manner::Open) {
@@ -130,10 +128,10 @@ impl Server {
                 if std::mem::replace(&mut history.run_id, run_id.clone()) != run_id
                     && history.connections > 0
                 {
-                    history.start_over(promoted_at);
+                    history.start_over();
                     history.current_since = opened_at;
                 }
-                history.survey(&info, promoted_at);
+                history.survey(&info);
             }
             None => {
                 history.unverified += 1;
@@ -141,7 +139,6 @@ impl Server {
             }
         }
         history.connections += 1;
-        history.connected_at = history.connected_at.max(opened_at);
         Ok(Connection { socket, id: history.connections, opened_at, manner })
     }
 
@@ -210,8 +207,7 @@ impl Server {
     /// Takes in the reply to `INFO replication`.
     pub fn survey(&self, connection: &Connection, info: &InfoDict) {
         if connection.opened_at >= self.current_since() {
-            let promoted_at = self.site.promoted_at();
-            self.history.lock().survey(info, promoted_at);
+            self.history.lock().survey(info);
         }
     }
 
@@ -256,16 +252,14 @@ impl Server {
 
 impl History {
     /// The server is a new one, and may lack keys that the last had.
-    fn start_over(&mut self, promoted_at: Moment) {
-        let now = Clock::Real.now();
-        // The pause that began when a failover was announced covers the first server met since.
-        if now >= promoted_at + SETTLING || self.connected_at >= promoted_at {
-            self.settled_at = now + SETTLING;
-        }
+    ///
+    /// A pause that began when a failover was announced does not cover it: it may have restarted since.
+    fn start_over(&mut self) {
+        self.settled_at = Clock::Real.now() + SETTLING;
         self.replicas = Replicas::default();
     }
 
-    fn survey(&mut self, info: &InfoDict, promoted_at: Moment) {
+    fn survey(&mut self, info: &InfoDict) {
         let now = Clock::Real.now();
         self.surveyed_at = now;
         let Some(lineage) = info.get::<String>("master_replid2") else {
@@ -278,7 +272,7 @@ impl History {
         // It goes back to zeros when a server starts a new backlog, which loses nothing.
         let promoted = lineage.bytes().any(|digit| digit != b'0');
         if self.lineage.replace(lineage.clone()).is_some_and(|old| old != lineage) && promoted {
-            self.start_over(promoted_at);
+            self.start_over();
         }
         if self.replicas.count(Replicas::online(info), now) {
             // They may have left for a new primary, which the host name now leads to.
