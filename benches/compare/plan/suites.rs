@@ -96,6 +96,9 @@ fn wide() -> Suite {
     let slow_link = |load| Load { backend: Backend::SlowLink, ..load };
     let sleeping = |millis, load| Load { body: Body::Sleep(ms(millis)), ..load };
     let loads = [
+        ("4 tasks, distinct keys", Load { tasks: 4, ..DISTINCT }),
+        ("16 tasks, distinct keys", Load { tasks: 16, ..DISTINCT }),
+        ("2,000 tasks, distinct keys", Load { tasks: 2000, ..DISTINCT }),
         ("current-thread runtime, one caller", one_thread(ONE_CALLER)),
         ("current-thread runtime, distinct keys", one_thread(DISTINCT)),
         ("current-thread runtime, one key, GET then SET", one_thread(HOT_UPDATE)),
@@ -115,8 +118,8 @@ fn wide() -> Suite {
     };
     Suite {
         name: "wide",
-        about: "The same contenders under other conditions. Distinct keys have 256 tasks; shared \
-            keys have 4 processes × 16 tasks unless the row says otherwise. The link is a proxy \
+        about: "The same contenders under other conditions. Unless the row says otherwise, \
+            distinct keys have 256 tasks, and shared keys 4 processes × 16 tasks. The link is a proxy \
             that delays each direction by about 1 ms. The update in a body bypasses it.",
         rounds: 3,
         span: ms(300),

@@ -42,6 +42,8 @@ impl Metric {
             Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
             Self::BytesEach | Self::Heap | Self::Sent | Self::RedisBytes => SIZES,
         };
+        // Rounded first, so that 999,700 is 1M.
+        let value = three_digits(value);
         let fitting = units.iter().rfind(|&&(size, _)| value >= size);
         let (size, unit) = fitting.unwrap_or(&units[0]);
         format!("{}{unit}", three_digits(value / size))

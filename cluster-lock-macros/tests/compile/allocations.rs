@@ -1,4 +1,4 @@
-//! An attribute allocates its key, and nothing else that the same call on the `Client` does not.
+//! An attribute allocates nothing that the same call on the `Client` does not.
 
 use std::collections::HashMap;
 use std::hint::black_box;
@@ -18,7 +18,7 @@ async fn annotated(
 }
 
 #[test]
-fn a_key_is_allocated_once() {
+fn a_key_is_allocated_once_and_only_if_it_is_long() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let locks = Client::builder().url("memory://").build().unwrap();
     let tags = HashMap::from([("eu".to_owned(), 1)]);
@@ -27,7 +27,9 @@ fn a_key_is_allocated_once() {
         allocation_counter::measure(|| call().unwrap()).count_total
     };
 
-    assert_eq!(allocations(&|| black_box(Key::new("shop:7none10.5")).map(drop)), 1);
+    for (key, count) in [("shop:7none10.5", 0), ("tenant:northwind:shop:7:stock", 1)] {
+        assert_eq!(allocations(&|| black_box(Key::new(key)).map(drop)), count);
+    }
     assert_eq!(
         allocations(&|| runtime.block_on(annotated(&locks, 7, None, &tags, 0.5))),
         allocations(&|| runtime.block_on(locks.lock("shop:7none10.5").timeout(5).run(async {}))),

@@ -19,7 +19,7 @@ use std::time::Duration;
 pub(crate) use oversight::{Cursor, Oversight, Page, Pattern};
 pub use oversight::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use rate::Algorithm;
-pub(crate) use rate::{Rate, Verdict};
+pub(crate) use rate::{Rate, Spending, Verdict};
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::Target;
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
@@ -52,10 +52,10 @@ pub(crate) trait Backend: Oversight + Send + Sync {
     /// if the ticket does not hold it.
     fn fence(&self, ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>);
 
-    /// Spends from a quota if enough is left.
-    fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>);
+    /// Spends from a quota for as many of `calls` as it has room for.
+    fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>);
 
-    /// Like `spend`, for a store that needs no request to answer.
+    /// Like `spend` for one call, in a store that needs no request to answer.
     fn spend_now(&self, _resource: &Resource, _rate: &Rate) -> Option<Verdict> {
         None
     }

@@ -31,9 +31,38 @@ pub(crate) struct Rate {
     pub cost: u32,
 }
 
-/// The answer to [`Backend::spend`](super::Backend::spend).
+/// The answer to one call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
     Admitted { remaining: u32, reset_after: Duration },
     Refused { retry_after: Duration },
+}
+
+/// The answer to several calls at once. The first of them are admitted, and the rest refused.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spending {
+    pub admitted: u32,
+    /// After the last that was admitted.
+    pub remaining: u32,
+    pub reset_after: Duration,
+    pub retry_after: Duration,
+}
+
+impl Spending {
+    /// The answer to the call at `index` alone.
+    pub fn part(self, index: u32, cost: u32) -> Self {
+        match self.admitted.checked_sub(index + 1) {
+            Some(behind) => Self { admitted: 1, remaining: self.remaining + behind * cost, ..self },
+            None => Self { admitted: 0, ..self },
+        }
+    }
+
+    /// For an answer to one call.
+    pub fn verdict(self) -> Verdict {
+        let Self { admitted, remaining, reset_after, retry_after } = self;
+        match admitted {
+            0 => Verdict::Refused { retry_after },
+            _ => Verdict::Admitted { remaining, reset_after },
+        }
+    }
 }

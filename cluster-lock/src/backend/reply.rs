@@ -32,6 +32,11 @@ impl<T> Reply<T> {
         (Self(Some(Asker::Future(sender))), outcome)
     }
 
+    /// False once the future of a [`channel`](Self::channel) has been dropped.
+    pub fn is_awaited(&self) -> bool {
+        !matches!(&self.0, Some(Asker::Future(sender)) if sender.is_closed())
+    }
+
     pub fn send(mut self, outcome: Result<T, Fault>) {
         match self.0.take() {
             Some(Asker::Callback(callback)) => callback(outcome),

@@ -1,10 +1,9 @@
-//! Checks on a very busy key travel together, as one check of their total cost.
+//! Checks on a very busy key travel together, in one request.
 //!
 //! So a flood on one key, admitted or refused, costs the backend a request per round trip and not
 //! one per call. A check joins a convoy only when many are under way already, since it then has to
 //! wait for the request before it.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -14,7 +13,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::id::LimitId;
-use crate::backend::{Backend, Fault, Rate, Reply, Resource, Verdict};
+use crate::backend::{Backend, Fault, Rate, Reply, Resource, Spending, Verdict};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment};
 
@@ -25,7 +24,7 @@ const ALONE: u32 = 16;
 static UNDER_WAY: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 
 /// The checks that wait for each convoy's next request.
-static CONVOYS: LazyLock<Mutex<HashMap<LimitId, Vec<Reply<Verdict>>>>> =
+static CONVOYS: LazyLock<Mutex<HashMap<LimitId, Vec<Reply<Spending>>>>> =
     LazyLock::new(Mutex::default);
 
 pub(super) async fn spend(
@@ -39,10 +38,10 @@ pub(super) async fn spend(
     }
     let (_counted, others) = UnderWay::count(resource);
     let send = |backend: &dyn Backend, reply| match others {
-        ..ALONE => backend.spend(resource, rate, reply),
+        ..ALONE => backend.spend(resource, rate, 1, reply),
         _ => join(engine, resource, rate, reply),
     };
-    engine.request(deadline, send).await
+    engine.request(deadline, send).await.map(Spending::verdict)
 }
 
 /// One check's part in [`UNDER_WAY`].
@@ -61,7 +60,7 @@ impl Drop for UnderWay {
     }
 }
 
-fn join(engine: &Arc<Engine>, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
+fn join(engine: &Arc<Engine>, resource: &Resource, rate: &Rate, reply: Reply<Spending>) {
     // A convoy's requests go out from one runtime, so it must not carry the checks of another.
     let id = LimitId::new(engine, Clock::Tokio.runtime().id(), resource.clone(), *rate);
     let mut convoys = CONVOYS.lock();
@@ -70,57 +69,35 @@ fn join(engine: &Arc<Engine>, resource: &Resource, rate: &Rate, reply: Reply<Ver
         None => {
             convoys.insert(id.clone(), Vec::new());
             drop(convoys);
-            Convoy { engine: engine.clone(), id, checks: [reply].into() }.go_on(rate.burst);
+            send(engine, &id, vec![reply]);
         }
     }
 }
 
-struct Convoy {
-    engine: Arc<Engine>,
-    id: LimitId,
-    /// All of them began before the request that is under way.
-    checks: VecDeque<Reply<Verdict>>,
+/// Every request answers all of its checks, so none waits for more than the one before its own.
+fn send(engine: &Arc<Engine>, id: &LimitId, checks: Vec<Reply<Spending>>) {
+    let (count, convoy) = (checks.len() as u32, (engine.clone(), id.clone()));
+    let reply = Reply::new(move |outcome: Result<Spending, Fault>| {
+        let (engine, id) = convoy;
+        for (index, check) in (0..).zip(checks) {
+            check.send(outcome.clone().map(|all| all.part(index, id.rate.cost)));
+        }
+        if let Some(checks) = take_waiting(&id) {
+            send(&engine, &id, checks);
+        }
+    });
+    engine.backend.spend(&id.resource, &id.rate, count, reply);
 }
 
-impl Convoy {
-    /// Asks for as many of the checks as `room` units would admit, and at least for one.
-    fn go_on(mut self, room: u32) {
-        let mut convoys = CONVOYS.lock();
-        self.checks.extend(convoys.get_mut(&self.id).map(std::mem::take).unwrap_or_default());
-        if self.checks.is_empty() {
-            convoys.remove(&self.id);
-            return;
-        }
-        drop(convoys);
-
-        let (engine, LimitId { resource, rate, .. }) = (self.engine.clone(), self.id.clone());
-        let count = (room / rate.cost).clamp(1, self.checks.len().try_into().unwrap_or(u32::MAX));
-        let reply = Reply::new(move |outcome| self.answer(count, outcome));
-        engine.backend.spend(&resource, &Rate { cost: count * rate.cost, ..rate }, reply);
+/// Ends the convoy if there are none.
+fn take_waiting(id: &LimitId) -> Option<Vec<Reply<Spending>>> {
+    let mut convoys = CONVOYS.lock();
+    let mut checks = std::mem::take(convoys.get_mut(id)?);
+    // Nothing is spent for a caller that has gone.
+    checks.retain(Reply::is_awaited);
+    if checks.is_empty() {
+        convoys.remove(id);
+        return None;
     }
-
-    fn answer(mut self, count: u32, outcome: Result<Verdict, Fault>) {
-        let room = match outcome {
-            Ok(Verdict::Admitted { remaining, reset_after }) => {
-                for (behind, check) in (0..count).rev().zip(self.checks.drain(..count as usize)) {
-                    let remaining = remaining + behind * self.id.rate.cost;
-                    check.send(Ok(Verdict::Admitted { remaining, reset_after }));
-                }
-                remaining
-            }
-            // Some of them may still fit. Asking for one tells how many.
-            Ok(Verdict::Refused { .. }) if count > 1 => 0,
-            Ok(refusal) => {
-                self.checks.drain(..).for_each(|check| check.send(Ok(refusal)));
-                0
-            }
-            // Each check has its own deadline, and repeats itself if that allows.
-            Err(fault) => {
-                let waiting = CONVOYS.lock().remove(&self.id).unwrap_or_default();
-                let checks = self.checks.into_iter().chain(waiting);
-                return checks.for_each(|check| check.send(Err(fault.clone())));
-            }
-        };
-        self.go_on(room);
-    }
+    Some(checks)
 }

@@ -44,7 +44,7 @@ async fn a_slow_last_try_is_a_refusal_and_no_outage() {
     let limit = client(server.url()).rate_limit("ann", 1, 600).on_unavailable(OnUnavailable::Run);
     limit.clone().check().await.unwrap();
     tokio::spawn(limit.clone().timeout(60).check());
-    eventually("one waits in line", || server.calls("mget") == 2).await;
+    eventually("one waits in line", || server.calls("getrange") == 2).await;
     retry_after(limit.clone().check().await);
     tokio::task::yield_now().await;
 

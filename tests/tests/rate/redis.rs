@@ -1,8 +1,9 @@
 //! What rate limits keep in Redis, and how processes share it.
 
 use cluster_lock::{Algorithm, Error, rate_limit};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use testbed::{Child, Parent, RedisServer, client, eventually, ms, secs};
+use testbed::{Child, Parent, Proxy, RedisServer, client, eventually, ms, secs};
 use tokio::time::{Instant, sleep};
 
 use crate::{ALGORITHMS, admitted};
@@ -47,7 +48,7 @@ async fn calls_made_together_share_round_trips_and_writes() {
         assert_eq!(admitted(100, limit).await, 100);
         let writes = server.calls("set") + server.calls("setrange");
         assert!(server.script_calls() < 20, "{} scripts", server.script_calls());
-        assert_eq!(writes, server.script_calls());
+        assert!(writes < 50, "{writes} writes");
     }
 }
 
@@ -121,7 +122,34 @@ async fn a_flood_on_one_key_is_counted_exactly_in_a_few_requests() {
         assert!(remaining.into_iter().eq((1..3001).step_by(3)));
         assert!(refused.into_iter().map(crate::retry_after).all(|wait| wait > secs(3600)));
         let (reads, writes) =
-            (server.calls("mget"), server.calls("set") + server.calls("setrange"));
+            (server.calls("getrange"), server.calls("set") + server.calls("setrange"));
         assert!(writes <= reads && reads < 500, "{reads} reads, {writes} writes");
     }
+}
+
+#[tokio::test]
+async fn a_flood_on_a_bucket_that_refills_within_a_round_trip_is_refused() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.addr());
+    let limit = client(proxy.url()).rate_limit("ann", 100, 1).algorithm(Algorithm::Bucket).burst(5);
+    limit.clone().check().await.unwrap();
+    proxy.delay(ms(20));
+
+    // Waiting for the refills would take half a minute, and end in `Unavailable`.
+    let admitted = admitted(3000, || limit.clone()).await;
+    assert!((1..500).contains(&admitted), "{admitted} admitted");
+}
+
+#[tokio::test]
+async fn checks_that_are_dropped_before_they_leave_spend_nothing() {
+    let server = RedisServer::start();
+    let limit = client(server.url()).rate_limit("ann", 1000, 600);
+    limit.clone().check().await.unwrap();
+
+    // All but the first few wait for the request before them.
+    let mut checks: Vec<_> = (0..100).map(|_| Box::pin(limit.clone().check())).collect();
+    checks.iter_mut().for_each(|check| assert!(check.now_or_never().is_none()));
+    checks.truncate(20);
+    assert!(join_all(checks).await.iter().all(Result::is_ok));
+    assert_eq!(limit.check().await.unwrap().remaining, 1000 - 22);
 }

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 
 use self::expiring::{Ends, Expiring};
 use super::{
-    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Rule, Setup, Ticket, Token,
-    Verdict,
+    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Rule, Setup, Spending,
+    Ticket, Token, Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -128,8 +128,14 @@ impl Backend for Memory {
         reply.send(Ok(held.then(|| LAST.fetch_add(1, Ordering::Relaxed))));
     }
 
-    fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
-        reply.send(Ok(self.quotas.spend(resource, rate)));
+    fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
+        let tally = |all: Spending, _| match self.quotas.spend(resource, rate) {
+            Verdict::Admitted { remaining, reset_after } => {
+                Spending { admitted: all.admitted + 1, remaining, reset_after, ..all }
+            }
+            Verdict::Refused { retry_after } => Spending { retry_after, ..all },
+        };
+        reply.send(Ok((0..calls).fold(Spending::default(), tally)));
     }
 
     fn spend_now(&self, resource: &Resource, rate: &Rate) -> Option<Verdict> {

@@ -13,7 +13,7 @@ use super::topology::Shape;
 use crate::backend::{Diagnosis, Fault, FaultKind, Kind, Name, Problem, Resource};
 use crate::key::Key;
 
-static PROBE: Script = Script::new(include_str!("probe.lua"));
+static PROBE: Script = Script::new(include_str!("lua/probe.lua"));
 
 pub(super) async fn examine(redis: &Redis) -> Result<Diagnosis, Fault> {
     let primaries = redis.topology.primaries().await?;

@@ -29,7 +29,7 @@ pub(super) struct Inbox(Arc<Shared>);
 
 struct Shared {
     server: Arc<Server>,
-    /// A letter that `lock.lua` explains, and a name: for claims only, and for leases too.
+    /// A letter that `waiters.lua` explains, and a name: for claims only, and for leases too.
     addresses: [Vec<u8>; 2],
     listening: AtomicBool,
     wake_up: Notify,

@@ -1,7 +1,7 @@
 //! The way from one runtime to one server.
 //!
 //! The job that fills a batch sends it. Otherwise the lane's task does, once the tasks that are
-//! ready have had their turn. So there is no timer, and batches grow only as load does.
+//! ready have had their turn. So batches grow only as load does. They may overtake each other.
 
 use std::future::poll_fn;
 use std::sync::Arc;

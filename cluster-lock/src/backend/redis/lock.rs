@@ -1,4 +1,4 @@
-//! Requests about tickets, as jobs for `lock.lua`.
+//! Requests about tickets, as jobs for `lua/verbs.lua`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +7,11 @@ use redis::Value;
 
 use super::job::{Batch, Job, Stake, Subject, write_numbers};
 use super::layout::Layout;
-use super::script::Script;
+use super::script::{Script, on_locks};
 use crate::Holder;
 use crate::backend::{Answer, Ask, Exit, Name, Reply, Rule, Ticket, Token};
 
-static SCRIPT: Script = Script::with_values(concat!(
-    include_str!("lock.lua"),
-    include_str!("migration.lua"),
-    include_str!("batch.lua")
-));
+static SCRIPT: Script = on_locks!("migration.lua");
 
 /// Begins every id. The digit is the version of the layout.
 const FORMAT: &[u8] = b"cl1 ";

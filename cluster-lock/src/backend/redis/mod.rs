@@ -36,7 +36,7 @@ use self::job::Job;
 use self::layout::Layout;
 use self::topology::Topology;
 use super::{
-    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Setup, Ticket, Verdict,
+    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Setup, Spending, Ticket,
 };
 
 #[derive(Clone)]
@@ -90,7 +90,7 @@ impl Backend for Redis {
         self.submit(lock::fence(ticket, floor, reply));
     }
 
-    fn spend(&self, resource: &Resource, rate: &Rate, reply: Reply<Verdict>) {
-        self.submit(rate::spend(resource, rate, reply));
+    fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
+        self.submit(rate::spend(resource, rate, calls, reply));
     }
 }

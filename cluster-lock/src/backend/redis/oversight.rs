@@ -8,7 +8,7 @@ use redis::Value;
 
 use super::job::Job;
 use super::node::Node;
-use super::script::Script;
+use super::script::{Script, on_locks};
 use super::server::Manner;
 use super::{Redis, diagnosis, fault};
 use crate::Holder;
@@ -17,11 +17,7 @@ use crate::backend::{
 };
 use crate::runtime::keeper;
 
-static SCRIPT: Script = Script::with_values(concat!(
-    include_str!("lock.lua"),
-    include_str!("oversight.lua"),
-    include_str!("batch.lua")
-));
+static SCRIPT: Script = on_locks!("oversight.lua");
 
 /// How many keys one `SCAN` looks at.
 const PAGE: usize = 1000;

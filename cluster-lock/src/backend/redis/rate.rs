@@ -7,18 +7,19 @@ use redis::Value;
 use super::job::{Job, Subject, write_numbers};
 use super::layout::Layout;
 use super::script::Script;
-use crate::backend::{Algorithm, Rate, Reply, Resource, Verdict};
+use crate::backend::{Algorithm, Rate, Reply, Resource, Spending};
 
-static SCRIPT: Script = Script::new(include_str!("rate.lua"));
+static SCRIPT: Script = Script::new(include_str!("lua/rate.lua"));
 
-pub(super) fn spend(resource: &Resource, rate: &Rate, reply: Reply<Verdict>) -> Job {
-    let check = Check { resource: resource.clone(), rate: *rate };
-    Job::new(&SCRIPT, check, reply, |_, value, _| verdict(value))
+pub(super) fn spend(resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) -> Job {
+    let check = Check { resource: resource.clone(), rate: *rate, calls };
+    Job::new(&SCRIPT, check, reply, |_, value, _| spending(value))
 }
 
 struct Check {
     resource: Resource,
     rate: Rate,
+    calls: u32,
 }
 
 impl Check {
@@ -44,16 +45,19 @@ impl Subject for Check {
     fn write_order(&self, out: &mut Vec<u8>) {
         let Rate { limit, burst, cost, .. } = self.rate;
         out.extend_from_slice(self.algorithm().as_bytes());
-        write_numbers(&[self.per(), limit.into(), burst.into(), cost.into()], out);
+        write_numbers(&[self.per()], out);
+        write_numbers(&[limit, burst, cost, self.calls].map(u64::from), out);
     }
 }
 
-fn verdict(value: &Value) -> Option<Verdict> {
+fn spending(value: &Value) -> Option<Spending> {
     let Value::BulkString(packed) = value else { return None };
-    let (&[remaining, micros], []) = packed.as_chunks() else { return None };
-    let time = Duration::from_micros(f64::from_be_bytes(micros) as u64);
-    Some(match f64::from_be_bytes(remaining) {
-        remaining @ 0.0.. => Verdict::Admitted { remaining: remaining as u32, reset_after: time },
-        _ => Verdict::Refused { retry_after: time },
+    let numbers: [_; 4] = packed.as_chunks().0.try_into().ok()?;
+    let [admitted, remaining, reset_after, retry_after] = numbers.map(f64::from_be_bytes);
+    Some(Spending {
+        admitted: admitted as u32,
+        remaining: remaining as u32,
+        reset_after: Duration::from_micros(reset_after as u64),
+        retry_after: Duration::from_micros(retry_after as u64),
     })
 }

@@ -31,6 +31,22 @@ pub(super) struct Script {
     digest: OnceCell<String>,
 }
 
+/// The script on locks, with the further verbs of one file.
+macro_rules! on_locks {
+    ($verbs:literal) => {
+        Script::with_values(concat!(
+            include_str!("lua/quick.lua"),
+            include_str!("lua/common.lua"),
+            include_str!("lua/holders.lua"),
+            include_str!("lua/waiters.lua"),
+            include_str!("lua/verbs.lua"),
+            include_str!(concat!("lua/", $verbs)),
+            include_str!("lua/batch.lua"),
+        ))
+    };
+}
+pub(super) use on_locks;
+
 impl Script {
     pub const fn new(source: &'static str) -> Self {
         Self { source, takes_values: false, digest: OnceCell::new() }

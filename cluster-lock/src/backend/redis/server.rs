@@ -116,11 +116,11 @@ impl Server {
             Ok(info) => self.examine(&dialer, info)?,
             Err(manner) => *manner,
         };
-        if opened_at < self.current_since() {
+        let promoted_at = self.site.promoted_at();
+        let mut history = self.history.lock();
+        if opened_at < promoted_at.max(history.current_since) {
             return Err(Fault::new(FaultKind::NotYet, "the primary has just changed"));
         }
-
-        let mut history = self.history.lock();
         let broken = std::mem::take(&mut history.broken);
         match info.ok().filter(|_| manner == Manner::Open) {
             Some(info) => {

@@ -27,7 +27,7 @@ use zookeeper_client::CreateMode;
 
 use super::{
     Answer, Ask, Backend, Exit, Fault, FaultKind, Listener, Name, Rate, Reply, Resource, Setup,
-    Terms, Ticket, Verdict,
+    Spending, Terms, Ticket,
 };
 use crate::Error;
 
@@ -99,7 +99,7 @@ impl Backend for ZooKeeper {
         agent::send(&self.0, &ticket, Request::Fence(reply));
     }
 
-    fn spend(&self, _: &Resource, _: &Rate, reply: Reply<Verdict>) {
+    fn spend(&self, _: &Resource, _: &Rate, _: u32, reply: Reply<Spending>) {
         let setting = self.0.address.setting;
         reply.send(Err(Fault::new(
             FaultKind::Rejected { setting },

@@ -110,8 +110,8 @@ impl Line {
     }
 
     /// All that have none, in order.
-    pub fn unserved(&self) -> impl Iterator<Item = &Wish> {
-        self.waiters.values_from(self.unserved).map(|waiter| &waiter.wish)
+    pub fn unserved(&self) -> impl Iterator<Item = (CallId, &Wish)> {
+        self.waiters.iter_from(self.unserved).map(|(id, waiter)| (id, &waiter.wish))
     }
 
     /// Offers a lease to a waiter: the first that has none.

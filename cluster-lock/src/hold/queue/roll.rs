@@ -64,8 +64,10 @@ impl<T> Roll<T> {
         })
     }
 
-    pub fn values_from(&self, start: CallId) -> impl Iterator<Item = &T> {
-        self.places.range(self.index(start)..).filter_map(|(_, value)| value.as_ref())
+    pub fn iter_from(&self, start: CallId) -> impl Iterator<Item = (CallId, &T)> {
+        self.places
+            .range(self.index(start)..)
+            .filter_map(|(id, value)| Some((*id, value.as_ref()?)))
     }
 
     pub fn values_mut_from(&mut self, start: CallId) -> impl Iterator<Item = &mut T> {

@@ -27,8 +27,8 @@ pub(in crate::hold) struct Slot {
 struct State {
     entry: Entry,
     alarm: Alarm,
-    /// `Some` while a thread is sending. Others leave their effects here, which keeps them in
-    /// order, and keeps a backend that replies at once from recursing.
+    /// `Some` while a thread is sending. Others leave their effects here, so that the backend gets
+    /// them in order, and one that replies at once does not recurse.
     outbox: Option<Vec<Effect>>,
     /// The slot has left the table, or is about to. New calls must look again.
     retired: bool,

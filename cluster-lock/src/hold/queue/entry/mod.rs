@@ -6,6 +6,8 @@
 
 mod calls;
 mod replies;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use slab::Slab;
@@ -96,16 +98,29 @@ impl Entry {
         }
     }
 
-    fn is_taken_for(&self, call: CallId) -> bool {
-        let queued = |&index: &usize| {
-            matches!(
-                self.leases[index].stage,
-                Stage::Wanted(Wanted { queue: true, refused: true, .. })
-            )
-        };
+    /// Whether the key has been found taken since the call arrived.
+    fn was_refused(&self, call: CallId) -> bool {
         self.waiting.as_ref().is_some_and(|waiting| {
             waiting.fault.is_none()
-                && (call <= waiting.refused_through || waiting.wanted.iter().any(queued))
+                && (call <= waiting.refused_through
+                    || self.wanted().any(|wanted| wanted.queue && wanted.refused))
+        })
+    }
+
+    /// Whether that is final. A refusal may have overtaken a grant that is for this call.
+    fn is_taken_for(&self, call: CallId) -> bool {
+        let may_be_served = |waiting: &Waiting| {
+            let open = self.wanted().filter(|wanted| !wanted.refused).count();
+            waiting.line.unserved().take(open).any(|(next, _)| next == call)
+        };
+        self.was_refused(call) && !self.waiting.as_deref().is_some_and(may_be_served)
+    }
+
+    fn wanted(&self) -> impl Iterator<Item = &Wanted> {
+        let indexes = self.waiting.iter().flat_map(|waiting| &waiting.wanted);
+        indexes.filter_map(|&index| match &self.leases[index].stage {
+            Stage::Wanted(wanted) => Some(wanted),
+            _ => None,
         })
     }
 

@@ -69,8 +69,8 @@ impl Entry {
         let room = terms.map_or(0, |terms| self.room_for(terms.rule));
         let asked = waiting.wanted.first().map(|&index| self.leases[index].ticket.terms);
         // A call past its timeout that has had its refusal is about to leave.
-        let leaving = first
-            .is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.is_taken_for(call));
+        let leaving =
+            first.is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.was_refused(call));
 
         if asked.is_some() && (room == 0 || asked != terms) {
             for index in waiting.wanted.clone() {
@@ -113,8 +113,8 @@ impl Entry {
             matches!(self.leases[index].stage, Stage::Wanted(Wanted { queue: true, .. }))
         };
         let mut queue = step.now < first.timeout_at && !wanted.iter().any(is_contender);
-        let alike = line.unserved().take(width).take_while(|wish| wish.terms == first.terms);
-        for wish in alike.skip(wanted.len()) {
+        let alike = line.unserved().take(width).take_while(|(_, wish)| wish.terms == first.terms);
+        for (_, wish) in alike.skip(wanted.len()) {
             let ticket = Ticket {
                 resource: resource.clone(),
                 token: Token::new(),

@@ -1,5 +1,4 @@
-
--- The verbs of an operator, which follow lock.lua.
+-- The verbs of an operator.
 
 -- The first `most` holders, each as its id, its time left (-1 for none) and its label. The id of a
 -- call that has returned ends in "-", and that of another library's lock is empty.

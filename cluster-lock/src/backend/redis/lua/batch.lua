@@ -1,5 +1,5 @@
 
--- The end of every script that begins with lock.lua: each order goes to its verb.
+-- The end of every script on locks: each order goes to its verb.
 
 local locks, parsed = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
 

@@ -1,4 +1,3 @@
-
 -- While a cluster moves a slot, each of its keys is on the old owner or on the new one. A script
 -- can trust only the key that it was called for, and must create no other: one that exists on both
 -- sides stops the migration. So a lone holder is served as ever, and waiters poll. A renewal in a
