@@ -21,6 +21,7 @@ pub(crate) struct Engine {
     pub backend: Box<dyn Backend>,
     pub clock: Clock,
     pub(super) table: Table,
+    pub(super) answers_at_once: bool,
     answered: AtomicBool,
 }
 
@@ -34,6 +35,7 @@ impl Engine {
             }),
             clock,
             table: Table::default(),
+            answers_at_once: matches!(target, Target::Memory { .. }),
             answered: AtomicBool::new(false),
         })
     }

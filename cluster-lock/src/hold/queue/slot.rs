@@ -62,7 +62,7 @@ impl Slot {
             let mut step = Step::new(now);
             let call = state.entry.join(wish, now);
             state.entry.follow_up(resource, &mut step);
-            let turn = (engine.clock == Clock::Real || !step.sends)
+            let turn = (!engine.answers_at_once || !step.sends)
                 .then(|| slot.visit(&mut state, call, visit, &mut step));
             slot.conclude(state, &mut step);
             return (slot, call, turn);

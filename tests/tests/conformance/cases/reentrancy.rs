@@ -11,6 +11,7 @@ pub fn add_all(suite: &mut Suite) {
         a_nested_call_passes_those_who_wait,
         sibling_calls_in_one_task_exclude_each_other,
         nested_calls_side_by_side_exclude_each_other,
+        a_nested_call_that_never_waits_is_out_before_the_next_asks,
         tasks_guards_and_other_clients_are_outside_the_chain,
         a_nested_call_that_outlives_the_outer_hold_is_lost,
     );
@@ -67,6 +68,12 @@ async fn nested_calls_side_by_side_exclude_each_other(site: &Site) {
     let results = a.hold("key").run(join_all([nested(), nested(), nested()])).await.unwrap();
     assert!(results.iter().all(|result| matches!(result, Ok(Ok(())))), "{results:?}");
     assert_eq!((room.visits(), room.peak()), (3, 1));
+}
+
+async fn a_nested_call_that_never_waits_is_out_before_the_next_asks(site: &Site) {
+    let a = site.node();
+    let nested = [(); 2].map(|()| a.hold("key").timeout(0).run(async {}));
+    a.hold("key").run(try_join_all(nested)).await.unwrap().unwrap();
 }
 
 async fn tasks_guards_and_other_clients_are_outside_the_chain(site: &Site) {

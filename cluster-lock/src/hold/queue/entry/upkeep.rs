@@ -72,7 +72,8 @@ impl Entry {
         let leaving =
             first.is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.was_refused(call));
 
-        if asked.is_some() && (room == 0 || asked != terms) {
+        let outdated = asked.is_some() && (room == 0 || asked != terms);
+        if outdated {
             for index in waiting.wanted.clone() {
                 self.discard(index, step);
             }
@@ -84,9 +85,13 @@ impl Entry {
         let Some(waiting) = &mut self.waiting else {
             return;
         };
-        if room == 0 && terms.is_some() {
+        let is_full = room == 0 && terms.is_some();
+        if is_full {
             waiting.refused_through = self.last_call;
             waiting.fault = None;
+        }
+        // The reply to a discarded ticket wakes nobody.
+        if is_full || outdated {
             waiting.line.call_overdue(step);
         }
         self.due = self.due.min(waiting.line.due());
