@@ -82,7 +82,11 @@ fn send(engine: &Arc<Engine>, id: &LimitId, checks: Vec<Reply<Spending>>) {
         for (index, check) in (0..).zip(checks) {
             check.send(outcome.clone().map(|all| all.part(index, id.rate.cost)));
         }
-        if let Some(checks) = take_waiting(&id) {
+        // A backend that is down fails before `spend` returns, so to go on would be to recurse.
+        if let Err(fault) = outcome {
+            let waiting = CONVOYS.lock().remove(&id);
+            waiting.into_iter().flatten().for_each(|check| check.send(Err(fault.clone())));
+        } else if let Some(checks) = take_waiting(&id) {
             send(&engine, &id, checks);
         }
     });

@@ -28,6 +28,23 @@ async fn the_policy_decides_while_the_server_is_down() {
 }
 
 #[tokio::test]
+async fn a_flood_learns_of_an_outage_and_is_counted_again_after_it() {
+    let mut server = RedisServer::start();
+    let limit = client(server.url()).rate_limit("ann", 60, 600);
+    limit.clone().check().await.unwrap();
+
+    server.stop();
+    let flood = join_all((0..100).map(|_| limit.clone().check()));
+    for outcome in within(secs(8), "all give up", flood).await {
+        assert!(matches!(outcome, Err(Error::Unavailable { .. })), "{outcome:?}");
+    }
+
+    server.restart();
+    soon("the server is back", limit.clone().timeout(60).check()).await.unwrap();
+    assert_eq!(admitted(100, || limit.clone()).await, 59);
+}
+
+#[tokio::test]
 async fn a_server_that_never_answers_is_given_five_seconds() {
     let (server, nowhere) = (RedisServer::start(), Port::reserve());
     server.freeze();
