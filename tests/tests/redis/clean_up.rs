@@ -32,10 +32,16 @@ async fn a_call_dropped_while_its_grant_is_held_back_frees_the_key() {
         rig.proxy.heal();
         rival_of(rule).on(&rig.b, "key").timeout(SLACK).run(async {}).await.unwrap();
 
-        rig.a.flush().await;
-        let requests = rig.server.script_calls();
-        sleep(secs(2)).await;
-        assert_eq!(rig.server.script_calls(), requests, "something is still being renewed");
+        // The release goes out on two connections, and `flush` would not wait for the slower one.
+        let mut latest = (rig.server.script_calls(), Instant::now());
+        let is_silent = || {
+            let requests = rig.server.script_calls();
+            if requests != latest.0 {
+                latest = (requests, Instant::now());
+            }
+            latest.1.elapsed() > secs(2)
+        };
+        eventually("nothing is renewed any more", is_silent).await;
         rig.assert_clean().await;
     }))
     .await;
