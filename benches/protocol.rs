@@ -29,6 +29,7 @@ pub enum Metric {
     Fairness,
     TimeEach,
     BytesEach,
+    MostBytesEach,
     Heap,
     Cpu,
     Sent,

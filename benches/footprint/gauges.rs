@@ -1,8 +1,8 @@
 //! Readings of this process and of its Redis.
 
 use std::alloc::System;
-use std::time::Duration;
-use std::{env, thread};
+use std::env;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use redis::{Commands, Connection, InfoDict};
@@ -18,12 +18,12 @@ pub fn heap() -> f64 {
     stats.bytes_allocated as f64 - stats.bytes_deallocated as f64
 }
 
-/// Blocks, and returns the processor time that all threads used in each second.
-pub fn cpu_over(span: Duration) -> Result<f64> {
+/// The processor time that all threads use in each second while `work` runs.
+pub fn cpu_during<T>(work: impl FnOnce() -> T) -> Result<(f64, T)> {
     let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
-    let before = used()?;
-    thread::sleep(span);
-    Ok((used()? - before).div_duration_f64(span))
+    let (before, start) = (used()?, Instant::now());
+    let output = work();
+    Ok(((used()? - before).div_duration_f64(start.elapsed()), output))
 }
 
 pub struct Redis(Connection);

@@ -1,6 +1,7 @@
 //! The probes. All go through the attributes, on the global client.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,12 +10,13 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::gauges::{Redis, cpu_over, heap};
+use crate::gauges::{Redis, cpu_during, heap};
 use crate::protocol::Metric::*;
 use crate::protocol::{Figures, Probe};
 
 /// Long enough for background work that follows a call to end.
 const SETTLE: Duration = Duration::from_secs(2);
+const READ_EVERY: Duration = Duration::from_millis(50);
 
 /// Bodies wait here until it is closed.
 static GATE: Semaphore = Semaphore::const_new(0);
@@ -59,11 +61,18 @@ pub async fn run(probe: Probe) -> Result<Figures> {
 async fn held(locks: u64, span: Duration) -> Result<Figures> {
     let mut crowd = Crowd::gather(locks, |id| id).await;
     let taking = crowd.until(&ENTERED, locks).await?;
-    let cpu = cpu_over(span)?;
-    let bytes = crowd.bytes_each();
+    // Renewals come in waves, and take memory while they are under way.
+    let reading = |_| {
+        thread::sleep(READ_EVERY);
+        crowd.bytes_each()
+    };
+    let readings = 0..span.as_millis() / READ_EVERY.as_millis();
+    let (cpu, mut bytes): (_, Vec<_>) = cpu_during(|| readings.map(reading).collect())?;
+    bytes.sort_by(f64::total_cmp);
+    let (median, most) = (bytes[bytes.len() / 2], bytes[bytes.len() - 1]);
     let freeing = crowd.let_go().await?;
     let time = (taking + freeing).as_secs_f64() / locks as f64;
-    Ok([(TimeEach, time), (BytesEach, bytes), (Cpu, cpu)].into())
+    Ok([(TimeEach, time), (BytesEach, median), (MostBytesEach, most), (Cpu, cpu)].into())
 }
 
 async fn waiters(count: u64) -> Result<Figures> {
@@ -111,9 +120,9 @@ async fn sliding(limit: u32) -> Result<Figures> {
 async fn idle() -> Result<Figures> {
     let mut redis = Redis::connect()?;
     sleep(SETTLE).await;
-    let quiet = || cpu_over(Duration::from_secs(5));
+    let quiet = || cpu_during(|| thread::sleep(Duration::from_secs(5)));
     let (sent, cpu) = redis.received_during(quiet)?;
-    Ok([(Cpu, cpu?), (Sent, sent)].into())
+    Ok([(Cpu, cpu?.0), (Sent, sent)].into())
 }
 
 /// Tasks that each call [`stay`] once.

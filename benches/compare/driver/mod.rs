@@ -65,8 +65,9 @@ fn medians(runs: Vec<Result<Figures>>) -> Result<Figures> {
 }
 
 fn footprint(probe: Probe, servers: &Servers) -> Result<Figures> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_footprint"));
-    command.arg(serde_json::to_string(&probe)?);
+    // Otherwise it pushes Redis aside in the middle of a script, which then looks slow.
+    let mut command = Command::new("nice");
+    command.args(["-n", "19", env!("CARGO_BIN_EXE_footprint"), &serde_json::to_string(&probe)?]);
     hear(&mut servers.spawn(command, Backend::Redis))
 }
 

@@ -318,13 +318,17 @@ fn scale() -> Suite {
     Suite {
         name: "scale",
         about: "`#[cluster_lock]` on Redis at large sizes. The time is for one key or one \
-            hand-over. Bytes are heap, beyond what the task takes without the attribute. The \
-            longest script is from `SLOWLOG`, and is shown as at least 100 µs.",
+            hand-over. Bytes are heap, beyond what the task takes without the attribute. For \
+            held locks they are the median of 20 readings a second, and the most is during a \
+            wave of renewals. The longest script is from `SLOWLOG`, and is shown as at least \
+            100 µs. That counts the time that Redis waits for a core, so a lone client runs \
+            under `nice`.",
         rounds: 1,
         span: ms(2000),
         rows: vec![
             timed("100,000 locks held for 32 s", held(100_000, 32), held(10_000, 3))
                 .show(BytesEach).target(1000.0)
+                .show(MostBytesEach)
                 .show(Cpu),
             timed("100,000 waiters on one key", waiters(100_000), waiters(10_000))
                 .show(BytesEach).target(1000.0),

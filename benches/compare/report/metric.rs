@@ -17,6 +17,7 @@ impl Metric {
             Self::Fairness => "Jain's index",
             Self::TimeEach => "time each",
             Self::BytesEach => "bytes each",
+            Self::MostBytesEach => "most bytes each",
             Self::Heap => "heap",
             Self::Cpu => "CPU time a second",
             Self::Sent => "sent",
@@ -40,7 +41,9 @@ impl Metric {
             Self::Fairness => return format!("{value:.3}"),
             Self::Rate | Self::RedisKeys => COUNTS,
             Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
-            Self::BytesEach | Self::Heap | Self::Sent | Self::RedisBytes => SIZES,
+            Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::Sent | Self::RedisBytes => {
+                SIZES
+            }
         };
         // Rounded first, so that 999,700 is 1M.
         let value = three_digits(value);

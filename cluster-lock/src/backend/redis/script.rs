@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 use super::job::{Batch, Job};
 use super::layout::Layout;
 
-/// Keeps a script call well under a millisecond, and the index of an order within a byte.
+/// Keeps a script call under a millisecond, and the index of an order within a byte.
 pub(super) const BATCH: usize = 128;
 const FIRST_ORDER: usize = 5;
 
