@@ -104,7 +104,8 @@ async fn a_server_that_is_busy_at_first_is_still_watched_for_replicas() {
 
     let proxy = Proxy::start(primary.addr());
     let auto = client(proxy.url());
-    let call = tokio::spawn(auto.lock("key").run(async {}));
+    // A lock would try again on a second connection, which would hide a misjudged first one.
+    let call = tokio::spawn(auto.rate_limit("key", 1, 1).timeout(PATIENCE).check());
     eventually("it has been turned away, and dials again", || proxy.accepted() > 1).await;
     assert!(!call.is_finished());
     primary.run(&["SCRIPT", "KILL"]);
