@@ -240,7 +240,7 @@ fn http() -> Suite {
         about: "Requests to an axum route, from wrk with one thread and 64 connections. Both \
             limiters count by client address and refuse nothing. `RateLimitLayer` adds three \
             headers; tower_governor counts in memory, and adds headers only when asked.",
-        rounds: 3,
+        rounds: 9,
         span: ms(1000),
         rows: vec![
             row("rate layer on memory", Backend::Memory, &others).target(0.9),
