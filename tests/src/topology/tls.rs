@@ -62,11 +62,13 @@ impl TlsServer {
 }
 
 fn issue() -> Result<(String, String, String), rcgen::Error> {
+    // The default curve's handshakes are so slow that a crowd of new clients starves the renewals.
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let key = KeyPair::generate()?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
+    let key = new_key()?;
     let certificate =
         CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
     Ok((authority.pem(), certificate.pem(), key.serialize_pem()))

@@ -65,7 +65,10 @@ fn ready(info: &ConnectionInfo) -> ConnectionInfo {
     #[cfg(feature = "tls")]
     if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) {
         #[allow(deprecated, reason = "an application that wants post-quantum TLS installs its own")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut provider = rustls::crypto::ring::default_provider();
+        // P-384 comes first, and costs Redis so much that clients which redial can swamp it.
+        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+        let _ = provider.install_default();
     }
     info.clone()
 }
