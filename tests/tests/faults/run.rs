@@ -56,9 +56,12 @@ pub fn run(backend: &mut dyn Backend, settings: &Settings) -> History {
         faults = run.strike(backend, &plan);
     }
 
+    // An orphan in a group is cleared by the next call, so every key is used once more after it.
+    sleep(run.cleared.saturating_sub(now()));
+    run.recovers_from(Vec::new());
+
     run.clients.iter_mut().for_each(Client::stop);
-    let deadline = run.cleared.max(now()) + DRAIN;
-    run.watch_until(deadline, |history| {
+    run.watch_until(now() + DRAIN, |history| {
         history.leftovers = backend.leftovers();
         history.leftovers.is_empty()
     });
