@@ -14,6 +14,7 @@ use zookeeper_client::{Acls, Client, CreateMode, Error};
 use crate::{PATIENCE, Port, Process, eventually_blocking, runtime, secs};
 
 /// Sessions may last from 200 ms to a minute. The limits, in ticks, suit a busy machine.
+/// Frequent snapshots leave a restarted server little to replay.
 const SETTINGS: &str = "\
 tickTime=100
 maxSessionTimeout=60000
@@ -21,6 +22,7 @@ initLimit=100
 syncLimit=20
 maxClientCnxns=0
 forceSync=no
+snapCount=10000
 preAllocSize=1024
 clientPortAddress=127.0.0.1
 admin.enableServer=false
