@@ -10,6 +10,7 @@ fn locks_find_their_shard() {
         every_primitive_works_whatever_braces_its_name_has,
         a_holder_keeps_its_lock_through_failovers,
         a_holder_whose_key_a_failover_loses_stops_first,
+        the_pause_after_a_restart_begins_when_the_node_serves,
         a_dead_shard_fails_in_time_and_spoils_no_other,
         a_primary_does_without_its_replica_only_on_the_side_of_the_majority,
     ];
@@ -87,6 +88,31 @@ async fn a_holder_whose_key_a_failover_loses_stops_first() {
         cluster.nodes[replica].run(&["DEL", STORED]);
     })
     .await;
+}
+
+/// For two seconds a restarted primary accepts connections, and refuses every renewal.
+async fn the_pause_after_a_restart_begins_when_the_node_serves() {
+    for rules in [&[][..], &["-info"]] {
+        let mut cluster = Cluster::start();
+        let owner = cluster.owner(cluster.slot(STORED));
+        cluster.nodes.iter().for_each(|node| drop(user(node, rules)));
+        let client = connected(at(cluster.url().replace("//", "//app:secret@"))).await;
+
+        let node = &mut cluster.nodes[owner];
+        let mut last_refusal = Instant::now();
+        node.restart();
+        user(node, rules);
+        let serves = eventually("the node serves", || {
+            let asked = Instant::now();
+            node.try_query::<()>(&["DEL", "{cluster-lock:key}"])
+                .inspect_err(|_| last_refusal = asked)
+                .is_ok()
+        });
+        let entry = client.lock("key").timeout(PATIENCE).run(async { Instant::now() });
+        let ((), entered) = join!(serves, entry);
+        let pause = entered.unwrap() - last_refusal;
+        assert!((ms(1500)..secs(3) + SLACK).contains(&pause), "{pause:?} with {rules:?}");
+    }
 }
 
 async fn a_dead_shard_fails_in_time_and_spoils_no_other() {

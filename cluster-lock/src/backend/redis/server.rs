@@ -108,7 +108,7 @@ impl Server {
     pub async fn connect(self: &Arc<Self>) -> Result<Connection, Fault> {
         let opened_at = Clock::Real.now();
         let dialer = self.site.dialer().await?;
-        let (socket, info) = self
+        let (mut socket, info) = self
             .greet(&dialer)
             .await
             .map_err(|error| fault::of_dial(self.setting(), &dialer, &error))?;
@@ -116,6 +116,9 @@ impl Server {
             Ok(info) => self.examine(&dialer, info)?,
             Err(manner) => *manner,
         };
+        if manner != Manner::HangsUp && self.may_have_restarted(info.as_ref().ok()) {
+            self.check_service(&dialer, &mut socket).await?;
+        }
         let promoted_at = self.site.promoted_at();
         let mut history = self.history.lock();
         if opened_at < promoted_at.max(history.current_since) {
@@ -185,6 +188,34 @@ impl Server {
             self.context.eviction_warning.call_once(|| telemetry::risky_server(dialer, &problem));
         }
         Ok(Manner::Open)
+    }
+
+    fn may_have_restarted(&self, info: Option<&InfoDict>) -> bool {
+        let (history, run_id) = (self.history.lock(), info.and_then(|info| info.get("run_id")));
+        history.connections > 0 && (run_id.is_none() || run_id != history.run_id)
+    }
+
+    /// Refuses a server that answers `INFO` but no renewal yet. The pause after a restart must not
+    /// begin before the old holders can find out about it.
+    async fn check_service(
+        &self,
+        dialer: &Dialer,
+        socket: &mut MultiplexedConnection,
+    ) -> Result<(), Fault> {
+        // No key has this name. A write, because a cluster that is down may allow reads.
+        let root = self.context.layout.root_with(None);
+        match redis::cmd("DEL").arg(&*root).exec_async(socket).await {
+            Err(error) if error.code().is_none() => {
+                Err(fault::of_dial(self.setting(), dialer, &error))
+            }
+            Err(error)
+                if error.code() == Some("LOADING")
+                    || error.detail().is_some_and(|detail| detail.contains("cluster is down")) =>
+            {
+                Err(Fault::new(FaultKind::NotYet, format_args!("{dialer} is not serving yet")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Finds out in other ways what `INFO` would have told.
