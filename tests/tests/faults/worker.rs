@@ -110,9 +110,13 @@ pub fn main(parent: &Parent) {
         setup,
     });
 
+    // A runtime that is being dropped would break the connection under a task that still runs.
+    let lasting = new_runtime(&mut rng);
+    let store = lasting.block_on(Store::connect(&worker.setup.store));
+
     let mut runtime = new_runtime(&mut rng);
     loop {
-        let mut tasks = runtime.block_on(worker.start(&mut rng));
+        let mut tasks = runtime.block_on(worker.start(&store, &mut rng));
         let order = serde_json::from_str(&parent.hear()).expect("an order");
         if let Order::DropRuntime = order {
             runtime = new_runtime(&mut rng);
@@ -141,8 +145,7 @@ struct Worker {
 }
 
 impl Worker {
-    async fn start(self: &Arc<Self>, rng: &mut Rng) -> JoinSet<()> {
-        let store = Store::connect(&self.setup.store).await;
+    async fn start(self: &Arc<Self>, store: &Store, rng: &mut Rng) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         for workload in &WORKLOADS {
             for _ in 0..workload.tasks {
