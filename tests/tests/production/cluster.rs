@@ -11,6 +11,7 @@ fn locks_find_their_shard() {
         a_holder_keeps_its_lock_through_failovers,
         a_holder_whose_key_a_failover_loses_stops_first,
         the_pause_after_a_restart_begins_when_the_node_serves,
+        the_pause_after_a_failover_begins_when_the_cluster_is_up,
         a_dead_shard_fails_in_time_and_spoils_no_other,
         a_primary_does_without_its_replica_only_on_the_side_of_the_majority,
     ];
@@ -113,6 +114,30 @@ async fn the_pause_after_a_restart_begins_when_the_node_serves() {
         let pause = entered.unwrap() - last_refusal;
         assert!((ms(1500)..secs(3) + SLACK).contains(&pause), "{pause:?} with {rules:?}");
     }
+}
+
+async fn the_pause_after_a_failover_begins_when_the_cluster_is_up() {
+    let cluster = Cluster::start_with(1, PATIENCE);
+    let client = connected(at(cluster.url()).replicas(0)).await;
+    let slot = cluster.slot(STORED);
+    let (replica, neighbour) = (cluster.owner(slot) + 3, (slot + 1).to_string());
+    cluster.fail_over(replica);
+    // A node that knows of a slot without an owner serves none.
+    let promoted = &cluster.nodes[replica];
+    promoted.run(&["CONFIG", "SET", "cluster-require-full-coverage", "yes"]);
+    promoted.run(&["CLUSTER", "DELSLOTS", &neighbour]);
+    eventually("the cluster is down", || promoted.try_query::<()>(&["DEL", STORED]).is_err()).await;
+
+    let repair = async {
+        sleep(secs(2)).await;
+        let still_down = Instant::now();
+        promoted.run(&["CLUSTER", "ADDSLOTS", &neighbour]);
+        still_down
+    };
+    let entry = client.lock("key").timeout(PATIENCE).run(async { Instant::now() });
+    let (still_down, entered) = join!(repair, entry);
+    let pause = entered.unwrap() - still_down;
+    assert!(pause >= ms(1500), "{pause:?}");
 }
 
 async fn a_dead_shard_fails_in_time_and_spoils_no_other() {

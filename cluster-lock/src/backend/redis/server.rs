@@ -116,13 +116,16 @@ impl Server {
             Ok(info) => self.examine(&dialer, info)?,
             Err(manner) => *manner,
         };
-        if manner != Manner::HangsUp && self.may_have_restarted(info.as_ref().ok()) {
+        if manner != Manner::HangsUp && self.may_be_a_successor(info.as_ref().ok()) {
             self.check_service(&dialer, &mut socket).await?;
         }
         let promoted_at = self.site.promoted_at();
         let mut history = self.history.lock();
         if opened_at < promoted_at.max(history.current_since) {
             return Err(Fault::new(FaultKind::NotYet, "the primary has just changed"));
+        }
+        if history.connections == 0 && promoted_at > Moment::LONG_AGO {
+            history.start_over();
         }
         let broken = std::mem::take(&mut history.broken);
         match info.ok().filter(|_| manner == Manner::Open) {
@@ -190,13 +193,15 @@ impl Server {
         Ok(Manner::Open)
     }
 
-    fn may_have_restarted(&self, info: Option<&InfoDict>) -> bool {
+    /// Whether this may be the first connection since a restart or a failover.
+    fn may_be_a_successor(&self, info: Option<&InfoDict>) -> bool {
+        let was_promoted = self.site.promoted_at() > Moment::LONG_AGO;
         let (history, run_id) = (self.history.lock(), info.and_then(|info| info.get("run_id")));
-        history.connections > 0 && (run_id.is_none() || run_id != history.run_id)
+        (history.connections > 0 || was_promoted) && (run_id.is_none() || run_id != history.run_id)
     }
 
-    /// Refuses a server that answers `INFO` but no renewal yet. The pause after a restart must not
-    /// begin before the old holders can find out about it.
+    /// Refuses a server that answers `INFO` but no renewal yet. The pause must not begin before
+    /// the old holders can find out that their keys are gone.
     async fn check_service(
         &self,
         dialer: &Dialer,
@@ -229,7 +234,8 @@ impl Server {
         if let Some(news) = news {
             history.replicas = Replicas::default();
             history.replicas.count(news.replicas, started);
-            if news.changed {
+            // A server that used to answer `INFO` had no witness.
+            if news.changed || history.run_id.is_some() {
                 history.settled_at = history.settled_at.max(started + SETTLING);
             }
         }
