@@ -122,6 +122,8 @@ async fn the_pause_after_a_failover_begins_when_the_cluster_is_up() {
     let slot = cluster.slot(STORED);
     let (replica, neighbour) = (cluster.owner(slot) + 3, (slot + 1).to_string());
     cluster.fail_over(replica);
+    // Until the old primary steps down, its gossip would claim the slot that is deleted below.
+    cluster.await_health();
     // A node that knows of a slot without an owner serves none.
     let promoted = &cluster.nodes[replica];
     promoted.run(&["CONFIG", "SET", "cluster-require-full-coverage", "yes"]);
