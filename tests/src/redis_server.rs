@@ -174,14 +174,15 @@ impl RedisServer {
         self.keys_like("*")
     }
 
-    /// The keys under `prefix` but for two that all names share: the fence counter and the
-    /// tombstones. Those too are listed if they never expire.
+    /// The keys under `prefix` but for three that all names share: the marker, the fence counter
+    /// and the tombstones. The last two are listed too if they never expire.
     pub fn leftovers(&self, prefix: &str) -> Vec<String> {
-        let is_common = |key: &str| {
-            key.contains(r"\xff") && (key.ends_with("fence") || key.ends_with("buried"))
+        let is_common = |key: &str, ttl: i64| {
+            let expires = ttl >= 0 && (key.ends_with("fence") || key.ends_with("buried"));
+            key.contains(r"\xff") && (expires || key.ends_with("marker"))
         };
         let keys = self.keys_like(&format!("{prefix}:*")).into_iter();
-        keys.filter(|(key, ttl)| *ttl < 0 || !is_common(key)).map(|(key, _)| key).collect()
+        keys.filter(|(key, ttl)| !is_common(key, *ttl)).map(|(key, _)| key).collect()
     }
 
     fn keys_like(&self, pattern: &str) -> BTreeMap<String, i64> {
