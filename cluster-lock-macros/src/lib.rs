@@ -89,6 +89,7 @@ use kind::Kind;
 /// | `at_least` | 0 | The key stays taken this long, even after the call returns. |
 /// | `shared` | off | A read lock: shared calls run together, and exclude plain ones. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
+/// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while Redis has not confirmed the lease for 2 s. |
 /// | `when` | `true` | When false, the body runs unguarded. |
 /// | `fallback` | | A function, closure or async closure from `Error` to the return type. |
 /// | `client` | the global client | An expression for a `Client`, such as `self.locks`. |
@@ -162,8 +163,8 @@ pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `on_unavailable` | `"refuse"` | `"run"` admits calls while the backend is down. |
 /// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
 ///
-/// Keys, return types and the options `duration`, `lease`, `on_lost`, `when`, `fallback`, `client`
-/// and `crate` are those of [`macro@cluster_lock`].
+/// Keys, return types and the options `duration`, `lease`, `on_lost`, `on_unconfirmed`, `when`,
+/// `fallback`, `client` and `crate` are those of [`macro@cluster_lock`].
 #[proc_macro_attribute]
 pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Concurrency, options, item)

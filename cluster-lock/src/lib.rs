@@ -55,6 +55,7 @@
 //! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
 //! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
 //! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
+//! | `CLUSTER_LOCK_RESTART_PAUSE` | `on` | `off` skips the 2.5 s that a new or emptied Redis starts no body for; for test servers only |
 //! | `CLUSTER_LOCK_TRUSTED_PROXIES` | none | CIDRs whose forwarding headers are believed |
 //!
 //! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
@@ -106,7 +107,7 @@ pub mod http;
 pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use client::{Client, ClientBuilder, init};
 pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};
-pub use config::{Count, OnLost, OnUnavailable, Time};
+pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Time};
 pub use error::Error;
 pub use holder::Holder;
 pub use lock::{ConcurrencyLimit, Guard, Lock, fencing_token};

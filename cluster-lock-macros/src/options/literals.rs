@@ -15,6 +15,7 @@ pub fn setting(option: &str, value: &Expr, krate: &TokenStream) -> syn::Result<T
     let checked = match option {
         "max" | "limit" | "burst" | "cost" => count(option, value, krate),
         "on_lost" => choose("OnLost", &["Cancel", "Finish"]),
+        "on_unconfirmed" => choose("OnUnconfirmed", &["Pause", "Run"]),
         "on_unavailable" => choose("OnUnavailable", &["Refuse", "Run"]),
         "algorithm" => choose("Algorithm", &["Sliding", "Fixed", "Bucket"]),
         _ => duration(option, value, krate),

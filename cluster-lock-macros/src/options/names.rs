@@ -16,6 +16,7 @@ const OPTIONS: &[(&str, &[Kind])] = &[
     ("at_least", &[Lock]),
     ("shared", &[Lock]),
     ("on_lost", &[Lock, Concurrency]),
+    ("on_unconfirmed", &[Lock, Concurrency]),
     ("algorithm", &[Rate]),
     ("burst", &[Rate]),
     ("cost", &[Rate]),

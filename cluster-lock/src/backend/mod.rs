@@ -25,11 +25,11 @@ pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::Target;
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
 
+use crate::runtime::Moment;
 use crate::{Error, Holder};
 
-/// A holder finds out within this time that a restart or failover has lost its key. Nobody who
-/// saw the store change takes a lock before then.
-pub(crate) const SETTLING: Duration = Duration::from_millis(1500);
+/// The longest time between renewals, which bounds how late a holder learns that its key is gone.
+pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(1);
 
 /// A store of leases and quotas.
 ///
@@ -42,12 +42,23 @@ pub(crate) trait Backend: Oversight + Send + Sync {
         Ok(())
     }
 
+    /// How long a body may run on one [`Confirmation`]. Only a store that can forget a lease
+    /// before it ends needs a limit.
+    fn confirmation_window(&self) -> Duration {
+        Duration::MAX
+    }
+
     /// Tries, joins the queue, checks in, or confirms a hand-over.
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
 
-    /// Prolongs a lease, and never creates one. Answers with the time that it is now valid for,
-    /// or `None` if it is gone or revoked. `successor` names the call that inherited the lease.
-    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>);
+    /// Prolongs a lease, and never creates one. Answers `None` if it is gone or revoked.
+    /// `successor` names the call that inherited the lease.
+    fn renew(
+        &self,
+        ticket: Arc<Ticket>,
+        successor: Option<Name>,
+        reply: Reply<Option<Confirmation>>,
+    );
 
     /// Gives up the lease or the place in the queue. Answers `false` only if it is sure that the
     /// ticket held nothing.
@@ -77,8 +88,25 @@ pub(crate) struct Ask {
 /// Times count from when the request was sent.
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    Granted { valid_for: Duration },
+    Granted(Confirmation),
     Refused { ask_again: Duration, holder: Option<Box<Holder>> },
+}
+
+/// The store's word that a ticket holds its lease.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Confirmation {
+    /// Counted from when the request was sent.
+    pub valid_for: Duration,
+    /// The confirmation window counts from here, if that is earlier than the request. It is the
+    /// last time at which the server that answered was known to be the primary.
+    pub as_of: Moment,
+}
+
+impl Confirmation {
+    /// From a store whose own word is enough.
+    pub fn new(valid_for: Duration) -> Self {
+        Self { valid_for, as_of: Moment::NEVER }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

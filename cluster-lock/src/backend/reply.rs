@@ -72,6 +72,8 @@ pub(crate) enum FaultKind {
     Down,
     /// Not carried out, but it should work in a moment.
     NotYet,
+    /// Not carried out: the store serves, but may have forgotten leases, so it starts no body yet.
+    Recovering,
     /// Perhaps carried out, or still on its way.
     Unknown,
     /// Refused because of this setting. Sending it again will not help.

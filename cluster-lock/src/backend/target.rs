@@ -62,10 +62,10 @@ impl Target {
         Self::Redis(redis::Address::pool(pool).into())
     }
 
-    /// Other backends have no replicas to wait for, and ignore this.
-    pub fn set_replicas(&mut self, replicas: Option<u32>) {
+    /// Other backends do not forget their leases, and ignore this.
+    pub fn set_failover(&mut self, replicas: Option<u32>, restart_pause: bool) {
         if let Self::Redis(address) = self {
-            address.replicas = replicas;
+            (address.replicas, address.restart_pause) = (replicas, restart_pause);
         }
     }
 

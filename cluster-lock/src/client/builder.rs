@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Client;
-use super::env::{replicas, setting, unquoted, variable};
+use super::env::{replicas, setting, switch, unquoted, variable};
 use super::prefix::prefix;
 use crate::backend::Target;
 use crate::{Error, Time, config};
@@ -27,6 +27,7 @@ pub struct ClientBuilder {
     lease: Result<Duration, Error>,
     /// `None` is `auto`.
     replicas: Result<Option<u32>, Error>,
+    restart_pause: Result<bool, Error>,
     #[cfg(feature = "tls")]
     certificates: redis::TlsCertificates,
     #[cfg(feature = "sentinel")]
@@ -40,6 +41,7 @@ impl Default for ClientBuilder {
             prefix: prefix("prefix", "cluster-lock"),
             lease: Ok(Duration::from_secs(30)),
             replicas: Ok(None),
+            restart_pause: Ok(true),
             #[cfg(feature = "tls")]
             certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
             #[cfg(feature = "sentinel")]
@@ -63,6 +65,8 @@ impl ClientBuilder {
             lease: setting("CLUSTER_LOCK_LEASE", |name, text| config::lease(name, text))
                 .unwrap_or(defaults.lease),
             replicas: setting("CLUSTER_LOCK_REPLICAS", replicas).unwrap_or(defaults.replicas),
+            restart_pause: setting("CLUSTER_LOCK_RESTART_PAUSE", switch)
+                .unwrap_or(defaults.restart_pause),
             #[cfg(feature = "tls")]
             certificates: defaults.certificates,
             #[cfg(feature = "sentinel")]
@@ -114,6 +118,16 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether a Redis server that may have forgotten its locks starts no body for 2.5 s.
+    ///
+    /// A new server cannot be told from an emptied one, so the first lock under a prefix waits too.
+    /// Turn it off only for throwaway test servers: without it, two bodies can run at once after a
+    /// restart, a failover or a flush.
+    pub fn restart_pause(mut self, on: bool) -> Self {
+        self.restart_pause = Ok(on);
+        self
+    }
+
     /// Trusts the certificate authorities in `pem`, in place of the system's, for a `rediss` URL.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
@@ -153,7 +167,7 @@ impl ClientBuilder {
     /// [`Error::Config`], naming the setting that is wrong.
     pub fn build(self) -> Result<Client, Error> {
         let mut target = self.target?;
-        target.set_replicas(self.replicas?);
+        target.set_failover(self.replicas?, self.restart_pause?);
         #[cfg(feature = "tls")]
         super::tls::set_certificates(&mut target, self.certificates)?;
         #[cfg(feature = "sentinel")]
@@ -173,6 +187,7 @@ impl fmt::Debug for ClientBuilder {
             .field("prefix", &self.prefix)
             .field("lease", &self.lease)
             .field("replicas", &self.replicas)
+            .field("restart_pause", &self.restart_pause)
             .finish_non_exhaustive()
     }
 }

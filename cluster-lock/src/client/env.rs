@@ -35,6 +35,14 @@ pub(super) fn replicas(setting: &'static str, text: &str) -> Result<Option<u32>,
     }
 }
 
+pub(super) fn switch(setting: &'static str, text: &str) -> Result<bool, Error> {
+    match &*text.trim().to_ascii_lowercase() {
+        "on" | "true" | "yes" | "1" => Ok(true),
+        "off" | "false" | "no" | "0" => Ok(false),
+        _ => Err(Error::config(setting, "write `on` or `off`")),
+    }
+}
+
 /// `docker --env-file` keeps quotes, and a prefix with them would silently name other locks.
 pub(super) fn unquoted<'a>(setting: &'static str, text: &'a str) -> Result<&'a str, Error> {
     const QUOTES: [char; 2] = ['"', '\''];

@@ -19,6 +19,7 @@ pub use builder::ClientBuilder;
 use crate::Error;
 use crate::backend::Target;
 use crate::hold::{Engine, Engines};
+use crate::runtime::is_forked;
 
 static GLOBAL: OnceCell<Client> = OnceCell::new();
 
@@ -83,7 +84,10 @@ impl Client {
     ///
     /// If the backend is out of reach, this returns when their leases have run out.
     pub async fn flush(&self) {
-        self.engine().flush().await;
+        // A forked child has no keeper, so the releases that it has inherited never end.
+        if !is_forked() {
+            self.engine().flush().await;
+        }
     }
 
     fn open(target: Target, prefix: String, lease: Duration) -> Self {

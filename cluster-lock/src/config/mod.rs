@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 pub use count::Count;
 pub(crate) use count::{cost, count};
-pub use policy::{OnLost, OnUnavailable};
+pub use policy::{OnLost, OnUnavailable, OnUnconfirmed};
 pub use time::Time;
 pub(crate) use time::{lease, positive, span, timeout};
 

@@ -10,7 +10,9 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 
 use super::queue::{Table, backoff};
-use crate::backend::{Backend, Fault, Listener, Notice, Reply, Resource, Setup, Target, Token};
+use crate::backend::{
+    Backend, Fault, FaultKind, Listener, Notice, Reply, Resource, Setup, Target, Token,
+};
 use crate::runtime::{Clock, Moment, PerRuntime};
 
 /// How long a call waits for a backend that does not answer, however short its `timeout`.
@@ -58,7 +60,9 @@ impl Engine {
     }
 
     pub(super) fn note<T>(&self, outcome: &Result<T, Fault>) {
-        if outcome.is_ok() && !self.answered.load(Ordering::Relaxed) {
+        let answered =
+            outcome.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Recovering);
+        if answered && !self.answered.load(Ordering::Relaxed) {
             self.answered.store(true, Ordering::Relaxed);
         }
     }

@@ -1,5 +1,6 @@
 //! Holding a lock or a permit without a body.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::task::Wake;
@@ -12,9 +13,10 @@ use crate::hold::Tenure;
 
 /// A lock or permit that is held until it is released or dropped, or its `duration` ends.
 ///
-/// Nothing stops the code that holds a guard when its lease is lost, so prefer `run`, or race the
-/// work against [`lost`](Self::lost). A guard is outside the call chain: asking for its key again
-/// waits like any other caller.
+/// Nothing pauses or stops the code that holds a guard, so prefer `run`. Otherwise await
+/// [`confirmed`](Self::confirmed) before each write, and race long work against
+/// [`lost`](Self::lost). A guard is outside the call chain: asking for its key again waits like any
+/// other caller.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
@@ -34,7 +36,7 @@ pub struct Guard {
     bell: OnceLock<Arc<Bell>>,
 }
 
-/// Passes the hold's one wake-up on to every task that waits in [`Guard::lost`].
+/// Passes the hold's one wake-up on to every task that waits on a guard.
 #[derive(Default)]
 struct Bell(Notify);
 
@@ -62,17 +64,38 @@ impl Guard {
     ///
     /// It is cancel safe.
     pub async fn lost(&self) -> Error {
-        let bell = self.bell.get_or_init(Arc::default);
-        loop {
-            let rung = bell.0.notified();
-            if let Err(error) = self.tenure.check(&bell.clone().into()) {
-                return error;
-            }
-            tokio::select! {
-                () = rung => {}
-                () = self.tenure.deadline() => {}
-            }
-        }
+        let Err(error) = self.watch(|_| None::<Infallible>).await;
+        error
+    }
+
+    /// Waits until it is safe to act on the lock: at once, unless a renewal is overdue.
+    ///
+    /// This is the check that `run` makes before each poll of a body. It is cancel safe.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// # async fn write(_page: u32) {}
+    /// let guard = client.lock("index").acquire().await?;
+    /// for page in 0..10 {
+    ///     guard.confirmed().await?;
+    ///     write(page).await;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Lost`] or [`Error::Expired`] if the hold ends first.
+    pub async fn confirmed(&self) -> Result<(), Error> {
+        self.watch(|confirmed| confirmed.then_some(())).await
+    }
+
+    /// How long the latest confirmation lasts, or zero while a renewal is overdue.
+    ///
+    /// It is at most 2 s on Redis, and never more than [`expires_in`](Self::expires_in).
+    pub fn confirmed_for(&self) -> Duration {
+        self.tenure.confirmed_for()
     }
 
     /// How long the hold lasts if its lease is never renewed again, or zero once it has ended.
@@ -90,6 +113,21 @@ impl Guard {
     /// [`Error::Lost`] or [`Error::Expired`] if the hold had ended before this call.
     pub async fn release(self) -> Result<(), Error> {
         self.tenure.release().await
+    }
+
+    /// Waits until the hold ends, or `pick` makes something of whether it is confirmed.
+    async fn watch<T>(&self, pick: impl Fn(bool) -> Option<T>) -> Result<T, Error> {
+        let bell = self.bell.get_or_init(Arc::default);
+        loop {
+            let rung = bell.0.notified();
+            if let Some(picked) = pick(self.tenure.is_confirmed(&bell.clone().into())?) {
+                return Ok(picked);
+            }
+            tokio::select! {
+                () = rung => {}
+                () = self.tenure.deadline() => {}
+            }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::backend::{Name, Rule, Terms};
-use crate::{OnLost, OnUnavailable};
+use crate::{OnLost, OnUnavailable, OnUnconfirmed};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const DURATION: Duration = Duration::from_secs(300);
@@ -20,6 +20,7 @@ pub(crate) struct Options {
     pub at_least: Duration,
     pub on_lost: OnLost,
     pub on_unavailable: OnUnavailable,
+    pub on_unconfirmed: OnUnconfirmed,
 }
 
 impl Options {
@@ -34,12 +35,20 @@ impl Options {
             at_least: Duration::ZERO,
             on_lost: OnLost::default(),
             on_unavailable: OnUnavailable::default(),
+            on_unconfirmed: OnUnconfirmed::default(),
         }
     }
 
     pub(super) fn timeout(&self) -> Duration {
         let waits = self.at_least.is_zero() && !matches!(self.rule, Rule::Permit { .. });
         self.timeout.unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO })
+    }
+
+    /// A body that may run without its lease has no reason to wait for a confirmation.
+    pub(super) fn pauses(&self) -> bool {
+        self.on_unconfirmed == OnUnconfirmed::Pause
+            && self.on_lost == OnLost::Cancel
+            && self.on_unavailable == OnUnavailable::Refuse
     }
 
     pub(super) fn terms(&self, default_lease: Duration) -> Terms {
@@ -74,6 +83,11 @@ macro_rules! option_methods {
         /// Whether the body is stopped if the lease or `duration` ends first.
         pub fn on_lost(self, on_lost: crate::OnLost) -> Self {
             self.set(Ok(on_lost), |options, on_lost| options.on_lost = on_lost)
+        }
+
+        /// Whether the body is paused while Redis has not confirmed the lease for 2 s.
+        pub fn on_unconfirmed(self, policy: crate::OnUnconfirmed) -> Self {
+            self.set(Ok(policy), |options, policy| options.on_unconfirmed = policy)
         }
     };
 }

@@ -39,6 +39,7 @@ impl Request {
             timeout: options.timeout(),
             duration: options.duration,
             on_unavailable: options.on_unavailable,
+            pauses: options.pauses(),
             name: options.name,
         })
     }

@@ -8,6 +8,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Pattern, Reply, Resource};
 use crate::hold::PATIENCE;
 use crate::key::Key;
+use crate::runtime::refuse_forked;
 use crate::{Client, Diagnosis, Error, Holding, LockStatus};
 
 /// A holder that can reach the backend hears of a revocation within 1.5 s. The rest is for it to
@@ -127,6 +128,7 @@ impl Client {
         key: &str,
         send: impl Fn(&dyn Backend, Reply<T>),
     ) -> Result<T, Error> {
+        refuse_forked()?;
         let engine = self.engine();
         engine
             .request(engine.clock.now() + PATIENCE, send)

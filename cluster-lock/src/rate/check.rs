@@ -12,7 +12,7 @@ use super::options::Options;
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
 use crate::hold::{Engine, Engines};
 use crate::key::Key;
-use crate::runtime::Moment;
+use crate::runtime::{Moment, refuse_forked};
 use crate::{Error, OnUnavailable, telemetry};
 
 /// How often a caller with time to wait tries a backend that is down.
@@ -47,6 +47,7 @@ pub(crate) struct Check {
 
 impl Check {
     pub fn new(engines: Engines, key: Key, options: &Options) -> Result<Self, Error> {
+        refuse_forked()?;
         let scope = options.name.clone();
         Ok(Self {
             rate: options.rate()?,

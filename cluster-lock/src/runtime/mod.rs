@@ -2,6 +2,7 @@
 
 mod clock;
 mod fan_out;
+mod fork;
 mod keeper;
 mod nudge;
 mod per_runtime;
@@ -9,6 +10,7 @@ mod timer;
 
 pub(crate) use clock::{Clock, Moment, SharedMoment};
 pub(crate) use fan_out::fan_out;
+pub(crate) use fork::{is_forked, refuse_forked};
 pub(crate) use keeper::{keeper, on_keeper};
 pub(crate) use nudge::Nudge;
 pub(crate) use per_runtime::PerRuntime;

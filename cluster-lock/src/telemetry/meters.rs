@@ -12,6 +12,8 @@ const CALLS: &str = "cluster_lock_calls_total";
 const WAIT: &str = "cluster_lock_wait_seconds";
 const HOLD: &str = "cluster_lock_hold_seconds";
 const STOPPED: &str = "cluster_lock_stopped_total";
+const PAUSED: &str = "cluster_lock_paused_total";
+const RESTART_PAUSES: &str = "cluster_lock_restart_pauses_total";
 const UNGUARDED: &str = "cluster_lock_unguarded_total";
 const FAILED_RELEASES: &str = "cluster_lock_failed_releases_total";
 
@@ -20,6 +22,8 @@ pub(super) enum Sample<'a> {
     Refused { waited: Duration, error: &'a Error },
     Released { held: Duration },
     Stopped(&'a Error),
+    Paused,
+    RestartPause,
     Unguarded,
     FailedRelease,
 }
@@ -71,6 +75,8 @@ fn emit(name: &str, sample: Sample<'_>) {
         Sample::Stopped(error) => {
             counter!(STOPPED, "name" => name(), "outcome" => outcome(error)).increment(1);
         }
+        Sample::Paused => counter!(PAUSED, "name" => name()).increment(1),
+        Sample::RestartPause => counter!(RESTART_PAUSES).increment(1),
         Sample::Unguarded => counter!(UNGUARDED, "name" => name()).increment(1),
         Sample::FailedRelease => counter!(FAILED_RELEASES, "name" => name()).increment(1),
     }
@@ -95,6 +101,8 @@ fn describe() {
     metrics::describe_histogram!(WAIT, Unit::Seconds, "Time until admission or refusal");
     metrics::describe_histogram!(HOLD, Unit::Seconds, "Time from admission to release");
     metrics::describe_counter!(STOPPED, "Holds that ended before their bodies did");
+    metrics::describe_counter!(PAUSED, "Bodies paused because their lease was unconfirmed");
+    metrics::describe_counter!(RESTART_PAUSES, "Waits for a server that may have forgotten locks");
     metrics::describe_counter!(UNGUARDED, "Calls let in because the backend was down");
     metrics::describe_counter!(FAILED_RELEASES, "Keys that were left to expire");
 }

@@ -7,7 +7,7 @@ mod meters;
 
 use std::time::Duration;
 
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use crate::Error;
 use crate::key::Key;
@@ -50,6 +50,21 @@ pub(crate) fn stopped(name: &str, error: &Error) {
         _ => warn!(name, %error, "the lease was lost"),
     }
     record!(name, Stopped(error));
+}
+
+pub(crate) fn paused<'a>(name: &str, keys: impl Iterator<Item = &'a Key>) {
+    warn!(name, keys = ?list(keys), "the lease is unconfirmed; pausing the body");
+    record!(name, Paused);
+}
+
+pub(crate) fn resumed<'a>(name: &str, keys: impl Iterator<Item = &'a Key>, paused: Duration) {
+    info!(name, keys = ?list(keys), ?paused, "the lease is confirmed; resuming the body");
+}
+
+/// Told once for each restart pause that this client meets, however many calls wait for it.
+pub(crate) fn restart_pause(server: impl std::fmt::Display, left: Duration) {
+    info!(%server, ?left, "the server may have forgotten locks; waiting before any body starts");
+    record!("", RestartPause);
 }
 
 pub(crate) fn released<'a>(name: &str, keys: impl Iterator<Item = &'a Key>, held: Duration) {

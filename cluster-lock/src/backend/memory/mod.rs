@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 
 use self::expiring::{Ends, Expiring};
 use super::{
-    Answer, Ask, Backend, Exit, Listener, Name, Notice, Rate, Reply, Resource, Rule, Setup,
-    Spending, Ticket, Token, Verdict,
+    Answer, Ask, Backend, Confirmation, Exit, Listener, Name, Notice, Rate, Reply, Resource, Rule,
+    Setup, Spending, Ticket, Token, Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -65,7 +65,7 @@ impl Leases {
         self.refusal(&ticket).unwrap_or_else(|| {
             self.held
                 .insert(ticket.token, Grant { ticket, since: SystemTime::now(), revoked: false });
-            Answer::Granted { valid_for: Duration::MAX }
+            Answer::Granted(Confirmation::new(Duration::MAX))
         })
     }
 
@@ -112,16 +112,16 @@ impl Backend for Memory {
             return reply.send(Ok(answer));
         };
         drop(leases);
-        reply.send(Ok(Answer::Granted { valid_for: Duration::MAX }));
+        reply.send(Ok(Answer::Granted(Confirmation::new(Duration::MAX))));
         // A notice that overtook the first reply only made the ticket ask again.
         if revoked && let Some(listener) = self.listener.upgrade() {
             listener.notify(&ticket.resource, ticket.token, Notice::Changed);
         }
     }
 
-    fn renew(&self, ticket: Arc<Ticket>, _: Option<Name>, reply: Reply<Option<Duration>>) {
+    fn renew(&self, ticket: Arc<Ticket>, _: Option<Name>, reply: Reply<Option<Confirmation>>) {
         let held = self.leases.lock().held.get(&ticket.token).is_some_and(|grant| !grant.revoked);
-        reply.send(Ok(held.then_some(Duration::MAX)));
+        reply.send(Ok(held.then_some(Confirmation::new(Duration::MAX))));
     }
 
     fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {

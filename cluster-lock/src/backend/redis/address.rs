@@ -18,6 +18,7 @@ pub(crate) struct Address {
     pub(super) shape: Shape,
     /// How many replicas must confirm a lock. `None` is `auto`.
     pub replicas: Option<u32>,
+    pub restart_pause: bool,
 }
 
 impl Address {
@@ -69,7 +70,7 @@ impl Address {
     }
 
     fn single(setting: &'static str, dialer: Dialer) -> Self {
-        Self { setting, dialer, shape: Shape::Single, replicas: None }
+        Self { setting, dialer, shape: Shape::Single, replicas: None, restart_pause: true }
     }
 
     /// The message quotes nothing of what was given, which may be a private key.

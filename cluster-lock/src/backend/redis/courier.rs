@@ -119,7 +119,7 @@ impl Courier {
         if outlook.settling {
             fail(
                 jobs.extract_if(.., |job| job.stake == Stake::Admission),
-                &settling(FaultKind::NotYet),
+                &settling(FaultKind::Recovering),
             );
         }
         Some(Trip { link, connection, patience, outlook, confirmed: false })

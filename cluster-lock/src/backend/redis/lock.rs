@@ -9,7 +9,7 @@ use super::job::{Batch, Job, Stake, Subject, write_numbers};
 use super::layout::Layout;
 use super::script::{Script, on_locks};
 use crate::Holder;
-use crate::backend::{Answer, Ask, Exit, Name, Reply, Rule, Ticket, Token};
+use crate::backend::{Answer, Ask, Confirmation, Exit, Name, Reply, Rule, Ticket, Token};
 
 static SCRIPT: Script = on_locks!("migration.lua");
 
@@ -25,7 +25,7 @@ const RENEWAL_PATIENCE: Duration = Duration::from_millis(200);
 pub(super) fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Job {
     let lease = ticket.terms.lease;
     job(ticket, Verb::Acquire(ask), Stake::Admission, reply, move |result, batch| match result {
-        Value::Int(1) => Some(Answer::Granted { valid_for: lease }),
+        Value::Int(1) => Some(Answer::Granted(Confirmation::new(lease))),
         Value::BulkString(refusal) => {
             refused(refusal, ask.queue && !batch.inbox.expect(batch.was_listening))
         }
@@ -36,11 +36,11 @@ pub(super) fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Jo
 pub(super) fn renew(
     ticket: Arc<Ticket>,
     successor: Option<Name>,
-    reply: Reply<Option<Duration>>,
+    reply: Reply<Option<Confirmation>>,
 ) -> Job {
     let lease = ticket.terms.lease;
     let mut job = job(ticket, Verb::Renew { successor }, Stake::Lease, reply, move |result, _| {
-        Some((number(result)? > 0).then_some(lease))
+        Some((number(result)? > 0).then_some(Confirmation::new(lease)))
     });
     job.patience = job.patience.min(RENEWAL_PATIENCE);
     job

@@ -34,8 +34,11 @@ use self::job::Job;
 use self::layout::Layout;
 use self::topology::Topology;
 use super::{
-    Answer, Ask, Backend, Exit, Listener, Name, Rate, Reply, Resource, Setup, Spending, Ticket,
+    Answer, Ask, Backend, Confirmation, Exit, Listener, Name, Rate, Reply, Resource, Setup,
+    Spending, Ticket,
 };
+
+const SETTLING: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
 pub(super) struct Redis {
@@ -72,11 +75,20 @@ impl Redis {
 }
 
 impl Backend for Redis {
+    fn confirmation_window(&self) -> Duration {
+        Duration::from_secs(2)
+    }
+
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
         self.submit(lock::acquire(ticket, ask, reply));
     }
 
-    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>) {
+    fn renew(
+        &self,
+        ticket: Arc<Ticket>,
+        successor: Option<Name>,
+        reply: Reply<Option<Confirmation>>,
+    ) {
         self.submit(lock::renew(ticket, successor, reply));
     }
 

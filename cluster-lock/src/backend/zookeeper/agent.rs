@@ -17,7 +17,7 @@ use super::Ensemble;
 use super::claim::Claim;
 use super::layout::{Folder, LONGEST_NODE_NAME};
 use super::link::Link;
-use crate::backend::{Answer, Ask, Fault, FaultKind, Notice, Reply, Ticket, Token};
+use crate::backend::{Answer, Ask, Confirmation, Fault, FaultKind, Notice, Reply, Ticket, Token};
 use crate::runtime::keeper;
 
 /// The end of a session is one record that lists the paths of all its nodes. Servers cannot read
@@ -28,7 +28,7 @@ const RETRY_REMOVAL: Duration = Duration::from_millis(50);
 
 pub(super) enum Request {
     Acquire(Ask, Reply<Answer>),
-    Renew(Option<String>, Reply<Option<Duration>>),
+    Renew(Option<String>, Reply<Option<Confirmation>>),
     Fence(Reply<Option<u64>>),
     Release(Reply<bool>),
 }
@@ -94,7 +94,7 @@ struct Batch {
     queue: bool,
     successor: Option<String>,
     acquires: Vec<Reply<Answer>>,
-    renewals: Vec<Reply<Option<Duration>>>,
+    renewals: Vec<Reply<Option<Confirmation>>>,
     fences: Vec<Reply<Option<u64>>>,
     releases: Vec<Reply<bool>>,
 }
@@ -165,7 +165,7 @@ impl Agent {
         answer(batch.releases, &link, async |link| self.leave(link).await).await;
         answer(batch.renewals, &link, async |link| {
             let held = self.claim.renew(link, batch.successor).await;
-            Ok(held.map_err(fault)?.then_some(link.valid_for))
+            Ok(held.map_err(fault)?.then_some(Confirmation::new(link.valid_for)))
         })
         .await;
         answer(batch.fences, &link, async |link| self.claim.fence(link).await.map_err(fault)).await;

@@ -13,7 +13,7 @@ use super::layout::{Folder, Note, stem};
 use super::line::{Cue, Line, Turn};
 use super::link::{Alarm, Link, found};
 use crate::Holder;
-use crate::backend::{Answer, Ticket};
+use crate::backend::{Answer, Confirmation, Ticket};
 
 pub(super) struct Claim {
     pub ensemble: Arc<Ensemble>,
@@ -72,7 +72,7 @@ impl Claim {
         if let Some(wait) = &self.wait {
             return Ok(Some(refusal(wait.holder.clone())));
         }
-        let granted = Answer::Granted { valid_for: link.valid_for };
+        let granted = Answer::Granted(Confirmation::new(link.valid_for));
         let created = self.node.is_none();
         let mut line = match (created, had_node) {
             (true, true) => return Ok(None),

@@ -16,7 +16,6 @@ mod oversight;
 mod session;
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 pub(crate) use address::Address;
 use agent::{Agents, Request};
@@ -26,8 +25,8 @@ use session::Session;
 use zookeeper_client::CreateMode;
 
 use super::{
-    Answer, Ask, Backend, Exit, Fault, FaultKind, Listener, Name, Rate, Reply, Resource, Setup,
-    Spending, Terms, Ticket,
+    Answer, Ask, Backend, Confirmation, Exit, Fault, FaultKind, Listener, Name, Rate, Reply,
+    Resource, Setup, Spending, Terms, Ticket,
 };
 use crate::Error;
 
@@ -85,7 +84,12 @@ impl Backend for ZooKeeper {
         agent::send(&self.0, &ticket, Request::Acquire(ask, reply));
     }
 
-    fn renew(&self, ticket: Arc<Ticket>, successor: Option<Name>, reply: Reply<Option<Duration>>) {
+    fn renew(
+        &self,
+        ticket: Arc<Ticket>,
+        successor: Option<Name>,
+        reply: Reply<Option<Confirmation>>,
+    ) {
         let successor = successor.map(Name::into_owned);
         agent::send(&self.0, &ticket, Request::Renew(successor, reply));
     }

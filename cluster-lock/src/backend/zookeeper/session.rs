@@ -13,7 +13,7 @@ use zookeeper_client::Error;
 
 use super::Address;
 use super::link::{Dial, Driver, Link};
-use crate::backend::{Fault, FaultKind, SETTLING};
+use crate::backend::{Fault, FaultKind, RENEW_EVERY};
 use crate::runtime::keeper;
 
 /// zookeeper-client derives its patience with a handshake from the timeout that it asks for.
@@ -104,8 +104,9 @@ impl Dialer {
             *next = (*next + 1) % address.servers.len();
             let mut outcome = dial.connect(address, server).await;
             if matches!(outcome, Err(Error::SessionExpired)) && dial.resume.take().is_some() {
-                // The ensemble may have lost the session along with its data.
-                dial.opens_at = Instant::now() + SETTLING;
+                // The ensemble may have lost the session along with its data. Then other
+                // holders find out at their next renewal, and must have stopped first.
+                dial.opens_at = Instant::now() + RENEW_EVERY * 3 / 2;
                 outcome = dial.connect(address, server).await;
             }
             match outcome {

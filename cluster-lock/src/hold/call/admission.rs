@@ -13,7 +13,7 @@ use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
 use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Visit, Wish};
 use crate::hold::{Engine, Engines};
 use crate::key::Key;
-use crate::runtime::{Clock, Moment, Timer};
+use crate::runtime::{Clock, Moment, Timer, refuse_forked};
 use crate::{Error, OnUnavailable, telemetry};
 
 /// A call that holds some keys and waits for others must be polled to keep them, like any waiter.
@@ -38,6 +38,8 @@ pub(crate) struct Plan {
     pub timeout: Duration,
     pub duration: Duration,
     pub on_unavailable: OnUnavailable,
+    /// The body is not polled while a lease is unconfirmed.
+    pub pauses: bool,
 }
 
 impl Plan {
@@ -86,6 +88,7 @@ impl Admission {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
         let clock = self.plan.engines.current().clock;
         let now = clock.now();
+        refuse_forked()?;
         if self.start == Moment::NEVER {
             self.plan.engines.current().backend.supports(&self.plan.terms)?;
             telemetry::waiting(&self.plan.name, self.plan.keys.iter());
@@ -245,7 +248,7 @@ impl Admission {
             });
         }
         telemetry::admitted(&self.plan.name, self.plan.keys.iter(), now.since(self.start));
-        Ok(Tenure::new(hold))
+        Ok(Tenure::new(hold, self.plan.pauses))
     }
 
     fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 use super::Plan;
 use super::fence::Fence;
 use crate::backend::{Kind, Name, Resource, Rule};
-use crate::hold::queue::{Loss, Parting, Seat, Slot};
+use crate::hold::queue::{Loss, Parting, Seat, Slot, Validity};
 use crate::key::Key;
-use crate::runtime::{Clock, Moment, SharedMoment};
+use crate::runtime::{Clock, Moment, SharedMoment, refuse_forked};
 use crate::{Error, telemetry};
 
 /// One key of a hold.
@@ -33,8 +33,8 @@ pub(super) struct Hold {
     client: u64,
     rule: Rule,
     outer: Option<Arc<Hold>>,
-    /// Until then the places need not be looked at, so a poll takes no lock and costs the same for
-    /// any number of keys. It is written under `state`'s lock, and never raised after the end.
+    /// Until then every lease is confirmed, so a poll takes no lock and costs the same for any
+    /// number of keys. It is written under `state`'s lock, and never raised after the end.
     safe_until: SharedMoment,
     pub state: Mutex<State>,
 }
@@ -87,78 +87,77 @@ impl Hold {
             }
             place.slot.reserve(place.seat, self.deadline, Some(Waker::from(self.clone())), now)
         })
+        .map(drop)
         .map_err(|(place, loss)| (self.key(place), loss))
     }
 
-    /// Whether the body may run at `now`. Once it may not, it never may again.
-    pub fn check(&self, now: Moment) -> Result<(), Error> {
-        self.end_by(now).map_or(Ok(()), |end| Err(self.error(end)))
+    /// Fails if the hold has ended, and then always will. Otherwise it is confirmed up to the
+    /// moment returned, which is not after `now` while a renewal is overdue.
+    pub fn check(&self, now: Moment) -> Result<Moment, Error> {
+        refuse_forked()?;
+        self.confirmed_until(now).map_err(|end| self.error(end))
     }
 
-    /// How long the hold lasts if no lease is renewed again.
-    pub fn expires_in(&self) -> Duration {
+    /// How long it is from now to the first end that `bound` picks, or to the end of `duration`.
+    pub fn time_left(&self, bound: impl Fn(Validity) -> Moment) -> Duration {
         let now = self.clock.now();
-        if self.end_by(now).is_some() {
+        if self.check(now).is_err() {
             return Duration::ZERO;
         }
-        let valid_until = |place: &Place| place.slot.valid_until(place.seat, now).unwrap_or(now);
-        let ends = self.places.iter().map(valid_until);
-        ends.fold(self.deadline, Moment::min).since(now)
+        let end = |place: &Place| place.slot.validity(place.seat, now).map_or(now, &bound);
+        self.places.iter().map(end).fold(self.deadline, Moment::min).since(now)
     }
 
-    /// Like [`Self::check`], and wakes `waker` when the answer may have changed.
-    pub fn watch(&self, waker: &Waker) -> Result<(), Error> {
+    /// Like [`Self::check`], and wakes `waker` when the hold may have ended, or is confirmed again.
+    pub fn watch(&self, waker: &Waker, now: Moment) -> Result<Moment, Error> {
         let mut state = self.state.lock();
         match &mut state.waker {
             Some(known) => known.clone_from(waker),
             unknown => *unknown = Some(waker.clone()),
         }
         drop(state);
-        self.check(self.clock.now())
+        self.check(now)
     }
 
-    fn end_by(&self, now: Moment) -> Option<End> {
-        if now < self.safe_until.get() {
-            return None;
+    fn confirmed_until(&self, now: Moment) -> Result<Moment, End> {
+        let safe_until = self.safe_until.get();
+        if now < safe_until {
+            return Ok(safe_until);
         }
         let State { end, wakes, .. } = *self.state.lock();
-        if end.is_some() {
-            return end;
+        if let Some(end) = end {
+            return Err(end);
         }
-
-        let end = if now >= self.deadline {
-            End::Expired
-        } else {
-            let (place, loss) =
-                self.review(wakes, now, |place| place.slot.valid_until(place.seat, now)).err()?;
-            End::Lost { place: place as u16, loss }
-        };
-        Some(self.end(end))
+        if now >= self.deadline {
+            return Err(self.end(End::Expired));
+        }
+        self.review(wakes, now, |place| place.slot.validity(place.seat, now))
+            .map_err(|(place, loss)| self.end(End::Lost { place: place as u16, loss }))
     }
 
-    /// Finds how long every place is safe for, or the first that is not. `wakes` is from before.
+    /// Finds how long every place is confirmed for, or the first that is lost. `wakes` is from before.
     fn review(
         &self,
         wakes: u32,
         now: Moment,
-        valid_until: impl Fn(&Place) -> Result<Moment, Loss>,
-    ) -> Result<(), (usize, Loss)> {
+        validity: impl Fn(&Place) -> Result<Validity, Loss>,
+    ) -> Result<Moment, (usize, Loss)> {
         let mut safe_until = self.deadline;
         for (index, place) in self.places.iter().enumerate() {
-            safe_until = safe_until.min(valid_until(place).map_err(|loss| (index, loss))?);
-            if let Some(lender) = &place.lender {
-                match lender.end_by(now) {
-                    None => safe_until = safe_until.min(lender.safe_until.get()),
-                    Some(End::Lost { loss, .. }) => return Err((index, loss)),
-                    Some(End::Expired | End::Left) => return Err((index, Loss::Outlived)),
-                }
-            }
+            let own = validity(place).map_err(|loss| (index, loss))?.confirmed_until;
+            let lent = match place.lender.as_ref().map(|lender| lender.confirmed_until(now)) {
+                None => Moment::NEVER,
+                Some(Ok(until)) => until,
+                Some(Err(End::Lost { loss, .. })) => return Err((index, loss)),
+                Some(Err(End::Expired | End::Left)) => return Err((index, Loss::Outlived)),
+            };
+            safe_until = safe_until.min(own).min(lent);
         }
         let state = self.state.lock();
         if state.wakes == wakes {
             self.safe_until.set(safe_until);
         }
-        Ok(())
+        Ok(safe_until)
     }
 
     /// Records the first reason for the end, and returns it.
@@ -242,7 +241,7 @@ impl Hold {
         alike
             && self.client == client
             && self.place(&resource.key).is_some()
-            && self.end_by(now).is_none()
+            && self.confirmed_until(now).is_ok()
     }
 
     pub fn place(&self, key: &Key) -> Option<&Place> {
@@ -281,7 +280,7 @@ impl Hold {
     }
 }
 
-/// An entry has found one of the leases lost.
+/// An entry has found one of the leases lost, or confirmed again.
 impl Wake for Hold {
     fn wake(self: Arc<Self>) {
         self.signal(self.state.lock());

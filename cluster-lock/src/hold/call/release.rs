@@ -22,9 +22,9 @@ pub(crate) struct Release {
 impl Release {
     pub(super) fn new(tenure: Tenure, now: Moment) -> Self {
         let hold = tenure.hold();
-        let outcome = hold.check(now);
+        let outcome = hold.check(now).map(drop);
         let mut pending = SmallVec::new();
-        if let Err(Error::Lost { .. }) = outcome {
+        if let Err(Error::Lost { .. } | Error::Config { .. }) = outcome {
             // The backend may be out of reach, and the caller should hear of the loss now.
             hold.abandon(Parting::Stopped);
         } else {

@@ -17,29 +17,56 @@ use crate::{Error, telemetry};
 pub(crate) struct Tenure {
     link: Link,
     timer: Timer,
+    pauses: bool,
+    paused_since: Option<Moment>,
     left: bool,
 }
 
 impl Tenure {
-    pub(super) fn new(hold: Arc<Hold>) -> Self {
-        Self { link: Link::new(hold), timer: Timer::default(), left: false }
+    pub(super) fn new(hold: Arc<Hold>, pauses: bool) -> Self {
+        Self {
+            link: Link::new(hold),
+            timer: Timer::default(),
+            pauses,
+            paused_since: None,
+            left: false,
+        }
     }
 
-    /// Polls a body inside the call chain, unless the hold has ended.
+    /// Polls a body inside the call chain, unless the hold has ended or the body is paused.
     pub fn poll_guarded<T>(
         &mut self,
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
-        self.hold().check(self.hold().clock.now())?;
+        let now = self.hold().clock.now();
+        if now >= self.hold().check(now)? && self.pauses {
+            ready!(self.poll_pause(cx, now))?;
+        }
+        if let Some(since) = self.paused_since.take() {
+            telemetry::resumed(&self.hold().name, self.hold().keys(), now.since(since));
+        }
         if let Poll::Ready(output) = self.poll_unguarded(cx, body) {
             return Poll::Ready(Ok(output));
         }
-        self.check(cx.waker())?;
+        self.is_confirmed(cx.waker())?;
         if self.hold().needs_a_timer() {
             let Hold { clock, deadline, .. } = *self.hold();
             ready!(self.timer.poll_until(clock, deadline, cx));
             self.hold().check(deadline)?;
+        }
+        Poll::Pending
+    }
+
+    /// Ready when the hold is confirmed again. A wake-up that the body gets meanwhile is not lost,
+    /// since the body is polled then in any case.
+    fn poll_pause(&mut self, cx: &mut Context<'_>, now: Moment) -> Poll<Result<(), Error>> {
+        if self.is_confirmed(cx.waker())? {
+            return Poll::Ready(Ok(()));
+        }
+        if self.paused_since.is_none() {
+            self.paused_since = Some(now);
+            telemetry::paused(&self.hold().name, self.hold().keys());
         }
         Poll::Pending
     }
@@ -53,10 +80,13 @@ impl Tenure {
         self.link.within(|| body(cx))
     }
 
-    /// Whether the hold has ended. If not, `waker` is woken when that may have changed.
-    /// It takes the place of the waker given before.
-    pub fn check(&self, waker: &Waker) -> Result<(), Error> {
-        self.hold().watch(waker)
+    /// Whether every lease has a fresh confirmation, or else why the hold has ended.
+    ///
+    /// `waker` is woken when the hold may have ended, and after a `false` when it is confirmed
+    /// again. It takes the place of the waker given before.
+    pub fn is_confirmed(&self, waker: &Waker) -> Result<bool, Error> {
+        let now = self.hold().clock.now();
+        Ok(now < self.hold().watch(waker, now)?)
     }
 
     /// Sleeps until `duration` ends.
@@ -65,7 +95,11 @@ impl Tenure {
     }
 
     pub fn expires_in(&self) -> Duration {
-        self.hold().expires_in()
+        self.hold().time_left(|lease| lease.valid_until)
+    }
+
+    pub fn confirmed_for(&self) -> Duration {
+        self.hold().time_left(|lease| lease.confirmed_until)
     }
 
     pub async fn fencing_token(&self) -> Result<u64, Error> {

@@ -13,15 +13,14 @@ use tokio::sync::oneshot;
 
 use super::roll::CallId;
 use super::step::{Request, Step};
-use crate::backend::{Answer, Ask, Exit, Fault, FaultKind, Name, SETTLING, Terms, Ticket};
+use crate::backend::{
+    Answer, Ask, Confirmation, Exit, Fault, FaultKind, Name, RENEW_EVERY, Terms, Ticket,
+};
 use crate::runtime::Moment;
 use crate::telemetry;
 
 /// An acquire or release that is unanswered for this long is sent again, by the keeper.
 const SILENCE: Duration = Duration::from_secs(1);
-/// The longest time between renewals, which bounds how late a holder learns that its key is gone.
-const RENEW_EVERY: Duration = Duration::from_secs(1);
-const _: () = assert!(RENEW_EVERY.as_millis() < SETTLING.as_millis());
 /// Time for a stopped call to drop its body, before its key is freed without it.
 const GRACE: Duration = Duration::from_millis(200);
 
@@ -75,6 +74,7 @@ pub(super) struct Held {
     pub since: Moment,
     valid_for: Duration,
     valid_until: Moment,
+    confirmed_until: Moment,
     loss: Option<Loss>,
     pub user: User,
 }
@@ -88,6 +88,18 @@ pub(super) struct User {
     pub until: Moment,
     /// Woken if the lease is lost, and at `until`. Set when the body starts.
     pub watcher: Option<Waker>,
+    /// It has found the lease unconfirmed, so the next confirmation must wake its watcher.
+    pub awaits_confirmation: bool,
+}
+
+/// How long a lease can be relied on.
+#[derive(Clone, Copy)]
+pub(in crate::hold) struct Validity {
+    /// The lease ends here, unless it is renewed.
+    pub valid_until: Moment,
+    /// Up to here no other holder can exist, even if the store has forgotten the lease.
+    /// It is no later than `valid_until`.
+    pub confirmed_until: Moment,
 }
 
 pub(super) struct Leaving {
@@ -115,20 +127,48 @@ pub(in crate::hold) enum Loss {
 }
 
 impl Held {
-    /// `None` if too little of the lease is left to be worth starting a body.
-    pub fn new(sent: Moment, valid_for: Duration, now: Moment, user: User) -> Option<Self> {
-        let held = Self { since: now, valid_for, valid_until: Moment::LONG_AGO, loss: None, user };
-        let valid_until = sent + less_margin(valid_for);
-        (valid_until >= now + valid_for / 3).then_some(Self { valid_until, ..held })
+    /// Fails, with the cause, if the grant came too late to be worth starting a body.
+    pub fn new(
+        sent: Moment,
+        grant: Confirmation,
+        window: Duration,
+        now: Moment,
+        user: User,
+    ) -> Result<Self, Fault> {
+        let mut held = Self {
+            since: now,
+            valid_for: grant.valid_for,
+            valid_until: Moment::LONG_AGO,
+            confirmed_until: Moment::LONG_AGO,
+            loss: None,
+            user,
+        };
+        held.confirm(sent, grant, window);
+        if held.confirmed_until < now + window / 4 {
+            Err(Fault::unknown(format_args!(
+                "its replies are too slow, since a body runs only within {window:?} of the last \
+                 request that confirmed its lease"
+            )))
+        } else if held.valid_until < now + grant.valid_for / 3 {
+            Err(Fault::unknown("its replies take most of the lease; set a longer `lease`"))
+        } else {
+            Ok(held)
+        }
     }
 
-    /// The moment up to which no other holder can exist.
-    pub fn valid_until(&self, now: Moment) -> Result<Moment, Loss> {
-        match self.loss {
-            Some(loss) => Err(loss),
-            None if now >= self.valid_until => Err(Loss::Lapsed),
-            None => Ok(self.valid_until),
+    fn confirm(&mut self, sent: Moment, confirmation: Confirmation, window: Duration) {
+        self.valid_until = self.valid_until.max(sent + less_margin(confirmation.valid_for));
+        self.confirmed_until = self.confirmed_until.max(sent.min(confirmation.as_of) + window);
+    }
+
+    /// A user that finds the lease unconfirmed is woken by the next confirmation.
+    pub fn validity(&mut self, now: Moment) -> Result<Validity, Loss> {
+        if let Some(loss) = self.loss.or((now >= self.valid_until).then_some(Loss::Lapsed)) {
+            return Err(loss);
         }
+        self.user.awaits_confirmation |= now >= self.confirmed_until;
+        let confirmed_until = self.confirmed_until.min(self.valid_until);
+        Ok(Validity { valid_until: self.valid_until, confirmed_until })
     }
 
     /// When the user has had its chance to leave by itself.
@@ -286,12 +326,14 @@ impl Lease {
         self.asks.unanswered = self.asks.unanswered.saturating_sub(1);
         let queued = !matches!(self.stage, Stage::Wanted(Wanted { queue: false, .. }));
         match outcome {
-            Ok(Answer::Granted { .. }) => self.asks.left_a_trace = true,
+            Ok(Answer::Granted(_)) => self.asks.left_a_trace = true,
             Ok(Answer::Refused { .. }) => self.asks.left_a_trace |= queued,
             Err(fault) => {
                 self.asks.in_doubt |= fault.kind == FaultKind::Unknown;
-                self.asks.left_a_trace |=
-                    !matches!(fault.kind, FaultKind::Down | FaultKind::NotYet);
+                self.asks.left_a_trace |= !matches!(
+                    fault.kind,
+                    FaultKind::Down | FaultKind::NotYet | FaultKind::Recovering
+                );
             }
         }
         match (&mut self.stage, outcome) {
@@ -303,7 +345,7 @@ impl Lease {
                     // A notice may have overtaken this reply and caused a later request.
                     Answer::Refused { .. } if self.asks.unanswered > 0 => (true, self.send_at),
                     Answer::Refused { ask_again, .. } => (true, sent + *ask_again),
-                    Answer::Granted { .. } => (false, now),
+                    Answer::Granted(_) => (false, now),
                 };
             }
             (Stage::Wanted(wanted), Err(_)) => {
@@ -316,15 +358,19 @@ impl Lease {
     pub fn renewed(
         &mut self,
         sent: Moment,
-        outcome: Result<Option<Duration>, Fault>,
+        outcome: Result<Option<Confirmation>, Fault>,
+        window: Duration,
         step: &mut Step,
     ) {
         let Stage::Held(held) = &mut self.stage else {
             return;
         };
         match outcome {
-            Ok(Some(valid_for)) => {
-                held.valid_until = held.valid_until.max(sent + less_margin(valid_for));
+            Ok(Some(confirmation)) => {
+                held.confirm(sent, confirmation, window);
+                if std::mem::take(&mut held.user.awaits_confirmation) {
+                    step.wake(held.user.watcher.clone());
+                }
                 self.send_at = self.send_at.max(sent + held.renew_every());
                 self.failures = 0;
             }

@@ -15,7 +15,7 @@ mod step;
 mod table;
 
 pub(super) use entry::{Obstacle, Parting, Seat, Turn, Visit};
-pub(super) use lease::{Loss, backoff};
+pub(super) use lease::{Loss, Validity, backoff};
 pub(super) use line::{CALL_EVERY, Wish};
 pub(super) use roll::CallId;
 pub(super) use slot::Slot;

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::alarm::Alarm;
 use super::entry::{Entry, Parting, Seat, Turn, Visit};
-use super::lease::Loss;
+use super::lease::{Loss, Validity};
 use super::line::Wish;
 use super::roll::CallId;
 use super::step::{Effect, Origin, Request, Step};
@@ -23,7 +23,6 @@ pub(in crate::hold) struct Slot {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     entry: Entry,
     alarm: Alarm,
@@ -50,7 +49,12 @@ impl Slot {
                     engine: engine.clone(),
                     resource: resource.clone(),
                     hash,
-                    state: Mutex::default(),
+                    state: Mutex::new(State {
+                        entry: Entry::new(engine.backend.confirmation_window()),
+                        alarm: Alarm::default(),
+                        outbox: None,
+                        retired: false,
+                    }),
                 })
             });
             let mut state = slot.state.lock();
@@ -101,15 +105,15 @@ impl Slot {
         until: Moment,
         watcher: Option<Waker>,
         now: Moment,
-    ) -> Result<Moment, Loss> {
+    ) -> Result<Validity, Loss> {
         let mut state = self.state.lock();
-        let valid_until = state.entry.reserve(seat, until, watcher, now);
+        let validity = state.entry.reserve(seat, until, watcher, now);
         self.set_alarm(&mut state, now);
-        valid_until
+        validity
     }
 
-    pub fn valid_until(&self, seat: Seat, now: Moment) -> Result<Moment, Loss> {
-        self.state.lock().entry.valid_until(seat, now)
+    pub fn validity(&self, seat: Seat, now: Moment) -> Result<Validity, Loss> {
+        self.state.lock().entry.validity(seat, now)
     }
 
     pub fn ticket(&self, seat: Seat) -> Option<Arc<Ticket>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::InfoDict;
 
 use super::replicas::Replicas;
-use crate::backend::SETTLING;
+use crate::backend::redis::SETTLING;
 use crate::backend::redis::job::Stake;
 use crate::backend::redis::topology::Site;
 use crate::runtime::{Clock, Moment};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::Mutex;
 
-use crate::backend::SETTLING;
+use crate::backend::redis::SETTLING;
 use crate::backend::redis::dialer::Dialer;
 use crate::runtime::{Clock, Moment};
 

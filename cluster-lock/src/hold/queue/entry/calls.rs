@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::{Entry, Waiting};
 use crate::Holder;
 use crate::backend::{Fault, Ticket};
-use crate::hold::queue::lease::{Held, Lease, Loss, Stage};
+use crate::hold::queue::lease::{Held, Lease, Loss, Stage, Validity};
 use crate::hold::queue::line::Wish;
 use crate::hold::queue::roll::CallId;
 use crate::hold::queue::step::Step;
@@ -117,25 +117,25 @@ impl Entry {
         }
     }
 
-    /// Keeps the seat for its call until `until`, and returns how long its lease is valid for now.
-    /// A `watcher` means that the body starts.
+    /// Keeps the seat for its call until `until`, and tells how long its lease is good for.
+    /// A `watcher` means that the body starts, which takes a fresh confirmation.
     pub fn reserve(
         &mut self,
         seat: Seat,
         until: Moment,
         watcher: Option<Waker>,
         now: Moment,
-    ) -> Result<Moment, Loss> {
+    ) -> Result<Validity, Loss> {
         let held = self.held_by(seat).ok_or(Loss::Lapsed)?;
         held.user.until = until;
         held.user.watcher = watcher;
-        let valid_until = held.valid_until(now);
+        let (starts, validity) = (held.user.watcher.is_some(), held.validity(now)?);
         self.due = self.due.min(until);
-        valid_until
+        if starts && now >= validity.confirmed_until { Err(Loss::Lapsed) } else { Ok(validity) }
     }
 
-    pub fn valid_until(&mut self, seat: Seat, now: Moment) -> Result<Moment, Loss> {
-        self.held_by(seat).ok_or(Loss::Lapsed)?.valid_until(now)
+    pub fn validity(&mut self, seat: Seat, now: Moment) -> Result<Validity, Loss> {
+        self.held_by(seat).ok_or(Loss::Lapsed)?.validity(now)
     }
 
     pub fn ticket(&mut self, seat: Seat) -> Option<Arc<Ticket>> {
@@ -152,11 +152,11 @@ impl Entry {
         step: &mut Step,
     ) -> Option<oneshot::Receiver<bool>> {
         let held = self.held_by(seat)?;
-        let (since, valid) = (held.since, held.valid_until(step.now));
+        let (since, valid) = (held.since, held.validity(step.now));
         let terms = self.leases[seat.lease].ticket.terms;
 
         if parting != Parting::Stopped
-            && let Ok(valid_until) = valid
+            && let Ok(Validity { valid_until, .. }) = valid
             && terms.at_least.is_zero()
             && step.now < since + TURN
             && let Some(user) = self.next_user(seat.lease)

@@ -10,6 +10,8 @@ mod replies;
 mod tests;
 mod upkeep;
 
+use std::time::Duration;
+
 use slab::Slab;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
@@ -25,9 +27,11 @@ use crate::runtime::Moment;
 use crate::{Holder, telemetry};
 
 /// The most tickets that ask at once for one key.
-const WIDEST_WINDOW: u16 = 256;
+const MAX_WIDTH: u16 = 256;
 
 pub(super) struct Entry {
+    /// The backend's confirmation window.
+    window: Duration,
     leases: Slab<Lease>,
     /// Present while any call waits.
     waiting: Option<Box<Waiting>>,
@@ -46,7 +50,7 @@ struct Waiting {
     /// The leases that are being asked for. They all have the same terms.
     wanted: SmallVec<[usize; 2]>,
     /// How many may be asked for at once. It grows with each grant and closes at a refusal.
-    window: u16,
+    width: u16,
     /// The key was found taken after every call up to this one had arrived.
     refused_through: CallId,
     /// The last call to have arrived when the oldest ticket in `wanted` was made.
@@ -60,7 +64,7 @@ impl Waiting {
         Self {
             line: Line::new(now),
             wanted: SmallVec::new(),
-            window: WIDEST_WINDOW,
+            width: MAX_WIDTH,
             refused_through: CallId::default(),
             asked_through: CallId::default(),
             holder: None,
@@ -69,9 +73,10 @@ impl Waiting {
     }
 }
 
-impl Default for Entry {
-    fn default() -> Self {
+impl Entry {
+    pub fn new(window: Duration) -> Self {
         Self {
+            window,
             leases: Slab::with_capacity(1),
             waiting: None,
             last_call: CallId::default(),
@@ -81,9 +86,7 @@ impl Default for Entry {
             due: Moment::NEVER,
         }
     }
-}
 
-impl Entry {
     pub fn is_idle(&self) -> bool {
         self.waiting.is_none() && self.leases.is_empty()
     }
@@ -133,6 +136,7 @@ impl Entry {
             successor: (!same_text(&wish.name, &ticket.name)).then(|| wish.name.clone().into()),
             until: Moment::NEVER,
             watcher: None,
+            awaits_confirmation: false,
         })
     }
 

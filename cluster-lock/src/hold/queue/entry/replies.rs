@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Entry, WIDEST_WINDOW};
+use super::{Entry, MAX_WIDTH};
 use crate::Holder;
-use crate::backend::{Answer, Fault, FaultKind, Notice, Rule, Token};
+use crate::backend::{Answer, Confirmation, Fault, FaultKind, Notice, Rule, Token};
 use crate::hold::queue::lease::{Held, Lease, Stage, Wanted};
 use crate::hold::queue::step::{Origin, Step};
 use crate::runtime::Moment;
@@ -32,10 +32,10 @@ impl Entry {
             waiting.line.call_overdue(step);
             let may_hold = matches!(
                 outcome,
-                Ok(Answer::Granted { .. }) | Err(Fault { kind: FaultKind::Unknown, .. })
+                Ok(Answer::Granted(_)) | Err(Fault { kind: FaultKind::Unknown, .. })
             );
             match outcome {
-                Ok(Answer::Granted { valid_for }) => self.granted(index, sent, valid_for, step),
+                Ok(Answer::Granted(grant)) => self.granted(index, sent, grant, step),
                 Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
                 Err(fault) => {
                     let news = waiting.fault.as_ref().is_none_or(|known| known.kind != fault.kind);
@@ -53,11 +53,12 @@ impl Entry {
     pub fn renewed(
         &mut self,
         origin: Origin,
-        outcome: Result<Option<Duration>, Fault>,
+        outcome: Result<Option<Confirmation>, Fault>,
         step: &mut Step,
     ) {
+        let window = self.window;
         if let Some(lease) = self.lease_of(&origin) {
-            lease.renewed(origin.sent, outcome, step);
+            lease.renewed(origin.sent, outcome, window, step);
             self.drive(origin.index, step);
         }
     }
@@ -98,9 +99,9 @@ impl Entry {
         let lease = &mut self.leases[index];
         match (&lease.stage, notice, lease.sole_ask()) {
             (Stage::Wanted(_), Notice::Granted, Some(sent)) => {
-                let valid_for = lease.ticket.terms.lease;
+                let grant = Confirmation::new(lease.ticket.terms.lease);
                 lease.send_at = step.now;
-                self.granted(index, sent, valid_for, step);
+                self.granted(index, sent, grant, step);
             }
             (Stage::Wanted(_), ..) | (Stage::Held(_), Notice::Changed, _) => {
                 lease.send_at = step.now
@@ -110,7 +111,7 @@ impl Entry {
         self.drive(index, step);
     }
 
-    fn granted(&mut self, index: usize, sent: Moment, valid_for: Duration, step: &mut Step) {
+    fn granted(&mut self, index: usize, sent: Moment, grant: Confirmation, step: &mut Step) {
         let rule = self.leases[index].ticket.terms.rule;
         // The backend may have lost a key that a call in this process still uses.
         let user = self.next_user(index).filter(|_| self.room_for(rule) > 0);
@@ -120,13 +121,12 @@ impl Entry {
         let Some(user) = user else {
             return self.discard(index, step);
         };
-        let Some(held) = Held::new(sent, valid_for, step.now, user) else {
-            waiting.fault =
-                Some(Fault::unknown("its replies take most of the lease; set a longer `lease`"));
-            return;
+        let held = match Held::new(sent, grant, self.window, step.now, user) {
+            Ok(held) => held,
+            Err(fault) => return waiting.fault = Some(fault),
         };
         waiting.wanted.retain(|wanted| *wanted != index);
-        waiting.window = WIDEST_WINDOW.min(waiting.window + 1);
+        waiting.width = MAX_WIDTH.min(waiting.width + 1);
         waiting.fault = None;
         let call = held.user.call;
         self.leases[index].hold(held, sent);
@@ -142,7 +142,7 @@ impl Entry {
         };
         waiting.fault = None;
         waiting.holder = holder;
-        waiting.window = 1;
+        waiting.width = 1;
         if wanted.queue {
             waiting.refused_through = self.last_call;
         } else if std::mem::take(&mut wanted.races_stray) {

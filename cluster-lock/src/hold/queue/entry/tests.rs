@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::{Entry, Parting, Turn, Visit};
-use crate::backend::{Answer, Kind, Name, Resource, Rule, Terms};
+use crate::backend::{Answer, Confirmation, Kind, Name, Resource, Rule, Terms};
 use crate::hold::queue::Wish;
 use crate::hold::queue::roll::CallId;
 use crate::hold::queue::step::{Effect, Step};
@@ -16,7 +16,7 @@ fn a_refusal_does_not_turn_away_a_call_whose_grant_it_overtook() {
     let (now, lease) = (Clock::Real.now(), Duration::from_secs(30));
     let resource = Resource { kind: Kind::Permits, scope: Name::default(), key: Key::whole() };
     let terms = Terms { rule: Rule::Permit { max: 5 }, lease, at_least: Duration::ZERO };
-    let mut entry = Entry::default();
+    let mut entry = Entry::new(Duration::MAX);
     let [(first, granted), (_, refused)] = [(); 2].map(|()| {
         let mut step = Step::new(now);
         let call = entry.join(Wish { terms, name: Name::default(), timeout_at: now }, now);
@@ -33,14 +33,17 @@ fn a_refusal_does_not_turn_away_a_call_whose_grant_it_overtook() {
 
     let refusal = Answer::Refused { ask_again: lease, holder: None };
     assert!(matches!(poll_after(refused, refusal), Turn::Waiting { .. }));
-    assert!(matches!(poll_after(granted, Answer::Granted { valid_for: lease }), Turn::Seated(_)));
+    assert!(matches!(
+        poll_after(granted, Answer::Granted(Confirmation::new(lease))),
+        Turn::Seated(_)
+    ));
 }
 
 #[test]
 fn a_call_that_waited_for_a_ticket_is_woken_when_that_is_discarded() {
     let (now, lease) = (Clock::Real.now(), Duration::from_secs(30));
     let resource = Resource { kind: Kind::Lock, scope: Name::default(), key: Key::whole() };
-    let (mut entry, mut step) = (Entry::default(), Step::new(now));
+    let (mut entry, mut step) = (Entry::new(Duration::MAX), Step::new(now));
     let mut join = |rule, timeout_at| {
         let terms = Terms { rule, lease, at_least: Duration::ZERO };
         entry.join(Wish { terms, name: Name::default(), timeout_at }, now)
@@ -51,7 +54,7 @@ fn a_call_that_waited_for_a_ticket_is_woken_when_that_is_discarded() {
 
     entry.follow_up(&resource, &mut step);
     let Some(Effect::Send(origin, _)) = step.effects.pop() else { panic!("it did not ask") };
-    entry.asked(origin, Ok(Answer::Granted { valid_for: lease }), &mut step);
+    entry.asked(origin, Ok(Answer::Granted(Confirmation::new(lease))), &mut step);
     entry.follow_up(&resource, &mut step);
     let Turn::Seated(seat) = poll(&mut entry, holder, &mut step) else { panic!("it has no seat") };
     entry.vacate(seat, Parting::Returned, false, &mut step);

@@ -102,11 +102,11 @@ impl Entry {
 
     /// Makes a ticket for each of the first waiters that could enter together.
     fn ask(&mut self, resource: &Resource, room: u32, step: &mut Step) {
-        let Some(Waiting { line, wanted, window, asked_through, .. }) = self.waiting.as_deref_mut()
+        let Some(Waiting { line, wanted, width, asked_through, .. }) = self.waiting.as_deref_mut()
         else {
             return;
         };
-        let width = room.min(u32::from(*window)) as usize;
+        let width = room.min(u32::from(*width)) as usize;
         let Some((_, first)) = line.next_unserved().filter(|_| wanted.len() < width) else {
             return;
         };
