@@ -73,10 +73,21 @@ impl RedisServer {
     /// Kills the server if it runs, and starts it empty on the same port.
     pub fn restart(&mut self) {
         self.stop();
-        let [config, log, dump] =
-            ["redis.conf", "redis.log", "dump.rdb"].map(|name| self.dir().join(name));
         // Replication writes a dump even with saving turned off.
-        fs::remove_file(dump).ok();
+        fs::remove_file(self.dir().join("dump.rdb")).ok();
+        self.launch();
+    }
+
+    /// Kills the server if it runs, and starts it on the same port with the data of its last `SAVE`.
+    pub fn restart_from_snapshot(&mut self) {
+        self.stop();
+        assert!(self.dir().join("dump.rdb").exists(), "the server has saved no snapshot");
+        self.launch();
+        eventually_blocking("the snapshot is loaded", || self.info("loading") == Some(0));
+    }
+
+    fn launch(&mut self) {
+        let [config, log] = ["redis.conf", "redis.log"].map(|name| self.dir().join(name));
         // Sentinel needs a file to keep its state in.
         File::options().create(true).append(true).open(&config).expect("a configuration file");
         let output = File::create(&log).expect("a log file");
@@ -101,6 +112,14 @@ impl RedisServer {
             self.try_query::<()>(&["PING"]).err().is_none_or(|error| error.code().is_some())
         });
         self.process = Some(process);
+    }
+
+    /// Changes settings, such as `("maxmemory", "2mb")`, so that they outlast a restart.
+    pub fn configure(&self, settings: &[(&str, &str)]) {
+        for (name, value) in settings {
+            self.run(&["CONFIG", "SET", name, value]);
+        }
+        self.run(&["CONFIG", "REWRITE"]);
     }
 
     /// Stops the process. The kernel still accepts connections, but nothing answers.

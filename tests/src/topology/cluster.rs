@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{REPLICATION, addresses, port_with_bus};
+use super::{Network, REPLICATION, addresses, port_with_bus};
 use crate::{Port, RedisServer, eventually_blocking};
 
 const SHARDS: usize = 3;
@@ -14,6 +14,7 @@ const SLOTS: usize = 16384;
 pub struct Cluster {
     /// At the start, the first three are primaries, and node `i + 3` replicates node `i`.
     pub nodes: Vec<RedisServer>,
+    pub network: Network,
     ids: Vec<String>,
     _bus_ports: Vec<Port>,
 }
@@ -26,9 +27,15 @@ impl Cluster {
 
     /// With `replicas` for each primary, and a failover once one has been silent for `node_timeout`.
     pub fn start_with(replicas: usize, node_timeout: Duration) -> Self {
+        Self::start_in(Network::default(), replicas, node_timeout)
+    }
+
+    /// Like [`start_with`](Self::start_with), with nodes that reach each other through `network`.
+    pub fn start_in(mut network: Network, replicas: usize, node_timeout: Duration) -> Self {
         let (nodes, bus_ports): (Vec<_>, _) =
             (0..SHARDS * (1 + replicas)).map(|_| start_node(node_timeout)).unzip();
         let ids: Vec<String> = nodes.iter().map(|node| node.query(&["CLUSTER", "MYID"])).collect();
+        let buses: Vec<_> = nodes.iter().map(|node| network.add_cluster_node(node)).collect();
         for (index, node) in nodes.iter().enumerate() {
             if index < SHARDS {
                 let slots: Vec<_> =
@@ -37,8 +44,9 @@ impl Cluster {
                     .expect("free slots");
             }
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
-            for earlier in &nodes[..index] {
-                node.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);
+            for (earlier, bus) in nodes[..index].iter().zip(&buses) {
+                let port = network.announced_port(earlier).to_string();
+                node.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus.to_string()]);
             }
         }
         for (index, node) in nodes.iter().enumerate().skip(SHARDS) {
@@ -46,7 +54,7 @@ impl Cluster {
                 node.try_query::<()>(&["CLUSTER", "REPLICATE", &ids[index % SHARDS]]).is_ok()
             });
         }
-        let cluster = Self { nodes, ids, _bus_ports: bus_ports };
+        let cluster = Self { nodes, network, ids, _bus_ports: bus_ports };
         cluster.await_health();
         cluster.nodes.iter().for_each(RedisServer::await_maturity);
         cluster
@@ -95,7 +103,7 @@ impl Cluster {
             ranges.iter().find(|range| (number(&range[0])..=number(&range[1])).contains(&slot));
         let index = |node: &Value| {
             let port = number(&node.as_sequence()?[1]);
-            self.nodes.iter().position(|node| node.port() == port)
+            self.nodes.iter().position(|node| self.network.announced_port(node) == port)
         };
         range.expect("a covered slot")[2..].iter().filter_map(index).collect()
     }

@@ -1,11 +1,13 @@
 //! Redis as it is deployed: replicated, sharded, encrypted, or behind a proxy.
 
 mod cluster;
+mod network;
 mod nutcracker;
 mod sentinel;
 mod tls;
 
 pub use cluster::{Cluster, Migration};
+pub use network::Network;
 pub use nutcracker::Nutcracker;
 pub use sentinel::Sentinel;
 pub use tls::TlsServer;
@@ -14,6 +16,9 @@ use crate::{Port, RedisServer, eventually_blocking};
 
 /// Replication starts at once, and leaves no file that a restart would load.
 const REPLICATION: [&str; 4] = ["--repl-diskless-sync", "yes", "--repl-diskless-sync-delay", "0"];
+
+/// Before Redis 7 the port of the cluster bus cannot be chosen: it is the node's plus this.
+const BUS_OFFSET: u16 = 10_000;
 
 impl RedisServer {
     /// Waits until no client could take it for a server that has just been restarted, and pause.
@@ -59,9 +64,8 @@ fn addresses(servers: &[RedisServer]) -> String {
     addresses.join(",")
 }
 
-/// Before Redis 7 the port of the cluster bus cannot be chosen: it is the node's plus 10,000.
 fn port_with_bus() -> (Port, Port) {
     std::iter::repeat_with(Port::reserve)
-        .find_map(|bus| Some((Port::try_reserve(bus.number().checked_sub(10_000)?)?, bus)))
+        .find_map(|bus| Some((Port::try_reserve(bus.number().checked_sub(BUS_OFFSET)?)?, bus)))
         .expect("a pair of ports")
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{REPLICATION, addresses};
+use super::{Network, REPLICATION, addresses};
 use crate::{RedisServer, eventually_blocking};
 
 /// Stop, restart or freeze any of `nodes` and `sentinels` directly.
@@ -11,6 +11,7 @@ pub struct Sentinel {
     /// The first is the primary at the start.
     pub nodes: Vec<RedisServer>,
     pub sentinels: Vec<RedisServer>,
+    pub network: Network,
 }
 
 impl Sentinel {
@@ -20,16 +21,26 @@ impl Sentinel {
     /// It fails over once the primary has been silent for `down_after`.
     /// With less than a second, a busy machine causes failovers of its own.
     pub fn start(down_after: Duration) -> Self {
-        let primary = RedisServer::start_with(&REPLICATION);
-        let replica = primary.start_replica();
+        Self::start_in(Network::default(), down_after)
+    }
+
+    /// Like [`start`](Self::start), with servers that reach each other through `network`.
+    pub fn start_in(mut network: Network, down_after: Duration) -> Self {
+        let nodes = Vec::from([(); 2].map(|()| RedisServer::start_with(&REPLICATION)));
+        nodes.iter().for_each(|node| network.add_node(node));
+        let port = network.announced_port(&nodes[0]).to_string();
+        nodes[1].run(&["REPLICAOF", "127.0.0.1", &port]);
+        nodes[0].await_replicas(1);
+
         let sentinels = Vec::from([(); 3].map(|()| RedisServer::start_with(&["--sentinel"])));
-        let (port, down_after) = (primary.port().to_string(), down_after.as_millis().to_string());
+        let down_after = down_after.as_millis().to_string();
         for sentinel in &sentinels {
+            network.add_sentinel(sentinel);
             sentinel.run(&["SENTINEL", "MONITOR", Self::NAME, "127.0.0.1", &port, "2"]);
             sentinel.run(&["SENTINEL", "SET", Self::NAME, "down-after-milliseconds", &down_after]);
             sentinel.run(&["SENTINEL", "SET", Self::NAME, "failover-timeout", "2000"]);
         }
-        let this = Self { nodes: vec![primary, replica], sentinels };
+        let this = Self { nodes, sentinels, network };
         eventually_blocking("the Sentinels know each other and the replica", || {
             this.views().all(|view| view["num-other-sentinels"] == "2" && view["num-slaves"] == "1")
         });
@@ -50,7 +61,7 @@ impl Sentinel {
     pub fn primary(&self) -> usize {
         let (_, port): (String, u16) =
             self.sentinels[0].query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::NAME]);
-        let index = self.nodes.iter().position(|node| node.port() == port);
+        let index = self.nodes.iter().position(|node| self.network.announced_port(node) == port);
         index.expect("one of the nodes")
     }
 
