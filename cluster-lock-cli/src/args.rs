@@ -10,10 +10,11 @@ use crate::url;
 
 const ENVIRONMENT: &str = "\
 Environment:
-  CLUSTER_LOCK_URL       The backend [default: $REDIS_URL, else redis://127.0.0.1:6379]
-  CLUSTER_LOCK_PREFIX    What stands before every key [default: cluster-lock]
-  CLUSTER_LOCK_LEASE     How long a crashed holder blocks others [default: 30s]
-  CLUSTER_LOCK_REPLICAS  Replicas that must have a lock before it counts [default: auto]";
+  CLUSTER_LOCK_URL            The backend [default: $REDIS_URL, else redis://127.0.0.1:6379]
+  CLUSTER_LOCK_PREFIX         What stands before every key [default: cluster-lock]
+  CLUSTER_LOCK_LEASE          How long a crashed holder blocks others [default: 30s]
+  CLUSTER_LOCK_REPLICAS       Replicas that must have a lock before it counts [default: auto]
+  CLUSTER_LOCK_RESTART_PAUSE  Wait 2.5 s on a Redis that is new or was emptied [default: on]";
 
 /// See and revoke distributed locks, and run commands under them
 #[derive(Parser)]

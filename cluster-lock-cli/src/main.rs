@@ -20,7 +20,7 @@ use failure::Failure;
 
 fn main() -> ExitCode {
     #[cfg(unix)]
-    if let Some(outcome) = run::as_helper() {
+    if let Some(outcome) = run::run_subprocess() {
         return outcome.unwrap_or_else(Failure::report);
     }
     start().unwrap_or_else(Failure::report)

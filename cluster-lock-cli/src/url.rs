@@ -11,10 +11,10 @@ const SCHEMES: [&str; 6] = ["redis", "rediss", "valkey", "valkeys", "unix", "zoo
 pub fn has_password(text: &str) -> bool {
     let text = text.trim().to_ascii_lowercase();
     let Some((scheme, rest)) = text.split_once(":/") else { return false };
-    let family = scheme.split_once('+').map_or(scheme, |(family, _)| family);
+    let base = scheme.split_once('+').map_or(scheme, |(base, _)| base);
     let in_login = rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
     let in_option = rest.contains("pass=") || rest.contains("password=");
-    SCHEMES.contains(&family) && (in_login || in_option)
+    SCHEMES.contains(&base) && (in_login || in_option)
 }
 
 /// Whether the variables choose `memory://`. Asking the client would cost `run` round trips.

@@ -1,4 +1,4 @@
-//! Becomes the command, once it has arranged to die with the warden.
+//! Becomes the command, once it has arranged to die with the supervisor.
 //!
 //! The usual place for this is between `fork` and `exec`, which safe Rust cannot reach.
 
@@ -9,7 +9,7 @@ use std::process::Command;
 
 use crate::failure::{Failure, Status};
 
-/// The arguments are the warden's process id and the command. It returns only if it fails.
+/// The arguments are the supervisor's process id and the command. It returns only if it fails.
 pub fn main(mut args: ArgsOs) -> Failure {
     #[cfg(target_os = "linux")]
     if let Err(error) =
@@ -17,7 +17,7 @@ pub fn main(mut args: ArgsOs) -> Failure {
     {
         return std::io::Error::from(error).into();
     }
-    // A warden that died before that call sends no signal.
+    // A supervisor that died before that call sends no signal.
     if args.next() != Some(parent_id().to_string().into()) {
         return Failure::silent(Status::System);
     }

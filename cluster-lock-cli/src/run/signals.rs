@@ -11,29 +11,30 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::family::status_field;
+use super::process_tree::status_field;
 
-pub const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-/// Those that ask a program to end.
-pub const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-/// Those that a terminal has keys for.
-pub const TYPED: [i32; 2] = [SIGINT, SIGQUIT];
+/// The signals that `run` passes on to the command.
+pub const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// The signals that ask a program to end.
+pub const TERMINATING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// The signals that a terminal has keys for.
+pub const KEYBOARD: [i32; 2] = [SIGINT, SIGQUIT];
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct Caught {
+pub struct CaughtSignal {
     pub number: i32,
     /// It was typed at the terminal.
-    pub typed: bool,
+    pub from_keyboard: bool,
 }
 
 /// Calls `handle`, on a thread of its own, for each of these signals.
-pub fn listen(numbers: &[i32], handle: impl Fn(Caught) + Send + 'static) -> io::Result<()> {
-    let mut signals = SignalsInfo::<WithOrigin>::new(heeded(numbers))?;
+pub fn listen(numbers: &[i32], handle: impl Fn(CaughtSignal) + Send + 'static) -> io::Result<()> {
+    let mut signals = SignalsInfo::<WithOrigin>::new(not_ignored(numbers))?;
     thread::Builder::new().spawn(move || {
         for origin in &mut signals {
-            handle(Caught {
+            handle(CaughtSignal {
                 number: origin.signal,
-                typed: TYPED.contains(&origin.signal) && origin.process.is_none(),
+                from_keyboard: KEYBOARD.contains(&origin.signal) && origin.process.is_none(),
             });
         }
     })?;
@@ -43,7 +44,7 @@ pub fn listen(numbers: &[i32], handle: impl Fn(Caught) + Send + 'static) -> io::
 /// Makes these signals do nothing but raise a flag.
 pub fn flag(numbers: &[i32]) -> io::Result<Arc<AtomicBool>> {
     let flag = Arc::default();
-    for number in heeded(numbers) {
+    for number in not_ignored(numbers) {
         signal_hook::flag::register(number, Arc::clone(&flag))?;
     }
     Ok(flag)
@@ -58,9 +59,9 @@ pub fn exit_as(number: i32) -> ExitCode {
     ExitCode::from(128 + number as u8)
 }
 
-/// Leaves out those that this process was started to ignore, as by `nohup`: a child inherits that
+/// Leaves out the signals that this process was started to ignore, as by `nohup`: a child inherits that
 /// only if no handler is set. SIGCHLD is always needed, or the command's status would be lost.
-fn heeded(numbers: &[i32]) -> impl Iterator<Item = i32> {
+fn not_ignored(numbers: &[i32]) -> impl Iterator<Item = i32> {
     let ignored = status_field("self", "SigIgn")
         .and_then(|mask| u128::from_str_radix(&mask, 16).ok())
         .unwrap_or(0);

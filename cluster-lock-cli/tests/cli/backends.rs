@@ -2,7 +2,7 @@
 
 use testbed::{Cluster, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs};
 
-use crate::rig::{FAMILY, Rig, assert_gone};
+use crate::rig::{Rig, TREE, assert_gone};
 
 #[test]
 fn backends() {
@@ -34,7 +34,7 @@ async fn zookeeper() {
 async fn every_action_works(rig: Rig) {
     assert!(rig.cli(&["check"]).await.ok().contains("taken and freed"));
 
-    let mut job = rig.job(&[], FAMILY);
+    let mut job = rig.job(&[], TREE);
     let pids = job.pids().await;
     let locks = rig.cli(&["list", "--json"]).await.json();
     assert_eq!(locks[0]["holders"][0]["pid"], job.process.pid());

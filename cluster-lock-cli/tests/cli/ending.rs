@@ -3,17 +3,17 @@
 use rustix::process::Signal;
 use testbed::{Proxy, concurrently, eventually};
 
-use crate::rig::{FAMILY, Rig, assert_gone, is_running, send, status};
+use crate::rig::{Rig, TREE, assert_gone, is_running, send, status};
 
 #[test]
 fn ending() {
     concurrently![
         when_run_is_killed,
-        when_the_warden_is_killed,
+        when_the_supervisor_is_killed,
         when_both_are_killed,
         when_run_is_frozen,
-        when_the_warden_is_frozen_and_duration_ends,
-        when_the_warden_is_frozen_and_the_key_is_gone,
+        when_the_supervisor_is_frozen_and_duration_ends,
+        when_the_supervisor_is_frozen_and_the_key_is_gone,
         when_the_backend_is_cut_off,
         when_the_key_is_gone,
         when_duration_ends,
@@ -24,7 +24,7 @@ fn ending() {
 
 /// Only SIGKILL ends any of them.
 fn stubborn() -> String {
-    format!("trap '' TERM; {FAMILY}")
+    format!("trap '' TERM; {TREE}")
 }
 
 fn parent(pid: u32) -> u32 {
@@ -40,7 +40,7 @@ async fn when_run_is_killed() {
     eventually("all are gone", || !pids.iter().any(is_running)).await;
 }
 
-async fn when_the_warden_is_killed() {
+async fn when_the_supervisor_is_killed() {
     let rig = Rig::new();
     let mut job = rig.job(&[], &stubborn());
     let pids = job.pids().await;
@@ -73,23 +73,23 @@ async fn when_run_is_frozen() {
     assert!(rig.is_taken("job"), "the next holder keeps its lock");
 }
 
-async fn when_the_warden_is_frozen_and_duration_ends() {
+async fn when_the_supervisor_is_frozen_and_duration_ends() {
     let rig = Rig::new();
     let mut job = rig.job(&["--duration", "8s"], &stubborn());
     let mut pids = job.pids().await;
-    let warden = parent(pids[0]);
-    pids.push(warden);
-    send(warden, Signal::STOP);
+    let supervisor = parent(pids[0]);
+    pids.push(supervisor);
+    send(supervisor, Signal::STOP);
     job.end().await.failed(124, "duration of 8s");
     assert_gone(&pids);
 }
 
-async fn when_the_warden_is_frozen_and_the_key_is_gone() {
+async fn when_the_supervisor_is_frozen_and_the_key_is_gone() {
     let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "10m");
     let mut job = rig.job(&[], &stubborn());
     let pids = job.pids().await;
     send(parent(pids[0]), Signal::STOP);
-    // Each is an order that the warden does not read, so that `run` has no room for another.
+    // Each is a message that the supervisor does not read, so that `run` has no room for another.
     for _ in 0..1000 {
         job.signal(Signal::USR1);
         tokio::time::sleep(testbed::ms(1)).await;
@@ -103,7 +103,7 @@ async fn when_the_backend_is_cut_off() {
     let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "16s");
     let proxy = Proxy::start(rig.redis.addr());
     let rig = rig.with("CLUSTER_LOCK_URL", proxy.url());
-    let script = format!("trap 'echo warned; exec sleep 60' TERM; {FAMILY}");
+    let script = format!("trap 'echo warned; exec sleep 60' TERM; {TREE}");
     let mut job = rig.job(&[], &script);
     let pids = job.pids().await;
     proxy.blackhole_all();

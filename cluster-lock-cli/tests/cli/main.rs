@@ -8,5 +8,5 @@ mod list_and_show;
 mod revoke;
 mod rig;
 mod run;
+mod supervisor;
 mod terminal;
-mod warden;

@@ -2,7 +2,7 @@
 
 use testbed::concurrently;
 
-use crate::rig::{FAMILY, Rig, assert_gone};
+use crate::rig::{Rig, TREE, assert_gone};
 
 #[test]
 fn revoke() {
@@ -16,7 +16,7 @@ fn revoke() {
 
 async fn a_running_command_is_ended_and_then_the_key_is_free() {
     let rig = Rig::new();
-    let mut job = rig.job(&[], &format!("trap '' TERM; {FAMILY}"));
+    let mut job = rig.job(&[], &format!("trap '' TERM; {TREE}"));
     let pids = job.pids().await;
     let text = rig.cli(&["revoke", "job"]).await.ok();
     assert_gone(&pids);

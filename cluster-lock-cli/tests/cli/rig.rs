@@ -15,10 +15,10 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_cluster-lock");
 
 /// A shell with a child, and a grandchild in a session of its own whose parent is gone.
 /// It prints their process ids.
-pub const FAMILY: &str = "
-    stray=$(setsid sleep 60 >/dev/null & echo $!)
+pub const TREE: &str = "
+    daemon=$(setsid sleep 60 >/dev/null & echo $!)
     sleep 60 &
-    echo pids $$ $! $stray ready
+    echo pids $$ $! $daemon ready
     wait";
 
 pub struct Rig {
@@ -35,10 +35,12 @@ impl Rig {
 
     pub fn on(redis: RedisServer) -> Self {
         Self {
-            client: Client::builder().url(redis.url()).build().unwrap(),
+            client: Client::builder().url(redis.url()).restart_pause(false).build().unwrap(),
             variables: vec![
                 ("PATH", std::env::var("PATH").unwrap()),
                 ("CLUSTER_LOCK_URL", redis.url()),
+                // Every server here is new, so each case would begin with that wait.
+                ("CLUSTER_LOCK_RESTART_PAUSE", "off".to_owned()),
             ],
             redis,
         }

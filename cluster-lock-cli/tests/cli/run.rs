@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use rustix::process::Signal;
 use testbed::{concurrently, secs};
 
-use crate::rig::{BINARY, Cli, FAMILY, Rig, assert_gone, is_running};
+use crate::rig::{BINARY, Cli, Rig, TREE, assert_gone, is_running};
 
 #[test]
 fn run() {
@@ -132,7 +132,7 @@ async fn signals_reach_the_command() {
 async fn a_signalled_shell_takes_its_children_along() {
     let rig = Rig::new();
     for (trap, status) in [("", 128 + 15), ("trap 'exit 0' TERM", 0)] {
-        let mut job = rig.job(&[], &format!("{trap}{FAMILY}"));
+        let mut job = rig.job(&[], &format!("{trap}{TREE}"));
         let pids = job.pids().await;
         job.signal(Signal::TERM);
         let _next = rig.take("job").await;

@@ -11,21 +11,22 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitStatus, getpgid, getpgrp, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU};
 
-use super::family::{self, Family};
-use super::link::{Deadline, Ending, Order, ToHolder, nap_before, now};
-use super::signals::{self, Caught};
+use super::channel::{HolderChannel, Message, Outcome};
+use super::deadline::{Deadline, now, sleep_toward};
+use super::process_tree::{self, ProcessTree};
+use super::signals::{self, CaughtSignal};
 use crate::failure::Failure;
 
 /// A lock that is gone may soon be another's: a holder notices within a second, and after a
 /// restart of the backend the others hold back for a second and a half.
 pub const GRACE_AFTER_LOSS: Duration = Duration::from_millis(300);
 /// How long the children of an interrupted command get, if the lease allows it.
-const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(5);
+const GRACE_FOR_ORPHANS: Duration = Duration::from_secs(5);
 /// One round of SIGKILL misses a process that is being forked.
 const KILL_EVERY: Duration = Duration::from_millis(10);
 
-struct Warden {
-    family: Family,
+struct Supervisor {
+    tree: ProcessTree,
     command: Pid,
     /// Once it is known, the command's id may be another process's.
     status: Option<WaitStatus>,
@@ -33,80 +34,82 @@ struct Warden {
     /// A signal has asked the command to end.
     interrupted: Arc<AtomicBool>,
     /// The terminal has signalled this process group since the command joined it.
-    typed_since_start: Arc<AtomicBool>,
+    keyboard_signal_seen: Arc<AtomicBool>,
 }
 
 pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
     // What is sent to the whole process group must neither end nor stop this process.
     let (sender, events) = mpsc::channel();
-    let interrupted = signals::flag(&signals::ENDING)?;
-    signals::flag(&signals::PASSED_ON)?;
+    let interrupted = signals::flag(&signals::TERMINATING)?;
+    signals::flag(&signals::FORWARDED)?;
     signals::flag(&[SIGTSTP, SIGTTIN, SIGTTOU])?;
     let on_exit = sender.clone();
     signals::listen(&[SIGCHLD], move |_| drop(on_exit.send(None)))?;
 
-    let (holder, stdin) = ToHolder::open()?;
-    let mut orders = holder.orders()?;
-    let ending = match orders.next() {
-        Some(Order::Deadline(deadline)) if now() < deadline.term_at => {
+    let (holder, stdin) = HolderChannel::open()?;
+    let mut messages = holder.messages()?;
+    let outcome = match messages.next() {
+        Some(Message::Deadline(deadline)) if now() < deadline.term_at => {
             thread::spawn(move || {
-                let holder_died =
-                    Order::Deadline(Deadline { term_at: Duration::ZERO, kill_at: Duration::ZERO });
-                let mut orders = orders.chain([holder_died]);
-                orders.try_for_each(|order| sender.send(Some(order)))
+                let holder_died = Message::Deadline(Deadline {
+                    term_at: Duration::ZERO,
+                    kill_at: Duration::ZERO,
+                });
+                let mut messages = messages.chain([holder_died]);
+                messages.try_for_each(|message| sender.send(Some(message)))
             });
-            let family = Family::adopt()?;
+            let tree = ProcessTree::track()?;
             // From the main thread, since the parent-death signal comes when the thread ends.
-            let mut shim = super::helper(super::SHIM)?;
+            let mut shim = super::reexec(super::SHIM)?;
             shim.arg(process::id().to_string()).args(command);
             let command = Pid::from_child(&shim.stdin(stdin).spawn()?);
             drop(shim);
-            let warden = Warden {
-                family,
+            let supervisor = Supervisor {
+                tree,
                 command,
                 status: None,
                 deadline,
                 interrupted,
-                typed_since_start: signals::flag(&signals::TYPED)?,
+                keyboard_signal_seen: signals::flag(&signals::KEYBOARD)?,
             };
-            warden.watch(&events)
+            supervisor.watch(&events)
         }
-        _ => Ending::CutShort,
+        _ => Outcome::Terminated,
     };
-    holder.report(ending);
+    holder.report(outcome);
     Ok(ExitCode::SUCCESS)
 }
 
-/// An order, or `None` when a child has ended.
-type Events = Receiver<Option<Order>>;
+/// A message, or `None` when a child has ended.
+type Events = Receiver<Option<Message>>;
 
-impl Warden {
-    fn watch(mut self, events: &Events) -> Ending {
+impl Supervisor {
+    fn watch(mut self, events: &Events) -> Outcome {
         let status = loop {
             self.wait(events, self.deadline.term_at);
             if let Some(status) = self.status {
                 break status;
             }
             if now() >= self.deadline.term_at {
-                self.end_all(events, Duration::MAX);
-                return Ending::CutShort;
+                self.terminate_all(events, Duration::MAX);
+                return Outcome::Terminated;
             }
         };
         // A shell dies of a signal and leaves its child at work, which must not go on unlocked.
         // What a command leaves behind of its own accord, such as a daemon, is left alone.
         if status.signaled() || self.interrupted.load(Ordering::SeqCst) {
-            self.end_all(events, now() + GRACE_FOR_LEFTOVERS);
+            self.terminate_all(events, now() + GRACE_FOR_ORPHANS);
         }
         match status.terminating_signal() {
-            Some(number) => Ending::Signalled(number),
-            None => Ending::Exited(status.exit_status().unwrap_or(1) as u8),
+            Some(number) => Outcome::Signalled(number),
+            None => Outcome::Exited(status.exit_status().unwrap_or(1) as u8),
         }
     }
 
     /// Returns when the command and all that it started are gone.
-    fn end_all(&mut self, events: &Events, mut kill_at: Duration) {
+    fn terminate_all(&mut self, events: &Events, mut kill_at: Duration) {
         let mut asked = false;
-        while self.status.is_none() || !self.family.members().is_empty() {
+        while self.status.is_none() || !self.tree.members().is_empty() {
             kill_at = kill_at.min(self.deadline.kill_at);
             let late = now() >= kill_at;
             if late {
@@ -120,29 +123,29 @@ impl Warden {
 
     /// Waits for something to happen, at most until `until`, and takes in all that has.
     fn wait(&mut self, events: &Events, until: Duration) {
-        let first = events.recv_timeout(nap_before(until)).ok();
-        for order in first.into_iter().chain(events.try_iter()).flatten() {
-            match order {
-                Order::Deadline(deadline) => self.deadline = deadline,
-                Order::Lost => self.deadline = self.deadline.brought_forward(GRACE_AFTER_LOSS),
-                Order::Signal(signal) => self.pass_on(signal),
+        let first = events.recv_timeout(sleep_toward(until)).ok();
+        for message in first.into_iter().chain(events.try_iter()).flatten() {
+            match message {
+                Message::Deadline(deadline) => self.deadline = deadline,
+                Message::Lost => self.deadline = self.deadline.brought_forward(GRACE_AFTER_LOSS),
+                Message::Signal(signal) => self.forward(signal),
             }
         }
-        for (pid, status) in family::reap() {
+        for (pid, status) in process_tree::reap() {
             if pid == self.command {
                 self.status.get_or_insert(status);
             }
         }
     }
 
-    fn pass_on(&self, signal: Caught) {
-        if signals::ENDING.contains(&signal.number) {
+    fn forward(&self, signal: CaughtSignal) {
+        if signals::TERMINATING.contains(&signal.number) {
             self.interrupted.store(true, Ordering::SeqCst);
         }
         // The terminal signals the whole group, and many programs take a second Ctrl-C as force.
         // But one that was typed before the command existed has not reached it.
-        let has_it = signal.typed
-            && self.typed_since_start.load(Ordering::SeqCst)
+        let has_it = signal.from_keyboard
+            && self.keyboard_signal_seen.load(Ordering::SeqCst)
             && getpgid(Some(self.command)) == Ok(getpgrp());
         if let Some(signal) = Signal::from_named_raw(signal.number).filter(|_| !has_it) {
             self.signal_command(signal);
@@ -151,7 +154,7 @@ impl Warden {
 
     fn signal_all(&self, signal: Signal) {
         // Found before any of them dies, so that none is missed while it changes parents.
-        let members = self.family.members();
+        let members = self.tree.members();
         self.signal_command(signal);
         for member in members.into_iter().filter(|&pid| pid != self.command) {
             kill_process(member, signal).ok();

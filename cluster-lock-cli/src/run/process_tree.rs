@@ -10,20 +10,21 @@ use std::{fs, io, iter, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
 
-pub struct Family {
-    /// Children from before, such as those of a shell that ended with `exec cluster-lock run`.
-    strangers: Vec<Pid>,
+pub struct ProcessTree {
+    /// Children that this process had before, such as those of a shell that ended with
+    /// `exec cluster-lock run`. They are not members.
+    inherited: Vec<Pid>,
 }
 
-impl Family {
+impl ProcessTree {
     /// From now on an orphaned descendant becomes a child of this process, so none can slip away.
-    pub fn adopt() -> io::Result<Self> {
+    pub fn track() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(getpid()))?;
         // Without children there is no need to read all of /proc.
         let childless = wait(WaitOptions::NOHANG).is_err();
-        let strangers = (!childless).then(|| children_by_parent().remove(&getpid()));
-        Ok(Self { strangers: strangers.flatten().unwrap_or_default() })
+        let inherited = (!childless).then(|| children_by_parent().remove(&getpid()));
+        Ok(Self { inherited: inherited.flatten().unwrap_or_default() })
     }
 
     /// Parents come before their children, so that a shell is ended before it can start its next
@@ -31,7 +32,7 @@ impl Family {
     pub fn members(&self) -> Vec<Pid> {
         let mut children = children_by_parent();
         let mut members = children.remove(&getpid()).unwrap_or_default();
-        members.retain(|child| !self.strangers.contains(child));
+        members.retain(|child| !self.inherited.contains(child));
         let mut visited = 0;
         while let Some(member) = members.get(visited) {
             members.extend(children.remove(member).unwrap_or_default());

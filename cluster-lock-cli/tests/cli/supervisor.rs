@@ -1,4 +1,4 @@
-//! Moments that are too short to hit from outside. These tests play `run` to a real warden.
+//! Moments that are too short to hit from outside. These tests play `run` to a real supervisor.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSlice, PipeReader, Write};
@@ -17,15 +17,15 @@ use crate::rig::BINARY;
 
 const NEVER: u32 = u32::MAX;
 
-struct Warden {
+struct Supervisor {
     socket: UnixStream,
     output: BufReader<PipeReader>,
     _process: Process,
 }
 
-impl Warden {
-    /// Starts one that finds `orders` waiting.
-    fn start(orders: &[Value], script: &str) -> Self {
+impl Supervisor {
+    /// Starts one that finds `messages` waiting.
+    fn start(messages: &[Value], script: &str) -> Self {
         let (mut socket, theirs) = UnixStream::pair().unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let stdin = File::open("/dev/null").unwrap();
@@ -34,13 +34,13 @@ impl Warden {
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).unwrap();
-        for order in orders {
-            writeln!(socket, "{order}").unwrap();
+        for message in messages {
+            writeln!(socket, "{message}").unwrap();
         }
 
         let (output, stdout) = io::pipe().unwrap();
         let mut command = Command::new(BINARY);
-        command.arg0("cluster-lock-warden").args(["sh", "-c", script]);
+        command.arg0("cluster-lock-supervisor").args(["sh", "-c", script]);
         let _process = Process::spawn(command.stdin(OwnedFd::from(theirs)).stdout(stdout));
         Self { socket, output: BufReader::new(output), _process }
     }
@@ -64,17 +64,17 @@ fn deadline(term_at: u32, kill_at: u32) -> Value {
 fn what_was_typed_before_the_command_began_is_passed_on() {
     // Not SIGINT, which a test that was started in the background ignores.
     let number = Signal::TERM.as_raw();
-    let typed = json!({ "Signal": { "number": number, "typed": true } });
-    let warden = Warden::start(&[deadline(NEVER, NEVER), typed], "exec sleep 10");
-    assert_eq!(warden.report(), json!({ "Signalled": number }));
+    let typed = json!({ "Signal": { "number": number, "from_keyboard": true } });
+    let supervisor = Supervisor::start(&[deadline(NEVER, NEVER), typed], "exec sleep 10");
+    assert_eq!(supervisor.report(), json!({ "Signalled": number }));
 }
 
 #[test]
 fn the_grace_after_a_loss_never_outlasts_the_lease() {
     let script = "trap 'echo still at work' TERM; echo ready; sleep 60 & wait";
-    let mut warden = Warden::start(&[deadline(NEVER, 0)], script);
-    assert_eq!(warden.printed().as_deref(), Some("ready"));
-    writeln!(warden.socket, "{}", json!("Lost")).unwrap();
-    assert_eq!(warden.report(), "CutShort");
-    assert_eq!(warden.printed(), None);
+    let mut supervisor = Supervisor::start(&[deadline(NEVER, 0)], script);
+    assert_eq!(supervisor.printed().as_deref(), Some("ready"));
+    writeln!(supervisor.socket, "{}", json!("Lost")).unwrap();
+    assert_eq!(supervisor.report(), "Terminated");
+    assert_eq!(supervisor.printed(), None);
 }
