@@ -4,6 +4,8 @@ use std::env;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
+#[cfg(unix)]
+use cluster_lock::OnUnconfirmed;
 
 use crate::failure::{Failure, Status};
 use crate::url;
@@ -82,12 +84,24 @@ pub struct Job {
     /// Take a read lock: shared holders run together, and exclude plain ones
     #[arg(long)]
     pub shared: bool,
+    /// While Redis has not confirmed the lease for 2 s, `pause` the command or let it `run`
+    #[arg(long, value_name = "POLICY", default_value = "pause", value_parser = on_unconfirmed)]
+    pub on_unconfirmed: OnUnconfirmed,
     /// What others are told holds the lock [default: the command's program]
     #[arg(long)]
     pub name: Option<String>,
     /// The program and its arguments
     #[arg(last = true, required = true)]
     pub command: Vec<std::ffi::OsString>,
+}
+
+#[cfg(unix)]
+fn on_unconfirmed(text: &str) -> Result<OnUnconfirmed, &'static str> {
+    match &*text.trim().to_ascii_lowercase() {
+        "pause" => Ok(OnUnconfirmed::Pause),
+        "run" => Ok(OnUnconfirmed::Run),
+        _ => Err("write `pause` or `run`"),
+    }
 }
 
 pub fn parse() -> Result<Action, Failure> {

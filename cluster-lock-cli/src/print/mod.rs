@@ -1,5 +1,7 @@
 //! Output. Keys, names and hosts are other people's text, so none reaches a terminal unescaped.
 
+#[cfg(unix)]
+mod background;
 pub mod json;
 mod table;
 
@@ -9,6 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use cluster_lock::{Holder, Holding, Mode};
 
+#[cfg(unix)]
+pub use background::BackgroundNotes;
 pub use table::Table;
 
 /// Writes to standard output. `false` means that its reader has had enough, as `head` does.

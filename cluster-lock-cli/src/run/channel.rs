@@ -13,7 +13,7 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 
@@ -78,9 +78,8 @@ impl SupervisorHandle {
         serde_json::from_str(&self.socket.next_line().await.ok()??).ok()
     }
 
-    /// Lets a supervisor that was stopped go on.
-    pub fn resume(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::CONT).ok();
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
     }
 
     /// Waits for the supervisor to exit. There is no status if this process ignores SIGCHLD.

@@ -4,28 +4,27 @@ use std::future::pending;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use cluster_lock::{Client, Guard, Lock};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use super::channel::{Message, Outcome, SupervisorHandle};
-use super::deadline::{Deadline, now, sleep_toward};
+use super::deadline::Deadline;
+use super::pause::Pause;
 use super::process_tree::ProcessTree;
 use super::signals::{self, CaughtSignal};
-use super::supervisor::GRACE_AFTER_LOSS;
+use super::watchdog::Watchdog;
 use crate::args::Job;
 use crate::failure::{Failure, Status};
-use crate::print;
+use crate::print::{self, BackgroundNotes};
 use crate::url::{self, MEMORY_FIX, MEMORY_WARNING};
 
 /// SIGTERM comes at most this long before the end of the hold.
 const MAX_GRACE: Duration = Duration::from_secs(5);
-/// `run` waits at most this long for the supervisor's report once SIGKILL is due.
-const MAX_REPORT_DELAY: Duration = Duration::from_millis(50);
 /// How long the exit waits for a release that is being retried.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// A wait for the lock that is shorter than this is not reported.
@@ -40,6 +39,7 @@ pub async fn run(client: &Client, job: Job) -> Result<ExitCode, Failure> {
         sender.send(signal).ok();
     })?;
 
+    let notes = BackgroundNotes::start()?;
     let admission = tokio::select! {
         biased;
         Some(signal) = caught.recv() => Err(signal),
@@ -48,9 +48,11 @@ pub async fn run(client: &Client, job: Job) -> Result<ExitCode, Failure> {
     let outcome = match admission {
         Err(signal) => Ok(Outcome::Signalled(signal.number)),
         Ok(Err(failure)) => Err(failure),
-        Ok(Ok((guard, token))) => hold(guard, token, &job, &mut caught).await,
+        Ok(Ok((guard, token))) => hold(guard, token, &job, &notes, &mut caught).await,
     };
-    if timeout(FLUSH_TIMEOUT, client.flush()).await.is_err() && outcome.is_ok() {
+    let freed = timeout(FLUSH_TIMEOUT, client.flush()).await.is_ok();
+    notes.finish();
+    if !freed && outcome.is_ok() {
         print::note(format_args!(
             "{:?} could not be freed, and stays taken until its lease ends",
             job.key
@@ -108,6 +110,7 @@ async fn hold(
     guard: Guard,
     token: u64,
     job: &Job,
+    notes: &BackgroundNotes,
     caught: &mut UnboundedReceiver<CaughtSignal>,
 ) -> Result<Outcome, Failure> {
     // Small enough that an outage of half the lease still costs the command nothing.
@@ -115,13 +118,28 @@ async fn hold(
     let tree = ProcessTree::track()?;
     let mut command = super::reexec(super::SUPERVISOR)?;
     command.args(&job.command).env("CLUSTER_LOCK_FENCING_TOKEN", token.to_string());
-    let mut supervisor =
-        SupervisorHandle::spawn(command, Deadline::of(&guard, grace).unwrap_or_default())?;
+    let policy = job.on_unconfirmed;
+    let deadline = Deadline::of(&guard, grace, policy).unwrap_or_default();
+    let mut supervisor = SupervisorHandle::spawn(command, deadline)?;
 
-    // Not a branch of `supervise`, which blocks once a stopped supervisor's socket is full.
+    let (updates, latest) = watch::channel(Message::Deadline(deadline));
+    let mut pause = Pause::exempting(supervisor.pid());
+    let watchdog = Watchdog {
+        key: &job.key,
+        guard: &guard,
+        grace,
+        policy,
+        supervisor: supervisor.pid(),
+        tree: &tree,
+        pause: &mut pause,
+        notes,
+        updates,
+    };
+    // The watchdog is not a branch of `relay`, which blocks once a frozen supervisor's socket is full.
     let outcome = tokio::select! {
-        outcome = supervise(&guard, grace, &mut supervisor, caught) => outcome,
-        () = kill_is_due(&guard, grace) => take_over(&mut supervisor, &tree, grace).await,
+        biased;
+        outcome = relay(&mut supervisor, latest, caught) => outcome,
+        () = watchdog.watch(deadline) => Some(Outcome::Terminated),
     };
     let status = supervisor.wait();
     let Some(outcome) = outcome else {
@@ -136,6 +154,8 @@ async fn hold(
             None => Err(Failure::silent(Status::System)),
         };
     };
+    // All that can be left is a daemon, which is not under the lock.
+    pause.resume(&tree);
     if let Outcome::Terminated = outcome {
         // The command was ended a little early. The guard is about to say why.
         timeout(grace * 2, guard.lost()).await.ok();
@@ -144,57 +164,18 @@ async fn hold(
     Ok(outcome)
 }
 
-/// Keeps the supervisor informed until it reports, or `None` if it dies.
-async fn supervise(
-    guard: &Guard,
-    grace: Duration,
+/// Sends updates and signals to the supervisor until it reports. `None` means that it has died.
+async fn relay(
     supervisor: &mut SupervisorHandle,
+    mut updates: watch::Receiver<Message>,
     caught: &mut UnboundedReceiver<CaughtSignal>,
 ) -> Option<Outcome> {
-    let mut lost = pin!(guard.lost());
-    let mut held = true;
-    // One timer for all rounds, so that a stream of signals cannot put the updates off.
-    let mut updates = interval((grace / 2).max(Duration::from_millis(1)));
-    updates.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let message = tokio::select! {
             outcome = supervisor.outcome() => return outcome,
             Some(signal) = caught.recv() => Message::Signal(signal),
-            _ = &mut lost, if held => {
-                held = false;
-                Message::Lost
-            }
-            _ = updates.tick(), if held => match Deadline::of(guard, grace) {
-                Some(deadline) => Message::Deadline(deadline),
-                None => continue,
-            },
+            Ok(()) = updates.changed() => *updates.borrow_and_update(),
         };
         supervisor.send(&message).await;
     }
-}
-
-/// Returns when the supervisor should be sending SIGKILL.
-async fn kill_is_due(guard: &Guard, grace: Duration) {
-    let mut deadline = Deadline::of(guard, grace).unwrap_or_default();
-    while now() < deadline.kill_at {
-        sleep(sleep_toward(deadline.kill_at)).await;
-        deadline = Deadline::of(guard, grace)
-            .unwrap_or_else(|| deadline.brought_forward(GRACE_AFTER_LOSS));
-    }
-}
-
-/// Does the work of a supervisor that does not report in time, as when it was stopped.
-async fn take_over(
-    supervisor: &mut SupervisorHandle,
-    tree: &ProcessTree,
-    grace: Duration,
-) -> Option<Outcome> {
-    // At most half of what is left of the hold.
-    let report_delay = MAX_REPORT_DELAY.min(grace / 8);
-    timeout(report_delay, supervisor.outcome()).await.unwrap_or_else(|_| {
-        // Off Linux, nobody else can find the command.
-        supervisor.resume();
-        tree.kill();
-        Some(Outcome::Terminated)
-    })
 }

@@ -1,21 +1,26 @@
 //! `cluster-lock run`: a command under a lock.
 //!
 //! ```text
-//! run            holds the lock, and tells the supervisor how long it is good for
-//! └─ supervisor      ends everything below it at that time, or as soon as `run` dies
-//!    └─ command  started by way of the shim, so that it dies with the supervisor
+//! run             holds the lock, and sends the supervisor a new deadline after each renewal
+//! └─ supervisor   stops or ends everything below it at the deadline, and ends it if `run` dies
+//!    └─ command   started by way of the shim, so that it dies with the supervisor
 //! ```
 //!
-//! A killed or frozen process cannot end anything, which is why the supervisor is not `run` itself.
-//! If it is the supervisor that is killed or frozen, `run` stands in.
+//! A killed or frozen process cannot signal anything, which is why the supervisor is not `run`
+//! itself. If it is the supervisor that is killed or frozen, `run` stands in.
+//!
+//! The library pauses a body by not polling it. A command is paused with SIGSTOP instead. `run` is
+//! never stopped with it, so the shell that waits for `run` sees no change in its job.
 
 mod channel;
 mod deadline;
 mod holder;
+mod pause;
 mod process_tree;
 mod shim;
 mod signals;
 mod supervisor;
+mod watchdog;
 
 use std::env;
 use std::io;

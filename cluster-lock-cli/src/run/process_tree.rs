@@ -1,9 +1,9 @@
-//! The descendants of this process. Only Linux can tell; elsewhere there seem to be none.
+//! The descendants of this process. Only Linux can list them; elsewhere only the command is known.
 //!
 //! The command has no process group of its own to be signalled by. That would cut it off from the
 //! terminal, and a process can leave its group anyway.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::time::Duration;
 use std::{fs, io, iter, thread};
@@ -14,6 +14,16 @@ pub struct ProcessTree {
     /// Children that this process had before, such as those of a shell that ended with
     /// `exec cluster-lock run`. They are not members.
     inherited: Vec<Pid>,
+    /// The command, if it is a child of this process and has not been reaped.
+    pub command: Option<Pid>,
+}
+
+/// A search for members that can be repeated cheaply, since it reads each process only once.
+/// It must be short-lived, because process ids are reused.
+pub struct Scan<'a> {
+    tree: &'a ProcessTree,
+    parents: HashMap<Pid, Pid>,
+    found: HashSet<Pid>,
 }
 
 impl ProcessTree {
@@ -23,22 +33,23 @@ impl ProcessTree {
         rustix::process::set_child_subreaper(Some(getpid()))?;
         // Without children there is no need to read all of /proc.
         let childless = wait(WaitOptions::NOHANG).is_err();
-        let inherited = (!childless).then(|| children_by_parent().remove(&getpid()));
-        Ok(Self { inherited: inherited.flatten().unwrap_or_default() })
+        let mut parents = HashMap::new();
+        if !childless {
+            read_parents(&mut parents);
+        }
+        parents.retain(|_, parent| *parent == getpid());
+        Ok(Self { inherited: parents.into_keys().collect(), command: None })
     }
 
-    /// Parents come before their children, so that a shell is ended before it can start its next
-    /// line. A child counts until it is reaped, so the list is empty only when all are gone.
+    /// Parents come before their children, so that a shell is signalled before it can start its
+    /// next line. A child counts until it is reaped, so the list is empty only when all are gone.
     pub fn members(&self) -> Vec<Pid> {
-        let mut children = children_by_parent();
-        let mut members = children.remove(&getpid()).unwrap_or_default();
-        members.retain(|child| !self.inherited.contains(child));
-        let mut visited = 0;
-        while let Some(member) = members.get(visited) {
-            members.extend(children.remove(member).unwrap_or_default());
-            visited += 1;
-        }
-        members
+        self.scan().new_members()
+    }
+
+    pub fn scan(&self) -> Scan<'_> {
+        let parents = self.command.iter().map(|&command| (command, getpid())).collect();
+        Scan { tree: self, parents, found: HashSet::new() }
     }
 
     /// Blocks until every member is dead.
@@ -50,6 +61,26 @@ impl ProcessTree {
             thread::sleep(Duration::from_millis(10));
             reap().for_each(drop);
         }
+    }
+}
+
+impl Scan<'_> {
+    /// The members that no earlier call has returned, parents first.
+    pub fn new_members(&mut self) -> Vec<Pid> {
+        read_parents(&mut self.parents);
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for (&child, &parent) in &self.parents {
+            children.entry(parent).or_default().push(child);
+        }
+        let mut members = children.remove(&getpid()).unwrap_or_default();
+        members.retain(|child| !self.tree.inherited.contains(child));
+        let mut visited = 0;
+        while let Some(member) = members.get(visited) {
+            members.extend(children.remove(member).unwrap_or_default());
+            visited += 1;
+        }
+        members.retain(|&member| self.found.insert(member));
+        members
     }
 }
 
@@ -66,15 +97,15 @@ pub fn status_field(process: impl Display, name: &str) -> Option<String> {
     Some(value.trim_start_matches(':').trim().to_owned())
 }
 
-fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
+/// Adds the parent of each process that `parents` does not have yet.
+fn read_parents(parents: &mut HashMap<Pid, Pid>) {
     let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    let mut children = HashMap::<_, Vec<_>>::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(child) = entry.file_name().to_str().and_then(pid)
+            && !parents.contains_key(&child)
             && let Some(parent) = status_field(child, "PPid").and_then(|parent| pid(&parent))
         {
-            children.entry(parent).or_default().push(child);
+            parents.insert(child, parent);
         }
     }
-    children
 }

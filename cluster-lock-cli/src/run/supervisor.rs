@@ -1,4 +1,4 @@
-//! The command's parent. It needs nothing from `run` to end the command on time.
+//! The command's parent. It needs nothing from `run` to stop or end the command on time.
 
 use std::env::ArgsOs;
 use std::process::{self, ExitCode};
@@ -9,17 +9,15 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitStatus, getpgid, getpgrp, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 
 use super::channel::{HolderChannel, Message, Outcome};
-use super::deadline::{Deadline, now, sleep_toward};
+use super::deadline::{Deadline, now};
+use super::pause::Pause;
 use super::process_tree::{self, ProcessTree};
 use super::signals::{self, CaughtSignal};
 use crate::failure::Failure;
 
-/// A lock that is gone may soon be another's: a holder notices within a second, and after a
-/// restart of the backend the others hold back for a second and a half.
-pub const GRACE_AFTER_LOSS: Duration = Duration::from_millis(300);
 /// How long the children of an interrupted command get, if the lease allows it.
 const GRACE_FOR_ORPHANS: Duration = Duration::from_secs(5);
 /// One round of SIGKILL misses a process that is being forked.
@@ -27,8 +25,7 @@ const KILL_EVERY: Duration = Duration::from_millis(10);
 
 struct Supervisor {
     tree: ProcessTree,
-    command: Pid,
-    /// Once it is known, the command's id may be another process's.
+    pause: Pause,
     status: Option<WaitStatus>,
     deadline: Deadline,
     /// A signal has asked the command to end.
@@ -43,30 +40,28 @@ pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
     let interrupted = signals::flag(&signals::TERMINATING)?;
     signals::flag(&signals::FORWARDED)?;
     signals::flag(&[SIGTSTP, SIGTTIN, SIGTTOU])?;
-    let on_exit = sender.clone();
-    signals::listen(&[SIGCHLD], move |_| drop(on_exit.send(None)))?;
+    // SIGCONT to the group, as from `fg`, continues the command too, which must be undone at once.
+    let wake = sender.clone();
+    signals::listen(&[SIGCHLD, SIGCONT], move |_| _ = wake.send(None))?;
 
     let (holder, stdin) = HolderChannel::open()?;
     let mut messages = holder.messages()?;
-    let outcome = match messages.next() {
-        Some(Message::Deadline(deadline)) if now() < deadline.term_at => {
+    let outcome = match first_confirmed(&mut messages) {
+        Ok(deadline) => {
             thread::spawn(move || {
-                let holder_died = Message::Deadline(Deadline {
-                    term_at: Duration::ZERO,
-                    kill_at: Duration::ZERO,
-                });
+                let holder_died = Message::Deadline(Deadline::default());
                 let mut messages = messages.chain([holder_died]);
                 messages.try_for_each(|message| sender.send(Some(message)))
             });
-            let tree = ProcessTree::track()?;
+            let mut tree = ProcessTree::track()?;
             // From the main thread, since the parent-death signal comes when the thread ends.
             let mut shim = super::reexec(super::SHIM)?;
             shim.arg(process::id().to_string()).args(command);
-            let command = Pid::from_child(&shim.stdin(stdin).spawn()?);
+            tree.command = Some(Pid::from_child(&shim.stdin(stdin).spawn()?));
             drop(shim);
             let supervisor = Supervisor {
                 tree,
-                command,
+                pause: Pause::default(),
                 status: None,
                 deadline,
                 interrupted,
@@ -74,13 +69,28 @@ pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
             };
             supervisor.watch(&events)
         }
-        _ => Outcome::Terminated,
+        Err(outcome) => outcome,
     };
     holder.report(outcome);
     Ok(ExitCode::SUCCESS)
 }
 
-/// A message, or `None` when a child has ended.
+/// Waits for a deadline under which the command may start. A signal ends this wait, as it ends
+/// the wait for the lock.
+fn first_confirmed(messages: impl Iterator<Item = Message>) -> Result<Deadline, Outcome> {
+    for message in messages {
+        match message {
+            Message::Deadline(deadline) if now() >= deadline.term_at => break,
+            Message::Deadline(deadline) if deadline.is_confirmed() => return Ok(deadline),
+            Message::Deadline(_) => {}
+            Message::Lost => break,
+            Message::Signal(signal) => return Err(Outcome::Signalled(signal.number)),
+        }
+    }
+    Err(Outcome::Terminated)
+}
+
+/// A message, or `None` when a process may have ended or been continued.
 type Events = Receiver<Option<Message>>;
 
 impl Supervisor {
@@ -100,6 +110,7 @@ impl Supervisor {
         if status.signaled() || self.interrupted.load(Ordering::SeqCst) {
             self.terminate_all(events, now() + GRACE_FOR_ORPHANS);
         }
+        self.pause.resume(&self.tree);
         match status.terminating_signal() {
             Some(number) => Outcome::Signalled(number),
             None => Outcome::Exited(status.exit_status().unwrap_or(1) as u8),
@@ -109,7 +120,7 @@ impl Supervisor {
     /// Returns when the command and all that it started are gone.
     fn terminate_all(&mut self, events: &Events, mut kill_at: Duration) {
         let mut asked = false;
-        while self.status.is_none() || !self.tree.members().is_empty() {
+        while !self.tree.members().is_empty() {
             kill_at = kill_at.min(self.deadline.kill_at);
             let late = now() >= kill_at;
             if late {
@@ -122,18 +133,26 @@ impl Supervisor {
     }
 
     /// Waits for something to happen, at most until `until`, and takes in all that has.
+    ///
+    /// Every wait goes through here, so the tree is stopped on time during a grace period too.
+    /// Signals that are sent to a stopped process stay pending until it is continued.
     fn wait(&mut self, events: &Events, until: Duration) {
-        let first = events.recv_timeout(sleep_toward(until)).ok();
+        let first = events.recv_timeout(self.deadline.sleep_toward(until)).ok();
         for message in first.into_iter().chain(events.try_iter()).flatten() {
             match message {
                 Message::Deadline(deadline) => self.deadline = deadline,
-                Message::Lost => self.deadline = self.deadline.brought_forward(GRACE_AFTER_LOSS),
+                Message::Lost => self.deadline = self.deadline.after_loss(),
                 Message::Signal(signal) => self.forward(signal),
             }
         }
+        if self.deadline.is_confirmed() {
+            self.pause.resume(&self.tree);
+        } else {
+            self.pause.stop(&self.tree);
+        }
         for (pid, status) in process_tree::reap() {
-            if pid == self.command {
-                self.status.get_or_insert(status);
+            if self.tree.command.take_if(|command| *command == pid).is_some() {
+                self.status = Some(status);
             }
         }
     }
@@ -142,28 +161,20 @@ impl Supervisor {
         if signals::TERMINATING.contains(&signal.number) {
             self.interrupted.store(true, Ordering::SeqCst);
         }
+        let Some(command) = self.tree.command else { return };
         // The terminal signals the whole group, and many programs take a second Ctrl-C as force.
         // But one that was typed before the command existed has not reached it.
         let has_it = signal.from_keyboard
             && self.keyboard_signal_seen.load(Ordering::SeqCst)
-            && getpgid(Some(self.command)) == Ok(getpgrp());
+            && getpgid(Some(command)) == Ok(getpgrp());
         if let Some(signal) = Signal::from_named_raw(signal.number).filter(|_| !has_it) {
-            self.signal_command(signal);
+            kill_process(command, signal).ok();
         }
     }
 
     fn signal_all(&self, signal: Signal) {
-        // Found before any of them dies, so that none is missed while it changes parents.
-        let members = self.tree.members();
-        self.signal_command(signal);
-        for member in members.into_iter().filter(|&pid| pid != self.command) {
+        for member in self.tree.members() {
             kill_process(member, signal).ok();
-        }
-    }
-
-    fn signal_command(&self, signal: Signal) {
-        if self.status.is_none() {
-            kill_process(self.command, signal).ok();
         }
     }
 }

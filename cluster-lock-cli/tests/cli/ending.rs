@@ -1,9 +1,9 @@
 //! The command, and all that it started, is gone before anyone else can have the lock.
 
 use rustix::process::Signal;
-use testbed::{Proxy, concurrently, eventually};
+use testbed::{concurrently, eventually};
 
-use crate::rig::{Rig, TREE, assert_gone, is_running, send, status};
+use crate::rig::{Rig, TREE, assert_gone, is_running, parent, send};
 
 #[test]
 fn ending() {
@@ -25,10 +25,6 @@ fn ending() {
 /// Only SIGKILL ends any of them.
 fn stubborn() -> String {
     format!("trap '' TERM; {TREE}")
-}
-
-fn parent(pid: u32) -> u32 {
-    status(pid, "PPid").unwrap().parse().unwrap()
 }
 
 async fn when_run_is_killed() {
@@ -100,11 +96,9 @@ async fn when_the_supervisor_is_frozen_and_the_key_is_gone() {
 }
 
 async fn when_the_backend_is_cut_off() {
-    let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "16s");
-    let proxy = Proxy::start(rig.redis.addr());
-    let rig = rig.with("CLUSTER_LOCK_URL", proxy.url());
+    let (rig, proxy) = Rig::new().with("CLUSTER_LOCK_LEASE", "16s").proxied();
     let script = format!("trap 'echo warned; exec sleep 60' TERM; {TREE}");
-    let mut job = rig.job(&[], &script);
+    let mut job = rig.job(&["--on-unconfirmed", "run"], &script);
     let pids = job.pids().await;
     proxy.blackhole_all();
     let _next = rig.take("job").await;
@@ -132,9 +126,7 @@ async fn when_duration_ends() {
 }
 
 async fn but_not_for_a_short_outage() {
-    let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "8s");
-    let proxy = Proxy::start(rig.redis.addr());
-    let rig = rig.with("CLUSTER_LOCK_URL", proxy.url());
+    let (rig, proxy) = Rig::new().with("CLUSTER_LOCK_LEASE", "8s").proxied();
     let mut job = rig.job(&[], "echo in; sleep 9");
     job.until("in").await;
     proxy.refuse();

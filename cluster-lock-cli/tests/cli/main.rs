@@ -10,3 +10,4 @@ mod rig;
 mod run;
 mod supervisor;
 mod terminal;
+mod unconfirmed;

@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus};
 use cluster_lock::{Client, Guard};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-use testbed::{PATIENCE, Process, RedisServer, eventually};
+use testbed::{PATIENCE, Process, Proxy, RedisServer, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cluster-lock");
 
@@ -20,6 +20,9 @@ pub const TREE: &str = "
     sleep 60 &
     echo pids $$ $! $daemon ready
     wait";
+
+pub const STOPPED: &str = "is unconfirmed; the command is stopped";
+pub const CONTINUED: &str = "is confirmed; the command continues";
 
 pub struct Rig {
     pub redis: RedisServer,
@@ -49,6 +52,12 @@ impl Rig {
     pub fn with(mut self, variable: &'static str, value: impl Into<String>) -> Self {
         self.variables.push((variable, value.into()));
         self
+    }
+
+    /// Sends the binary's connections through a proxy.
+    pub fn proxied(self) -> (Self, Proxy) {
+        let proxy = Proxy::start(self.redis.addr());
+        (self.with("CLUSTER_LOCK_URL", proxy.url()), proxy)
     }
 
     /// Any program, with the binary's environment, and whichever signals this process ignores reset.
@@ -125,7 +134,7 @@ impl Cli {
     /// The numbers that a script prints between `pids` and `ready`.
     pub async fn pids(&self) -> Vec<u32> {
         let out = self.until("ready").await;
-        let words = out.split_whitespace().skip(1);
+        let words = out.split_whitespace().skip_while(|&word| word != "pids").skip(1);
         let pids: Vec<_> = words.map_while(|word| word.parse().ok()).collect();
         assert!(!pids.is_empty(), "no process ids in {out:?}");
         pids
@@ -133,14 +142,20 @@ impl Cli {
 
     pub async fn end(&mut self) -> Output {
         eventually("the program ends", || self.process.exit_status().is_some()).await;
+        let err = self.read("err");
+        let (pauses, err): (Vec<_>, Vec<_>) = err
+            .split_inclusive('\n')
+            .partition(|line| line.contains(STOPPED) || line.contains(CONTINUED));
         Output {
             status: self.process.exit_status().unwrap(),
             out: self.read("out"),
-            err: self.read("err"),
+            err: err.concat(),
+            pauses: pauses.concat(),
         }
     }
 
-    fn read(&self, name: &str) -> String {
+    /// What the program has written to `out` or `err` so far.
+    pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.dir.path().join(name)).unwrap()).into_owned()
     }
 }
@@ -150,6 +165,9 @@ pub struct Output {
     pub status: ExitStatus,
     pub out: String,
     pub err: String,
+    /// The lines about stopping and continuing the command. They are kept out of `err`, since a
+    /// stall of the machine can rightly cause them in any test.
+    pub pauses: String,
 }
 
 impl Output {
@@ -184,6 +202,14 @@ pub fn status(pid: u32, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;
     line.split_whitespace().nth(1).map(str::to_owned)
+}
+
+pub fn parent(pid: u32) -> u32 {
+    status(pid, "PPid").unwrap().parse().unwrap()
+}
+
+pub fn is_stopped(pid: &u32) -> bool {
+    status(*pid, "State").is_some_and(|state| state == "T")
 }
 
 pub fn is_running(pid: &u32) -> bool {

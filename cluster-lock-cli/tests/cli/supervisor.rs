@@ -13,14 +13,14 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use testbed::{PATIENCE, Process};
 
-use crate::rig::BINARY;
+use crate::rig::{BINARY, status};
 
 const NEVER: u32 = u32::MAX;
 
 struct Supervisor {
     socket: UnixStream,
     output: BufReader<PipeReader>,
-    _process: Process,
+    process: Process,
 }
 
 impl Supervisor {
@@ -41,8 +41,8 @@ impl Supervisor {
         let (output, stdout) = io::pipe().unwrap();
         let mut command = Command::new(BINARY);
         command.arg0("cluster-lock-supervisor").args(["sh", "-c", script]);
-        let _process = Process::spawn(command.stdin(OwnedFd::from(theirs)).stdout(stdout));
-        Self { socket, output: BufReader::new(output), _process }
+        let process = Process::spawn(command.stdin(OwnedFd::from(theirs)).stdout(stdout));
+        Self { socket, output: BufReader::new(output), process }
     }
 
     fn printed(&mut self) -> Option<String> {
@@ -55,9 +55,10 @@ impl Supervisor {
     }
 }
 
-fn deadline(term_at: u32, kill_at: u32) -> Value {
-    let [term_at, kill_at] = [term_at, kill_at].map(|secs| json!({ "secs": secs, "nanos": 0 }));
-    json!({ "Deadline": { "term_at": term_at, "kill_at": kill_at } })
+fn deadline(stop_at: u32, term_at: u32, kill_at: u32) -> Value {
+    let [stop_at, term_at, kill_at] =
+        [stop_at, term_at, kill_at].map(|secs| json!({ "secs": secs, "nanos": 0 }));
+    json!({ "Deadline": { "stop_at": stop_at, "term_at": term_at, "kill_at": kill_at } })
 }
 
 #[test]
@@ -65,16 +66,33 @@ fn what_was_typed_before_the_command_began_is_passed_on() {
     // Not SIGINT, which a test that was started in the background ignores.
     let number = Signal::TERM.as_raw();
     let typed = json!({ "Signal": { "number": number, "from_keyboard": true } });
-    let supervisor = Supervisor::start(&[deadline(NEVER, NEVER), typed], "exec sleep 10");
+    let supervisor = Supervisor::start(&[deadline(NEVER, NEVER, NEVER), typed], "exec sleep 10");
     assert_eq!(supervisor.report(), json!({ "Signalled": number }));
 }
 
 #[test]
 fn the_grace_after_a_loss_never_outlasts_the_lease() {
     let script = "trap 'echo still at work' TERM; echo ready; sleep 60 & wait";
-    let mut supervisor = Supervisor::start(&[deadline(NEVER, 0)], script);
+    let mut supervisor = Supervisor::start(&[deadline(NEVER, NEVER, 0)], script);
     assert_eq!(supervisor.printed().as_deref(), Some("ready"));
     writeln!(supervisor.socket, "{}", json!("Lost")).unwrap();
     assert_eq!(supervisor.report(), "Terminated");
     assert_eq!(supervisor.printed(), None);
+}
+
+#[test]
+fn a_command_starts_only_on_a_fresh_confirmation() {
+    let unconfirmed = deadline(0, NEVER, NEVER);
+    let mut supervisor = Supervisor::start(std::slice::from_ref(&unconfirmed), "echo ran");
+    std::thread::sleep(testbed::ms(500));
+    let pid = supervisor.process.pid();
+    let pids = std::fs::read_dir("/proc").unwrap();
+    let mut pids = pids.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    assert!(!pids.any(|child| status(child, "PPid") == Some(pid.to_string())), "it has started");
+    writeln!(supervisor.socket, "{}", json!("Lost")).unwrap();
+    assert_eq!(supervisor.report(), "Terminated");
+    assert_eq!(supervisor.printed(), None);
+
+    let supervisor = Supervisor::start(&[unconfirmed, deadline(NEVER, NEVER, NEVER)], "exit 3");
+    assert_eq!(supervisor.report(), json!({ "Exited": 3 }));
 }
