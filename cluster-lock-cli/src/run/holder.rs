@@ -69,7 +69,7 @@ pub async fn run(client: &Client, job: Job) -> Result<ExitCode, Failure> {
 }
 
 fn lock(client: &Client, job: &Job) -> Lock {
-    // Only the program's name: its arguments may hold secrets.
+    // The arguments are left out of the name, since they may hold secrets.
     let program = Path::new(&job.command[0]).file_name().unwrap_or_default();
     let name = job.name.clone().unwrap_or(program.display().to_string());
     let mut lock = client.lock(&job.key).name(name).duration(&job.duration);
@@ -113,7 +113,7 @@ async fn hold(
     notes: &BackgroundNotes,
     caught: &mut UnboundedReceiver<CaughtSignal>,
 ) -> Result<Outcome, Failure> {
-    // Small enough that an outage of half the lease still costs the command nothing.
+    // The grace is short enough that an outage of half the lease does not end the command.
     let grace = MAX_GRACE.min(guard.expires_in() / 16);
     let tree = ProcessTree::track()?;
     let mut command = super::reexec(super::SUPERVISOR)?;
@@ -135,7 +135,7 @@ async fn hold(
         notes,
         updates,
     };
-    // The watchdog is not a branch of `relay`, which blocks once a frozen supervisor's socket is full.
+    // The watchdog runs beside `relay`, which blocks once a frozen supervisor's socket is full.
     let outcome = tokio::select! {
         biased;
         outcome = relay(&mut supervisor, latest, caught) => outcome,
@@ -150,7 +150,7 @@ async fn hold(
         }
         return match status.and_then(|status| status.signal()) {
             Some(number) => Ok(Outcome::Signalled(number)),
-            // It has said what went wrong.
+            // The supervisor has printed what went wrong.
             None => Err(Failure::silent(Status::System)),
         };
     };

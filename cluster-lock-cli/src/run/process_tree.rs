@@ -82,6 +82,10 @@ impl Scan<'_> {
         members.retain(|&member| self.found.insert(member));
         members
     }
+
+    pub fn parent(&self, member: Pid) -> Option<Pid> {
+        self.parents.get(&member).copied()
+    }
 }
 
 /// The children that have ended.

@@ -59,8 +59,8 @@ pub fn exit_as(number: i32) -> ExitCode {
     ExitCode::from(128 + number as u8)
 }
 
-/// Leaves out the signals that this process was started to ignore, as by `nohup`: a child inherits that
-/// only if no handler is set. SIGCHLD is always needed, or the command's status would be lost.
+/// Leaves out the signals that this process was started to ignore, as by `nohup`: a child inherits
+/// that only if no handler is set. SIGCHLD is always needed, or the command's status would be lost.
 fn not_ignored(numbers: &[i32]) -> impl Iterator<Item = i32> {
     let ignored = status_field("self", "SigIgn")
         .and_then(|mask| u128::from_str_radix(&mask, 16).ok())

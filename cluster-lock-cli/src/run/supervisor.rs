@@ -20,7 +20,7 @@ use crate::failure::Failure;
 
 /// How long the children of an interrupted command get, if the lease allows it.
 const GRACE_FOR_ORPHANS: Duration = Duration::from_secs(5);
-/// One round of SIGKILL misses a process that is being forked.
+/// SIGKILL is repeated, because one round misses a process that is being forked.
 const KILL_EVERY: Duration = Duration::from_millis(10);
 
 struct Supervisor {
@@ -54,7 +54,7 @@ pub fn main(command: ArgsOs) -> Result<ExitCode, Failure> {
                 messages.try_for_each(|message| sender.send(Some(message)))
             });
             let mut tree = ProcessTree::track()?;
-            // From the main thread, since the parent-death signal comes when the thread ends.
+            // The main thread spawns it, since the parent-death signal comes when that thread ends.
             let mut shim = super::reexec(super::SHIM)?;
             shim.arg(process::id().to_string()).args(command);
             tree.command = Some(Pid::from_child(&shim.stdin(stdin).spawn()?));
@@ -120,7 +120,7 @@ impl Supervisor {
     /// Returns when the command and all that it started are gone.
     fn terminate_all(&mut self, events: &Events, mut kill_at: Duration) {
         let mut asked = false;
-        while !self.tree.members().is_empty() {
+        while self.tree.command.is_some() || !self.tree.members().is_empty() {
             kill_at = kill_at.min(self.deadline.kill_at);
             let late = now() >= kill_at;
             if late {

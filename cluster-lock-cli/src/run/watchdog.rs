@@ -70,7 +70,7 @@ impl Watchdog<'_> {
         self.tree.kill();
     }
 
-    /// Tells the user that a pause begins or ends, and makes sure that the supervisor can see to it.
+    /// Tells the user that a pause begins or ends, and makes sure that the supervisor can act.
     fn announce(&self, state: &str) {
         self.wake_supervisor();
         self.notes.note(format!("the lease on {:?} is {state}", self.key));

@@ -60,7 +60,7 @@ impl Rig {
         (self.with("CLUSTER_LOCK_URL", proxy.url()), proxy)
     }
 
-    /// Any program, with the binary's environment, and whichever signals this process ignores reset.
+    /// Any program, with the binary's environment, and with no signal ignored.
     pub fn program(&self, words: &[&str]) -> Command {
         let mut command = Command::new("env");
         command.arg("--default-signal").args(words);

@@ -194,9 +194,12 @@ async fn a_signal_waits_until_the_command_continues() {
 
 async fn children_forked_during_the_stop_are_stopped() {
     let (rig, proxy) = rig();
-    // Each process starts the next and exits, so one reading of the tree is soon out of date.
-    let relay = r#"export NEXT='date "+at %s%N"; sh -c "$NEXT" &'; sh -c "$NEXT""#;
-    let (job, pids) = ticking(&rig, &[], relay).await;
+    // One shell forks all the time. In the chain beside it each process starts the next and exits,
+    // so one reading of the tree is soon out of date.
+    let forking = r#"
+        while :; do (sleep 1; date '+at %s%N') & sleep 0.02; done &
+        export NEXT='date "+at %s%N"; sleep 0.2; sh -c "$NEXT" &'; sh -c "$NEXT""#;
+    let (job, pids) = ticking(&rig, &[], forking).await;
     proxy.refuse();
     assert_stops_in_time(&job, &pids).await;
 }
