@@ -4,6 +4,9 @@
 //! [`crate::hold`] owns every deadline and decides what to send again. Only ZooKeeper retries by
 //! itself, to remove a node, which would otherwise last as long as its session.
 
+mod batcher;
+#[cfg(any(feature = "sentinel", feature = "cluster", feature = "zookeeper"))]
+mod hosts;
 mod memory;
 mod oversight;
 mod rate;

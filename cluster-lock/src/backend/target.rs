@@ -105,6 +105,11 @@ pub(super) fn is_host_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
 }
 
+/// The redis crate lets nearly any text pass for a host, and gives IPv6 without its brackets.
+pub(super) fn is_host(text: &str) -> bool {
+    is_host_name(text) || text.parse::<std::net::Ipv6Addr>().is_ok()
+}
+
 /// Whether an option lacks its `?`, as in `/main&password=…`. Messages show paths too.
 pub(super) fn has_stray_option(path: &str) -> bool {
     path.split_once(['&', ',', ';']).is_some_and(|(_, rest)| rest.contains('='))

@@ -1,13 +1,15 @@
 //! What is asked of a backend, and by whom.
 
 use std::borrow::Cow;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
 use once_cell::sync::Lazy;
 
 use crate::key::Key;
+use crate::runtime::{Clock, Moment};
 
 /// The `name` option of a call.
 pub(crate) type Name = Cow<'static, str>;
@@ -89,12 +91,27 @@ pub(crate) struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Token([u64; 2]);
 
+static SEED: Lazy<[AtomicU64; 2]> = Lazy::new(|| [(); 2].map(|()| random().into()));
+
+fn random() -> u64 {
+    getrandom::u64().expect("the system has no randomness")
+}
+
 impl Token {
+    /// Clones of one virtual machine share the seed until they connect, so the time goes in too.
     pub fn new() -> Self {
-        static SEED: Lazy<[u64; 2]> =
-            Lazy::new(|| [(); 2].map(|()| getrandom::u64().expect("the system has no randomness")));
-        static ISSUED: AtomicU64 = AtomicU64::new(0);
-        Self([SEED[0], SEED[1].wrapping_add(ISSUED.fetch_add(1, Ordering::Relaxed))])
+        let now = Clock::Real.now().since(Moment::LONG_AGO).as_nanos() as u64;
+        Self([SEED[0].load(Ordering::Relaxed) ^ now, SEED[1].fetch_add(1, Ordering::Relaxed)])
+    }
+
+    /// Takes fresh randomness. Backends call it for each new connection.
+    pub fn reseed() {
+        SEED[0].store(random(), Ordering::Relaxed);
+    }
+
+    /// The same token for the same name.
+    pub fn named(name: &str) -> Self {
+        Self([0, 1].map(|seed| FixedState::with_seed(seed).hash_one(name)))
     }
 
     pub fn to_hex(self) -> [u8; 32] {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use testbed::{Cases, Rule};
+use cluster_lock::Client;
+use futures_util::future::try_join_all;
+use testbed::{Cases, Rule, runtime};
 
 use crate::backends::Backend;
 use crate::cases;
@@ -17,9 +19,15 @@ pub const ONCE: &[Rule] = &[Rule::Plain];
 
 pub fn run(backend: impl Backend + 'static) {
     let backend: Arc<dyn Backend> = Arc::new(backend);
-    let wave = || Wave { backend: backend.clone(), cases: Cases::default() };
+    let wave = || Wave { backend: backend.clone(), cases: Cases::default(), clients: Vec::new() };
     let mut suite = Suite { calm: wave(), crowds: wave(), backend: backend.clone() };
     cases::TOPICS.iter().for_each(|add_all| add_all(&mut suite));
+    if backend.has_restart_pause() {
+        // All prefixes wait out their first restart pause together.
+        let clients = suite.calm.clients.drain(..).chain(suite.crowds.clients.drain(..));
+        let calls = clients.map(|client| client.lock("key").run(async {}));
+        runtime().block_on(try_join_all(calls)).unwrap();
+    }
     suite.calm.cases.run();
     suite.crowds.cases.run();
 }
@@ -35,6 +43,8 @@ pub struct Suite {
 pub struct Wave {
     backend: Arc<dyn Backend>,
     cases: Cases<'static>,
+    /// One for the prefix of each case.
+    clients: Vec<Client>,
 }
 
 impl Wave {
@@ -48,6 +58,7 @@ impl Wave {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         for &rule in rules {
             let prefix = format!("case{}", NEXT.fetch_add(1, Ordering::Relaxed));
+            self.clients.push(self.backend.builder().prefix(&prefix).build().unwrap());
             let site = Site::new(self.backend.clone(), prefix, rule);
             self.cases.add(format!("{name} ({rule:?})"), async move || {
                 case(&site).await;

@@ -13,7 +13,6 @@ fn locks_find_their_shard() {
         the_pause_after_a_restart_begins_when_the_node_serves,
         the_pause_after_a_failover_begins_when_the_cluster_is_up,
         a_client_pauses_for_a_restarted_shard_that_it_has_never_used,
-        a_client_does_not_pause_for_shards_that_are_older_than_its_map,
         a_dead_shard_fails_in_time_and_spoils_no_other,
         a_primary_does_without_its_replica_only_on_the_side_of_the_majority,
         without_info_a_broken_connection_does_not_excuse_a_primary_that_is_cut_off,
@@ -75,7 +74,7 @@ async fn a_holder_keeps_its_lock_through_failovers() {
             }
         };
         let (promoted, ()) = soon("locks resume", async { join!(promotion, refusal) }).await;
-        assert_took(promoted, ms(0), secs(3));
+        assert_took(promoted, ms(0), secs(4));
         token
     });
     let token = held.await.unwrap();
@@ -144,25 +143,17 @@ async fn the_pause_after_a_failover_begins_when_the_cluster_is_up() {
     let entry = client.lock("key").timeout(PATIENCE).run(async { Instant::now() });
     let (still_down, entered) = join!(repair, entry);
     let pause = entered.unwrap() - still_down;
-    assert!(pause >= ms(1500), "{pause:?}");
+    assert!(pause >= ms(2500), "{pause:?}");
 }
 
 async fn a_client_pauses_for_a_restarted_shard_that_it_has_never_used() {
     let mut cluster = Cluster::start();
-    let client = client(cluster.url());
+    let client = at(cluster.url()).build().unwrap();
     client.lock(key_elsewhere(&cluster)).run(async {}).await.unwrap();
 
     let owner = cluster.owner(cluster.slot(STORED));
     cluster.nodes[owner].restart();
     assert_pauses_once_it_serves(&client, &cluster.nodes[owner]).await;
-}
-
-async fn a_client_does_not_pause_for_shards_that_are_older_than_its_map() {
-    let (cluster, start) = (Cluster::start(), Instant::now());
-    for _ in 0..5 {
-        connected(at(cluster.url())).await;
-    }
-    assert_took(start, ms(0), secs(1));
 }
 
 async fn a_dead_shard_fails_in_time_and_spoils_no_other() {

@@ -1,6 +1,9 @@
 //! Redis as it is run in production: replicated, sharded, encrypted and locked down.
 
 mod cluster;
+mod deposed;
+mod eviction;
+mod forgetting;
 mod locked_down;
 mod migration;
 mod neighbours;

@@ -14,6 +14,7 @@ const PREFIX: &str = "{app}";
 fn a_moving_slot_keeps_every_promise() {
     concurrently![
         a_stalled_move_loses_no_lease_and_lowers_no_fence,
+        locks_go_on_when_the_marker_leaves_with_its_slot,
         callers_exclude_each_other_while_a_slot_goes_to_and_fro
     ];
 }
@@ -74,6 +75,28 @@ async fn stall(cluster: &Cluster, moved: fn(&[u8]) -> bool) {
         guard.release().await.unwrap();
     }
     assert!(b.lock("s").timeout(0).run(fencing_token()).await.unwrap().unwrap() > last);
+}
+
+async fn locks_go_on_when_the_marker_leaves_with_its_slot() {
+    let cluster = Cluster::start();
+    let client = connected(at(cluster.url())).await;
+    let home = cluster.owner(cluster.slot(STORED));
+    let markers = || cluster.nodes[home].query::<Vec<Vec<u8>>>(&["KEYS", "*marker"]);
+    let slot = cluster.slot(&markers()[0]);
+    let guard = client.lock(format!("{{{STORED}}}")).acquire().await.unwrap();
+
+    // Even while the move is stalled, another slot takes the marker in.
+    let migration = cluster.begin_move(slot, (home + 1) % 3);
+    migration.move_keys(|_| true);
+    assert_pauses_once_it_serves(&client, &cluster.nodes[home]).await;
+    migration.finish();
+    guard.release().await.unwrap();
+
+    // Clients must agree on one marker when the first comes back.
+    cluster.begin_move(slot, home).finish();
+    assert_eq!(markers().len(), 2);
+    connected(at(cluster.url())).await;
+    assert_eq!(markers().len(), 1);
 }
 
 async fn callers_exclude_each_other_while_a_slot_goes_to_and_fro() {

@@ -6,7 +6,7 @@ use crate::rig::*;
 fn a_replica_has_the_lock_before_the_body_starts() {
     concurrently![
         locks_hand_overs_and_fences_wait_for_a_slow_replica,
-        a_frozen_replica_stops_admissions_but_not_renewals,
+        a_frozen_replica_stops_admissions_and_pauses_holders,
         a_number_is_enforced_and_auto_follows_the_replicas,
         a_server_that_is_busy_at_first_is_still_watched_for_replicas,
         a_denied_wait_is_a_config_error,
@@ -18,13 +18,7 @@ fn a_replica_has_the_lock_before_the_body_starts() {
 
 async fn locks_hand_overs_and_fences_wait_for_a_slow_replica() {
     let primary = RedisServer::start();
-    let (replica, link) = (primary.start_replica(), Proxy::start(primary.addr()));
-    replica.run(&["REPLICAOF", "127.0.0.1", &link.addr().port().to_string()]);
-    eventually("it replicates through the proxy", || {
-        link.accepted() > 0 && replica.info("master_link_status") == Some("up".to_owned())
-    })
-    .await;
-    primary.await_replicas(1);
+    let (replica, link) = replica_behind_a_proxy(&primary).await;
     let clients =
         [connected(at(primary.url())).await, connected(at(user(&primary, &["-info"]))).await];
     link.delay(ms(30));
@@ -49,21 +43,23 @@ async fn locks_hand_overs_and_fences_wait_for_a_slow_replica() {
     .await;
 }
 
-async fn a_frozen_replica_stops_admissions_but_not_renewals() {
+/// Behind a plain URL, nobody can say that the replica has not been promoted.
+async fn a_frozen_replica_stops_admissions_and_pauses_holders() {
     let primary = RedisServer::start();
     let replica = primary.start_replica();
     let client = connected(at(primary.url())).await;
-    let held = client.lock("key").lease(2).run(async {
-        replica.freeze();
-        for refused in
-            join_all((0..20).map(|key| client.lock(key).timeout(0).run(forbidden()))).await
-        {
-            assert!(assert_error!(refused, Unavailable).to_string().contains("replicas"));
-        }
-    });
-    held.await.unwrap();
+    let guard = client.lock("key").acquire().await.unwrap();
+    replica.freeze();
+    for refused in join_all((0..20).map(|key| client.lock(key).timeout(0).run(forbidden()))).await {
+        assert!(assert_error!(refused, Unavailable).to_string().contains("replicas"));
+    }
+    assert!(guard.confirmed_for().is_zero());
+    connected(at(primary.url()).prefix("other").replicas(0)).await;
+
+    replica.resume();
+    soon("the holder goes on", guard.confirmed()).await.unwrap();
+    guard.release().await.unwrap();
     eventually("no key is left", || primary.leftovers("cluster-lock").is_empty()).await;
-    connected(at(primary.url()).replicas(0)).await;
 }
 
 async fn until_replicas_confirm(client: &Client, primary: &RedisServer) {

@@ -57,7 +57,7 @@ async fn a_restart_just_after_a_promotion_has_a_pause_of_its_own() {
     let lost = Instant::now();
     promoted.restart();
     let entries = clients.iter().zip(0..).map(|(client, key)| {
-        client.lock(key).timeout(PATIENCE).run(async { assert_took(lost, ms(1500), secs(3)) })
+        client.lock(key).timeout(PATIENCE).run(async { assert_took(lost, ms(2500), secs(3)) })
     });
     try_join_all(entries).await.unwrap();
 }
@@ -72,7 +72,7 @@ async fn locks_resume_after_the_primary_freezes() {
         Instant::now()
     };
     let (after, promoted) = join!(client.lock("key").run(fencing_token()), promotion);
-    assert_took(promoted, ms(0), secs(3));
+    assert_took(promoted, ms(0), secs(4));
     assert!(after.unwrap().unwrap() > before);
 }
 
@@ -113,12 +113,22 @@ async fn a_holder_outlasts_a_frozen_replica_and_locks_outlast_a_dead_one() {
 
 async fn sentinels_have_credentials_of_their_own() {
     let primary = RedisServer::start_with(&["--requirepass", "data-secret"]);
-    let watcher = RedisServer::start_with(&["--sentinel", "--requirepass", "watch-secret"]);
-    watcher.run(&["SENTINEL", "MONITOR", "main", "127.0.0.1", &primary.port().to_string(), "1"]);
-    let (nobody, frozen) = (Port::reserve(), RedisServer::start_with(&["--sentinel"]));
+    let watchers = [(); 2].map(|()| {
+        let watcher = RedisServer::start_with(&["--sentinel", "--requirepass", "watch-secret"]);
+        watcher.run(&[
+            "SENTINEL",
+            "MONITOR",
+            "main",
+            "127.0.0.1",
+            &primary.port().to_string(),
+            "1",
+        ]);
+        watcher
+    });
+    let (watcher, frozen) = (&watchers[0], RedisServer::start_with(&["--sentinel"]));
     frozen.freeze();
 
-    let hosts = format!("{}, {},{}", nobody.addr(), frozen.addr(), watcher.addr());
+    let hosts = format!("{}, {},{}", watchers[0].addr(), frozen.addr(), watchers[1].addr());
     let url = format!("redis+sentinel://:data-secret@{hosts}/main/2");
     let client = connected(at(&url).sentinel_credentials("", "watch-secret")).await;
     connected(at(format!("{url}?sentinel_password=watch%2Dsecret"))).await;

@@ -68,17 +68,15 @@ async fn short_outages_cost_a_holder_nothing() {
     ];
     join_all(faults.iter().enumerate().map(async |(number, fault)| {
         let rig = Rig::start().await;
-        let call = rig.a.lock("key").lease(LEASE).run(async {
-            // The worst moment is just before a renewal.
-            sleep(ms(900)).await;
-            fault(&rig);
-            sleep(LEASE * 2 / 5).await;
-            rig.proxy.heal();
-            rig.server.resume();
-            rig.b.lock("key").timeout(LEASE * 3 / 4).run(forbidden()).await
-        });
-        let rival = call.await.unwrap_or_else(|error| panic!("fault {number}: {error}"));
-        assert_error!(rival, Busy);
+        let guard = rig.a.lock("key").lease(LEASE).acquire().await.unwrap();
+        // The worst moment is just before a renewal.
+        sleep(ms(900)).await;
+        fault(&rig);
+        sleep(LEASE * 2 / 5).await;
+        rig.proxy.heal();
+        rig.server.resume();
+        assert_error!(rig.b.lock("key").timeout(LEASE * 3 / 4).run(forbidden()).await, Busy);
+        guard.release().await.unwrap_or_else(|error| panic!("fault {number}: {error}"));
     }))
     .await;
 }
@@ -242,7 +240,8 @@ async fn finish_outlives_a_lost_lease() {
 async fn after_a_restart_the_old_holder_stops_before_the_next_starts() {
     join_all(RULES.map(async |rule| {
         let mut rig = Rig::start().await;
-        let (a, b) = (rule.on(&rig.a, "key"), rival_of(rule).on(&rig.b, "key"));
+        let next = Client::builder().url(rig.server.url()).build().unwrap();
+        let (a, b) = (rule.on(&rig.a, "key"), rival_of(rule).on(&next, "key"));
         assert_safe_takeover(a, b, || rig.server.restart()).await;
     }))
     .await;

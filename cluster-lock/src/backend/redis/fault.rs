@@ -14,6 +14,36 @@ pub(super) fn silent(kind: FaultKind, server: impl Display) -> Fault {
     Fault::new(kind, format_args!("{server} did not answer in time"))
 }
 
+pub(super) fn replaced(kind: FaultKind) -> Fault {
+    Fault::new(kind, "the primary has just been restarted or replaced")
+}
+
+pub(super) fn unconfirmed(kind: FaultKind, server: impl Display) -> Fault {
+    Fault::new(kind, format_args!("too few replicas of {server} have confirmed the lock"))
+}
+
+pub(super) fn recovering(server: impl Display) -> Fault {
+    let cause = format_args!("{server} may have forgotten its locks, and starts no body for 2.5 s");
+    Fault::new(FaultKind::Recovering, cause)
+}
+
+pub(super) fn not_carried_out(fault: Fault) -> Fault {
+    if fault.kind == FaultKind::Unknown {
+        Fault { kind: FaultKind::NotYet, ..fault }
+    } else {
+        fault
+    }
+}
+
+pub(super) fn is_denial(message: &str) -> bool {
+    message.contains("NOPERM") || message.contains("unknown command")
+}
+
+pub(super) fn no_quorum(server: impl Display) -> Fault {
+    let cause = "no majority of the Sentinels or cluster primaries can be reached that names";
+    Fault::new(FaultKind::NotYet, format_args!("{cause} {server} as the primary"))
+}
+
 pub(super) fn garbled() -> Fault {
     Fault::unknown("the server's reply makes no sense")
 }

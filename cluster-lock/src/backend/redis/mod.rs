@@ -1,86 +1,59 @@
 //! Redis and Valkey.
 //!
-//! A request becomes a [`job::Job`]: one key and one order for a [`script`]. The
-//! [`topology::Topology`] picks the primary that owns the key. Each runtime has a [`lane::Lane`] to
-//! that primary, whose [`courier::Courier`] sends the jobs that are waiting as one script call over
-//! a [`link::Link`], and hears of hand-overs in an [`inbox::Inbox`]. What all lanes know about a
-//! primary, such as that it has just been replaced, is in its [`server::Server`].
+//! A request becomes a job: one key and one order for a [`script`]. The [`topology`] picks the
+//! [`primary`] that owns the key, and a [`connection`] sends the waiting jobs there as one batch.
+//! [`recovery`] and [`replication`] decide, without any I/O, whether a success can be trusted.
+//!
+//! Each module imports only from those that are declared above it.
+
+mod fault;
+
+mod recovery;
+mod replication;
+
+mod dial;
+mod script;
 
 mod address;
-mod backlog;
-mod courier;
-mod diagnosis;
-mod dialer;
-mod fault;
-mod inbox;
-mod job;
-mod lane;
-mod layout;
-mod link;
-mod lock;
-mod node;
-mod oversight;
-mod rate;
-mod script;
-mod server;
+mod locator;
+
+mod primary;
+
+mod connection;
+
 mod topology;
 
-use std::sync::{Arc, Once, Weak};
+mod admin;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use address::Address;
 
-use self::job::Job;
-use self::layout::Layout;
+use self::primary::Context;
+use self::script::{lock, rate};
 use self::topology::Topology;
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Listener, Name, Rate, Reply, Resource, Setup,
-    Spending, Ticket,
+    Answer, Ask, Backend, Confirmation, Cursor, Diagnosis, Exit, Holding, LockStatus, Name,
+    Oversight, Page, Pattern, Rate, Reply, Resource, Setup, Spending, Ticket,
 };
+use crate::runtime::keeper;
 
-const SETTLING: Duration = Duration::from_millis(1500);
-
-#[derive(Clone)]
-pub(super) struct Redis {
-    context: Arc<Context>,
-    topology: Topology,
-}
-
-/// What is the same for every server of one client.
-struct Context {
-    address: Address,
-    layout: Layout,
-    listener: Weak<dyn Listener>,
-    eviction_warning: Once,
-}
+pub(super) struct Redis(Topology);
 
 impl Redis {
     pub fn new(address: Address, setup: Setup) -> Self {
-        let context = Arc::new(Context {
-            address,
-            layout: Layout::new(&setup.prefix),
-            listener: setup.listener,
-            eviction_warning: Once::new(),
-        });
-        Self { topology: Topology::new(&context), context }
-    }
-
-    fn layout(&self) -> &Layout {
-        &self.context.layout
-    }
-
-    fn submit(&self, job: Job) {
-        self.topology.submit(job);
+        Self(Topology::new(Context::new(address, setup)))
     }
 }
 
 impl Backend for Redis {
     fn confirmation_window(&self) -> Duration {
-        Duration::from_secs(2)
+        recovery::WINDOW
     }
 
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
-        self.submit(lock::acquire(ticket, ask, reply));
+        self.0.submit(lock::acquire(ticket, ask, reply));
     }
 
     fn renew(
@@ -89,18 +62,38 @@ impl Backend for Redis {
         successor: Option<Name>,
         reply: Reply<Option<Confirmation>>,
     ) {
-        self.submit(lock::renew(ticket, successor, reply));
+        self.0.submit(lock::renew(ticket, successor, reply));
     }
 
     fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
-        self.submit(lock::release(ticket, exit, reply));
+        self.0.submit(lock::release(ticket, exit, reply));
     }
 
     fn fence(&self, ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) {
-        self.submit(lock::fence(ticket, floor, reply));
+        self.0.submit(lock::fence(ticket, floor, reply));
     }
 
     fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
-        self.submit(rate::spend(resource, rate, calls, reply));
+        self.0.submit(rate::spend(resource, rate, calls, reply));
+    }
+}
+
+impl Oversight for Redis {
+    fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
+        let (topology, pattern) = (self.0.clone(), pattern.clone());
+        keeper().spawn(async move { reply.send(admin::scan(&topology, &pattern, cursor).await) });
+    }
+
+    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
+        self.0.submit(admin::inspect(resource, reply));
+    }
+
+    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
+        self.0.submit(admin::revoke(resource, reply));
+    }
+
+    fn diagnose(&self, reply: Reply<Diagnosis>) {
+        let topology = self.0.clone();
+        keeper().spawn(async move { reply.send(admin::diagnose(&topology).await) });
     }
 }

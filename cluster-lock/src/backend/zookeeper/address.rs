@@ -1,13 +1,12 @@
 //! Where an ensemble is, and what its errors mean.
 
 use std::fmt;
-use std::net::Ipv6Addr;
-use std::num::NonZeroU16;
 
 use percent_encoding::percent_decode_str;
 use zookeeper_client::Error;
 
-use crate::backend::target::{has_stray_option, is_host_name};
+use crate::backend::hosts::{Host, Hosts};
+use crate::backend::target::has_stray_option;
 use crate::backend::{Fault, FaultKind};
 
 const FORM: &str = "write zookeeper://[user:password@]host[:port][,host[:port]…][/chroot]";
@@ -45,7 +44,8 @@ impl Address {
         if rest.contains(['?', '#']) || has_stray_option(chroot) {
             return Err(malformed("it takes no options"));
         }
-        let servers: Option<_> = servers.split(',').map(server).collect();
+        let servers =
+            Hosts::parse(servers, 2181).map(|it| it.0.iter().map(Host::to_string).collect());
         let chroot = chroot.trim_end_matches('/');
         if !chroot.split('/').skip(1).all(is_node_name) {
             return Err(malformed("its chroot is not a ZooKeeper path"));
@@ -77,20 +77,6 @@ impl Address {
         let setting = self.setting;
         Fault::new(FaultKind::Rejected { setting }, format_args!("{self} {problem}"))
     }
-}
-
-fn server(text: &str) -> Option<String> {
-    let text = text.trim();
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, port),
-        _ => (text, "2181"),
-    };
-    let port: NonZeroU16 = port.parse().ok()?;
-    let valid = match host.strip_prefix('[') {
-        Some(bracketed) => bracketed.strip_suffix(']')?.parse::<Ipv6Addr>().is_ok(),
-        None => is_host_name(host),
-    };
-    valid.then(|| format!("{host}:{port}"))
 }
 
 fn is_node_name(name: &str) -> bool {

@@ -13,7 +13,7 @@ use zookeeper_client::Error;
 
 use super::Address;
 use super::link::{Dial, Driver, Link};
-use crate::backend::{Fault, FaultKind, RENEW_EVERY};
+use crate::backend::{Fault, FaultKind, RENEW_EVERY, Token};
 use crate::runtime::keeper;
 
 /// zookeeper-client derives its patience with a handshake from the timeout that it asks for.
@@ -99,6 +99,7 @@ struct Dialer {
 impl Dialer {
     async fn try_each_server(&mut self) -> Result<Driver, Fault> {
         let Self { address, dial, next } = self;
+        Token::reseed();
         for _ in 0..address.servers.len() {
             let server = &address.servers[*next];
             *next = (*next + 1) % address.servers.len();

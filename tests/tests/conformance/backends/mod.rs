@@ -14,13 +14,19 @@ pub trait Backend: Send + Sync {
     /// What the backend still stores under `prefix`, apart from what it keeps once for all keys.
     fn leftovers(&self, prefix: &str) -> Vec<String>;
 
+    /// Whether its clients keep to the restart pause.
+    fn has_restart_pause(&self) -> bool {
+        false
+    }
+
     fn builder(&self) -> ClientBuilder {
-        Client::builder().url(self.url())
+        Client::builder().url(self.url()).restart_pause(self.has_restart_pause())
     }
 
     /// The environment from which another process reaches the backend, if one can.
     fn variables(&self) -> Option<Vec<(&'static str, String)>> {
-        Some(vec![("CLUSTER_LOCK_URL", self.url())])
+        let pause = self.has_restart_pause().to_string();
+        Some(vec![("CLUSTER_LOCK_URL", self.url()), ("CLUSTER_LOCK_RESTART_PAUSE", pause)])
     }
 
     /// Whether holds and places in line last as long as a session, as on ZooKeeper.

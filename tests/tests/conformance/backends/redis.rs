@@ -15,6 +15,10 @@ impl Backend for RedisServer {
         RedisServer::url(self)
     }
 
+    fn has_restart_pause(&self) -> bool {
+        true
+    }
+
     fn leftovers(&self, prefix: &str) -> Vec<String> {
         RedisServer::leftovers(self, prefix)
     }

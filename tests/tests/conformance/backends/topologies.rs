@@ -64,12 +64,13 @@ impl Backend for TlsServer {
     }
 
     fn builder(&self) -> ClientBuilder {
-        Client::builder().url(self.url()).tls_ca(self.ca.clone())
+        Client::builder().url(self.url()).tls_ca(self.ca.clone()).restart_pause(false)
     }
 
     fn variables(&self) -> Option<Vec<(&'static str, String)>> {
         Some(vec![
             ("CLUSTER_LOCK_URL", self.url()),
+            ("CLUSTER_LOCK_RESTART_PAUSE", "off".into()),
             ("SSL_CERT_FILE", self.ca_file().display().to_string()),
         ])
     }

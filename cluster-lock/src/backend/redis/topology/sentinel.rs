@@ -1,267 +1,217 @@
-//! Following the primary that Sentinels name.
+//! Following the primary that a majority of the Sentinels name.
 //!
 //! A deposed primary may go on answering for many seconds, so waiting for an error is not enough.
-//! Every Sentinel of the URL is asked several times a second, and the latest election wins.
+//! Every Sentinel is polled several times a second.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use once_cell::sync::OnceCell;
-use percent_encoding::percent_decode_str;
-use redis::aio::MultiplexedConnection;
-use redis::{ConnectionInfo, RedisConnectionInfo, RedisResult};
+use parking_lot::Mutex;
+use redis::RedisResult;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::hosts::{Host, Hosts, Url};
-use super::{Shape, Site};
-use crate::backend::redis::dialer::Dialer;
-use crate::backend::redis::{Context, fault, link};
-use crate::backend::target::has_stray_option;
-use crate::backend::{Fault, FaultKind};
+use super::peers::Peers;
+use crate::backend::Fault;
+use crate::backend::hosts::Host;
+use crate::backend::redis::address::Address;
+use crate::backend::redis::address::several::Sentinels;
+use crate::backend::redis::dial::Dialer;
+use crate::backend::redis::fault;
+use crate::backend::redis::locator::Locator;
+use crate::backend::redis::replication::Quorum;
 use crate::runtime::{Clock, Moment, keeper};
 
-/// With a renewal each second, a holder then hears of a failover within 1.5 s.
-const ASK_EVERY: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(250);
+/// What a Sentinel says besides the address is long, and seldom changes.
+const DETAILS_LAST: Duration = Duration::from_secs(3);
 
-/// The Sentinels of a URL.
-#[derive(Clone)]
-pub(in crate::backend::redis) struct Watchers {
-    pub hosts: Hosts,
-    /// What they call the primary.
-    pub name: String,
-    pub user: String,
-    pub password: String,
-}
-
-impl Shape {
-    pub(in crate::backend::redis) fn sentinel(
-        scheme: &str,
-        rest: &str,
-    ) -> Option<(Self, ConnectionInfo)> {
-        let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-        let url = Url::parse(rest, 26379).filter(|url| !has_stray_option(url.path))?;
-        let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
-        let template = url.template(scheme, database)?;
-        let name = decode(name).filter(|name| !name.is_empty())?;
-        let mut watchers =
-            Watchers { hosts: url.hosts, name, user: String::new(), password: String::new() };
-        for pair in url.query.split_terminator('&') {
-            match pair.split_once('=')? {
-                ("sentinel_username", user) => watchers.user = decode(user)?,
-                ("sentinel_password", password) => watchers.password = decode(password)?,
-                _ => return None,
-            }
-        }
-        Some((Self::Sentinel(watchers), template))
-    }
-}
-
-impl Watchers {
-    /// Sentinels share the certificates of the data servers, but not their credentials.
-    fn template(&self, data: &Dialer) -> Dialer {
-        let Dialer::Direct(info) = data else {
-            return data.clone();
-        };
-        let mut login = RedisConnectionInfo::default();
-        if !self.user.is_empty() {
-            login = login.set_username(&self.user);
-        }
-        if !self.password.is_empty() {
-            login = login.set_password(&self.password);
-        }
-        Dialer::direct((**info).clone().set_redis_settings(login))
-    }
-}
-
-pub(super) struct Sentinels {
-    context: Arc<Context>,
-    watchers: Watchers,
-    view: watch::Sender<View>,
+pub(super) struct Monitor {
+    shared: Arc<Shared>,
     /// Started at first use, and aborted with the client.
-    askers: OnceCell<JoinSet<()>>,
+    task: OnceCell<JoinSet<()>>,
 }
 
-#[derive(Default)]
-struct View {
-    /// The latest from each Sentinel.
-    reports: Vec<Option<Result<Report, Fault>>>,
-    primary: Option<Report>,
-    named_at: Option<Moment>,
-    promoted_at: Moment,
-    endorsed_at: Moment,
+struct Shared {
+    address: Address,
+    url: Sentinels,
+    peers: Peers,
+    reports: Mutex<HashMap<Host, Report>>,
+    /// Until a majority agrees, the first that any of them names. `None` before any has answered.
+    primary: watch::Sender<Option<Result<Host, Fault>>>,
+    quorum: watch::Sender<Quorum>,
 }
 
+/// What one Sentinel says.
 #[derive(Clone)]
 struct Report {
-    primary: Host,
-    /// Rises with each failover.
-    epoch: u64,
     asked_at: Moment,
+    primary: Host,
+    replicas: u32,
+    /// How many Sentinels there are, and where the others are if the URL lacks some.
+    sentinels: usize,
+    others: Vec<Host>,
 }
 
-impl Sentinels {
-    pub fn new(context: &Arc<Context>, watchers: &Watchers) -> Self {
-        let reports = vec![None; watchers.hosts.0.len()];
-        Self {
-            context: context.clone(),
-            watchers: watchers.clone(),
-            view: watch::Sender::new(View { reports, ..View::default() }),
-            askers: OnceCell::new(),
+type Fields = HashMap<String, String>;
+
+impl Monitor {
+    pub fn new(address: &Address, url: &Sentinels) -> Self {
+        // Sentinels share the certificates of the data servers, but not their credentials.
+        let mut login = redis::RedisConnectionInfo::default();
+        if !url.user.is_empty() {
+            login = login.set_username(&url.user);
         }
+        if !url.password.is_empty() {
+            login = login.set_password(&url.password);
+        }
+        let shared = Shared {
+            peers: Peers::new(address.dialer.with(|info| info.set_redis_settings(login))),
+            address: address.clone(),
+            url: url.clone(),
+            reports: Mutex::default(),
+            primary: watch::Sender::default(),
+            quorum: watch::Sender::default(),
+        };
+        Self { shared: shared.into(), task: OnceCell::new() }
     }
 
     fn start(&self) -> JoinSet<()> {
-        let template = self.watchers.template(&self.context.address.dialer);
-        let mut askers = JoinSet::new();
-        for (index, host) in self.watchers.hosts.0.iter().enumerate() {
-            let mut asker = Asker {
-                setting: self.context.address.setting,
-                title: format!("the Sentinel at {host}"),
-                name: self.watchers.name.clone(),
-                dialer: host.dialer(&template),
-                socket: None,
-            };
-            let view = self.view.clone();
-            let keep_asking = async move {
-                loop {
-                    let report = asker.ask().await;
-                    view.send_modify(|view| view.hear(index, report));
-                    Clock::Real.sleep(ASK_EVERY).await;
-                }
-            };
-            askers.spawn_on(keep_asking, keeper());
-        }
-        askers
+        let (shared, mut task) = (self.shared.clone(), JoinSet::new());
+        let keep_polling = async move {
+            // Polls overlap, so that a silent Sentinel delays none.
+            let mut polls = JoinSet::new();
+            loop {
+                polls.spawn(shared.clone().poll());
+                Clock::Real.sleep(POLL_EVERY).await;
+                while polls.try_join_next().is_some() {}
+            }
+        };
+        task.spawn_on(keep_polling, keeper());
+        task
     }
 }
 
-impl Site for Sentinels {
+impl Locator for Monitor {
     fn dialer(&self) -> BoxFuture<'_, Result<Dialer, Fault>> {
-        self.askers.get_or_init(|| self.start());
+        self.task.get_or_init(|| self.start());
         async {
-            let settled =
-                |view: &View| view.primary.is_some() || view.reports.iter().all(Option::is_some);
-            let _ = self.view.subscribe().wait_for(settled).await;
-            let view = self.view.borrow();
-            match &view.primary {
-                Some(report) => Ok(report.primary.dialer(&self.context.address.dialer)),
-                None => Err(fault::most_telling(
-                    view.reports.iter().filter_map(|report| report.clone()?.err()),
-                )),
-            }
+            let mut named = self.shared.primary.subscribe();
+            let named = named.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            Ok(self.shared.address.dialer.to(&named.ok_or_else(Fault::silence)??))
         }
         .boxed()
     }
 
-    fn named_at(&self) -> Moment {
-        self.view.borrow().named_at.unwrap_or(Moment::NEVER)
-    }
-
-    fn promoted_at(&self) -> Moment {
-        self.view.borrow().promoted_at
-    }
-
-    fn endorsed_at(&self) -> Option<Moment> {
-        Some(self.view.borrow().endorsed_at)
+    fn quorum(&self) -> Option<&watch::Sender<Quorum>> {
+        Some(&self.shared.quorum)
     }
 }
 
-impl fmt::Display for Sentinels {
+impl fmt::Display for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.view.borrow().primary {
-            Some(report) => write!(f, "Redis at {}", report.primary),
-            None => self.context.address.fmt(f),
+        match &*self.shared.primary.borrow() {
+            Some(Ok(primary)) => write!(f, "Redis at {primary}"),
+            _ => self.shared.address.fmt(f),
         }
     }
 }
 
-impl View {
-    fn hear(&mut self, index: usize, report: Result<Report, Fault>) {
-        self.reports[index] = Some(report);
-        let reports = || self.reports.iter().flatten().flatten();
-        let Some(latest) = reports().max_by_key(|report| report.epoch) else {
-            return;
-        };
-        let agreeing = || reports().filter(|report| report.primary == latest.primary);
-        let majority = self.reports.len() / 2 + 1;
+impl Shared {
+    async fn poll(self: Arc<Self>) {
+        let listed: HashSet<_> = self.url.hosts.0.iter().cloned().collect();
+        let announced: HashSet<_> =
+            self.reports.lock().values().flat_map(|it| it.others.clone()).collect();
+        let polled_at = Clock::Real.now();
+        self.peers.retain(|host| listed.contains(host) || announced.contains(host));
+        let ask = |host| self.ask(host, listed.len()).map(move |report| (host, report));
+        let mut answers: FuturesUnordered<_> = listed.union(&announced).map(ask).collect();
 
-        // A lone Sentinel with no later epoch has missed a failover. A majority are believed anyway:
-        // they may have been set up anew.
-        let known = self.primary.as_ref();
-        if known.is_some_and(|known| known.primary != latest.primary) {
-            if known.is_some_and(|known| latest.epoch <= known.epoch)
-                && agreeing().count() < majority
-            {
-                return;
-            }
-            self.promoted_at = Clock::Real.now();
+        let (mut reports, mut faults) = (Vec::<(&Host, Report)>::new(), Vec::new());
+        while let Some((host, answer)) = answers.next().await {
+            let Ok(report) = answer.map_err(|fault| faults.push(fault)) else { continue };
+            self.reports.lock().insert(host.clone(), report.clone());
+            let primary = report.primary.clone();
+            reports.push((host, report));
+            let agreeing = || reports.iter().filter(|(_, report)| report.primary == primary);
+            // One Sentinel may be in both sets under two names, so each is counted apart.
+            let votes = |voters: &HashSet<_>| agreeing().filter(|it| voters.contains(it.0)).count();
+            let all = agreeing().map(|it| it.1.sentinels).fold(listed.len(), usize::max);
+            let replicas = agreeing().map(|it| it.1.replicas).fold(0, u32::max);
+            let elected = votes(&listed).max(votes(&announced)) > all / 2;
+
+            // The term changes with the address, so that a poll never vouches for another server.
+            self.quorum.send_if_modified(|quorum| {
+                let is_latest = elected && polled_at >= quorum.polled_at;
+                self.primary.send_if_modified(|named| {
+                    let known = named.as_ref().and_then(|named| named.as_ref().ok());
+                    let changes = known.is_none_or(|known| is_latest && *known != primary);
+                    if changes {
+                        quorum.term += u64::from(known.is_some());
+                        *named = Some(Ok(primary.clone()));
+                    }
+                    changes
+                });
+                if is_latest {
+                    (quorum.polled_at, quorum.replicas) = (polled_at, replicas);
+                }
+                is_latest
+            });
         }
-        self.primary = Some(latest.clone());
-        self.named_at.get_or_insert(latest.asked_at);
-
-        let mut times: Vec<_> = agreeing().map(|report| report.asked_at).collect();
-        times.sort_unstable();
-        self.endorsed_at = times.into_iter().nth_back(majority - 1).unwrap_or_default();
+        if !matches!(*self.primary.borrow(), Some(Ok(_))) {
+            self.primary.send_replace(Some(Err(fault::most_telling(faults))));
+        }
     }
-}
 
-/// The connection to one Sentinel.
-struct Asker {
-    setting: &'static str,
-    title: String,
-    name: String,
-    dialer: Dialer,
-    /// With the last report that came on it.
-    socket: Option<(MultiplexedConnection, Report)>,
-}
-
-impl Asker {
-    async fn ask(&mut self) -> Result<Report, Fault> {
-        let problem = match Clock::Real.within(link::TIMEOUT, self.query()).await {
-            Some(Ok(Some(report))) => return Ok(report),
-            Some(Ok(None)) => format!("knows no primary named {:?}", self.name),
-            Some(Err(error)) if error.to_string().contains("unknown command") => {
-                "is not a Sentinel".to_owned()
+    async fn ask(&self, host: &Host, listed: usize) -> Result<Report, Fault> {
+        let (setting, title) = (self.address.setting, format!("the Sentinel at {host}"));
+        let problem = match self.query(host, listed).await {
+            Ok(report) => return Ok(report),
+            Err(error) if error.to_string().contains("No such master") => {
+                format!("knows no primary named {:?}", self.url.name)
             }
-            Some(Err(error)) if fault::is_bad_login(&error) => {
+            Err(error) if error.to_string().contains("unknown command") => {
+                "is not a Sentinel".into()
+            }
+            Err(error) if fault::is_bad_login(&error) => {
                 "rejects the user name or password; Sentinels take theirs from \
                  ?sentinel_username=…&sentinel_password=… or `sentinel_credentials`"
-                    .to_owned()
+                    .into()
             }
-            Some(Err(error)) => return Err(fault::of_dial(self.setting, &self.title, &error)),
-            None => return Err(fault::silent(FaultKind::Down, &self.title)),
+            Err(error) => return Err(fault::of_dial(setting, title, &error)),
         };
-        Err(fault::rejected(self.setting, format_args!("{} {problem}", self.title)))
+        Err(fault::rejected(setting, format_args!("{title} {problem}")))
     }
 
-    async fn query(&mut self) -> RedisResult<Option<Report>> {
-        let asked_at = Clock::Real.now();
-        let (mut socket, last) = match self.socket.take() {
-            Some((socket, last)) => (socket, Some(last)),
-            None => (self.dialer.connect().await?, None),
+    async fn query(&self, host: &Host, listed: usize) -> RedisResult<Report> {
+        let about = |word| redis::cmd("SENTINEL").arg(word).arg(&self.url.name).take();
+        let address = self.peers.ask(host, &about("GET-MASTER-ADDR-BY-NAME")).await?;
+        let (name, port): (String, u16) = Option::unwrap_or_default(address);
+        let (primary, asked_at) = (Host { name, port }, Clock::Real.now());
+        let is_current =
+            |it: &&Report| it.primary == primary && asked_at < it.asked_at + DETAILS_LAST;
+        if let Some(report) = self.reports.lock().get(host).filter(is_current) {
+            return Ok(report.clone());
+        }
+        // This fails if it knows no such primary.
+        let state: Fields = self.peers.ask(host, &about("MASTER")).await?;
+        let count = |field| state.get(field).and_then(|count| count.parse().ok()).unwrap_or(0_u32);
+        let sentinels = 1 + count("num-other-sentinels") as usize;
+        let others: Vec<Fields> = if sentinels > listed {
+            self.peers.ask(host, &about("SENTINELS")).await?
+        } else {
+            Vec::new()
         };
-        let question = |word| redis::cmd("SENTINEL").arg(word).arg(&self.name).take();
-        let address: Option<(String, u16)> =
-            question("GET-MASTER-ADDR-BY-NAME").query_async(&mut socket).await?;
-        let Some(primary) = address.map(|(name, port)| Host { name, port }) else {
-            return Ok(None);
+        let place = |it: &Fields| {
+            Some(Host { name: it.get("ip")?.clone(), port: it.get("port")?.parse().ok()? })
         };
-
-        let epoch = match last.filter(|last| last.primary == primary) {
-            Some(last) => last.epoch,
-            None => {
-                let state: HashMap<String, String> =
-                    question("MASTER").query_async(&mut socket).await?;
-                state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0)
-            }
-        };
-        let report = Report { primary, epoch, asked_at };
-        self.socket = Some((socket, report.clone()));
-        Ok(Some(report))
+        let others = others.iter().filter_map(place).collect();
+        Ok(Report { asked_at, primary, replicas: count("num-slaves"), sentinels, others })
     }
 }

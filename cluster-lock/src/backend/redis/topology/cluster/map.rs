@@ -8,8 +8,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::Value;
 
 use super::slot::SLOTS;
-use crate::backend::redis::topology::hosts::Host;
-use crate::backend::redis::{Address, fault, link};
+use crate::backend::hosts::Host;
+use crate::backend::redis::address::Address;
+use crate::backend::redis::fault;
+use crate::backend::redis::topology::peers::Peers;
 use crate::backend::{Fault, FaultKind};
 use crate::runtime::Clock;
 
@@ -23,39 +25,40 @@ pub(super) struct Range {
 }
 
 /// The map according to the first of `hosts` that has one.
-pub(super) async fn fetch(address: &Address, hosts: &[Host]) -> Result<Vec<Range>, Fault> {
+pub(super) async fn fetch(
+    address: &Address,
+    peers: &Peers,
+    hosts: &[Host],
+) -> Result<Vec<Range>, Fault> {
     let (mut hosts, mut asked, mut faults) = (hosts.iter(), FuturesUnordered::new(), Vec::new());
-    let search = async {
-        loop {
-            asked.extend(hosts.next().map(|host| ask(address, host)));
-            match Clock::Real.within(HEAD_START, asked.next()).await {
-                Some(Some(Ok(ranges))) => return Some(ranges),
-                Some(Some(Err(fault))) => faults.push(fault),
-                Some(None) => return None,
-                None => {}
-            }
+    loop {
+        asked.extend(hosts.next().map(|host| ask(address, peers, host)));
+        match Clock::Real.within(HEAD_START, asked.next()).await {
+            Some(Some(Ok(ranges))) => return Ok(ranges),
+            Some(Some(Err(fault))) => faults.push(fault),
+            Some(None) => return Err(fault::most_telling(faults)),
+            None => {}
         }
-    };
-    let ranges = Clock::Real.within(link::TIMEOUT, search).await.flatten();
-    faults.push(fault::silent(FaultKind::Down, address));
-    ranges.ok_or_else(|| fault::most_telling(faults))
+    }
 }
 
-async fn ask(address: &Address, host: &Host) -> Result<Vec<Range>, Fault> {
-    let dialer = host.dialer(&address.dialer);
-    let query = async {
-        redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut dialer.connect().await?).await
-    };
-    let ranges: Vec<Vec<Value>> = query.await.map_err(|error| match error.detail() {
+pub(super) async fn ask(
+    address: &Address,
+    peers: &Peers,
+    host: &Host,
+) -> Result<Vec<Range>, Fault> {
+    let server = format!("Redis at {host}");
+    let answer = peers.ask(host, redis::cmd("CLUSTER").arg("SLOTS")).await;
+    let ranges: Vec<Vec<Value>> = answer.map_err(|error| match error.detail() {
         Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
             address.setting,
-            format_args!("{dialer} is not part of a cluster; write redis://"),
+            format_args!("{server} is not part of a cluster; write redis://"),
         ),
-        _ => fault::of_dial(address.setting, &dialer, &error),
+        _ => fault::of_dial(address.setting, &server, &error),
     })?;
     let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
     if ranges.is_empty() {
-        return Err(Fault::new(FaultKind::Down, format_args!("{dialer} knows of no slots")));
+        return Err(Fault::new(FaultKind::Down, format_args!("{server} knows of no slots")));
     }
     Ok(ranges)
 }

@@ -1,98 +1,80 @@
 //! Redis Cluster: each job goes to the primary of its key's slot.
 //!
-//! The map of slots is fetched at first use, after a redirection, and several times a second while
-//! any primary is in trouble. A healthy cluster is asked nothing.
+//! The map of slots is fetched at first use and after a redirection. While a primary fails, or its
+//! replicas cannot vouch for it, all primaries are also polled, at most five times a second.
 
 mod map;
-mod shard;
+mod redirect;
 mod slot;
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
-use redis::ConnectionInfo;
-use tokio::sync::Notify;
+use redis::Value;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use self::shard::Shard;
-use super::Shape;
-use super::hosts::{Host, Hosts, Url};
-use crate::backend::redis::Context;
-use crate::backend::redis::job::Job;
-use crate::backend::redis::node::Node;
+use self::redirect::Redirect;
+use super::peers::Peers;
+use crate::backend::hosts::{Host, Hosts};
+use crate::backend::redis::connection::Node;
+use crate::backend::redis::dial::Dialer;
+use crate::backend::redis::locator::Locator;
+use crate::backend::redis::primary::Context;
+use crate::backend::redis::replication::Quorum;
+use crate::backend::redis::script::{Job, lock};
 use crate::backend::{Fault, FaultKind};
 use crate::runtime::{Clock, Moment, keeper};
 
 /// The shortest time between maps, however many slots are moving.
 const MAP_GAP: Duration = Duration::from_millis(20);
-/// With a renewal each second, a holder then hears of a failover within 1.5 s.
-const WATCH_EVERY: Duration = Duration::from_millis(200);
-/// A primary is watched for this long after its last trouble.
-const TROUBLED: Duration = Duration::from_secs(3);
+const POLL_GAP: Duration = Duration::from_millis(200);
+/// For this long after no node gave a map, the cluster is known to be down.
+const KNOWN_DOWN: Duration = Duration::from_secs(3);
 /// A node without slots is kept this long after it was last named. It may be getting its first.
 const LINGER: Duration = Duration::from_secs(10);
 
-impl Shape {
-    pub(in crate::backend::redis) fn cluster(
-        scheme: &str,
-        rest: &str,
-    ) -> Option<(Self, ConnectionInfo)> {
-        let url =
-            Url::parse(rest, 6379).filter(|url| matches!((url.path, url.query), ("" | "0", "")))?;
-        let template = url.template(scheme, "")?;
-        Some((Self::Cluster(url.hosts), template))
-    }
-}
-
-pub(in crate::backend::redis) struct Cluster {
+pub(super) struct Cluster {
     context: Arc<Context>,
     seeds: Hosts,
-    owners: RwLock<Owners>,
+    peers: Peers,
+    /// Ranges of slots, in order. Empty until the first map.
+    owners: RwLock<Vec<(RangeInclusive<usize>, Member)>>,
     directory: Mutex<Directory>,
-    /// When a majority of the primaries were last asked, and answered.
-    in_touch_at: Mutex<Moment>,
-    /// Jobs are waiting for a map.
-    demand: Arc<Notify>,
-    trouble: Arc<Notify>,
+    map_wanted: Arc<Notify>,
+    poll_wanted: Arc<Notify>,
     /// Started at first use, and aborted with the client.
     tasks: OnceCell<JoinSet<()>>,
 }
 
-/// Ranges of slots, in order. Empty until the first map.
-#[derive(Default)]
-struct Owners(Vec<(RangeInclusive<usize>, Arc<Member>)>);
-
-impl Owners {
-    fn of(&self, slots: RangeInclusive<usize>) -> impl Iterator<Item = &Arc<Member>> {
-        let first = self.0.partition_point(|(range, _)| range.end() < slots.start());
-        self.0[first..]
-            .iter()
-            .take_while(move |(range, _)| range.start() <= slots.end())
-            .map(|(_, owner)| owner)
-    }
-
-    fn first_slot_of(&self, shard: &Shard) -> Option<usize> {
-        let (range, _) = self.0.iter().find(|(_, owner)| owner.shard.host == shard.host)?;
-        Some(*range.start())
-    }
-}
-
+#[derive(Clone)]
 struct Member {
     shard: Arc<Shard>,
     node: Arc<Node>,
 }
 
+/// The locator of one primary.
+struct Shard {
+    cluster: Weak<Cluster>,
+    host: Host,
+    dialer: Dialer,
+    /// Its term counts the times that it has become the owner of any slots.
+    quorum: watch::Sender<Quorum>,
+}
+
 #[derive(Default)]
 struct Directory {
     /// With when each was last named.
-    members: HashMap<Host, (Arc<Member>, Moment)>,
-    primaries: Vec<Arc<Member>>,
+    members: HashMap<Host, (Member, Moment)>,
+    primaries: Vec<Host>,
     replicas: Vec<Host>,
     /// The node that a redirection named, which knows best.
     hint: Option<Host>,
@@ -107,11 +89,11 @@ impl Cluster {
         Arc::new(Self {
             context: context.clone(),
             seeds: seeds.clone(),
+            peers: Peers::new(context.address.dialer.clone()),
             owners: RwLock::default(),
             directory: Mutex::default(),
-            in_touch_at: Mutex::default(),
-            demand: Arc::default(),
-            trouble: Arc::default(),
+            map_wanted: Arc::default(),
+            poll_wanted: Arc::default(),
             tasks: OnceCell::new(),
         })
     }
@@ -124,19 +106,21 @@ impl Cluster {
 
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>, Fault> {
         self.refresh().await?;
-        Ok(self.directory.lock().primaries.iter().map(|member| member.node.clone()).collect())
+        let primaries = self.directory.lock().primaries.clone();
+        Ok(primaries.iter().map(|host| self.member(host).node).collect())
     }
 
     /// Gives the job back if its slot has no known owner.
     fn dispatch(&self, mut job: Job) -> Option<Job> {
-        let mut key = Vec::with_capacity(128);
-        job.subject().write_key(&self.context.layout, &mut key);
-        let slot = slot::of(&key);
-        let Some(owner) = self.owners.read().of(slot..=slot).next().cloned() else {
+        let (slot, owners) = (slot::of(&job.key(&self.context.keys)), self.owners.read());
+        let owner = owners.get(owners.partition_point(|(slots, _)| *slots.end() < slot));
+        let Some((_, owner)) = owner.filter(|(slots, _)| slots.contains(&slot)) else {
             return Some(job);
         };
+        let node = owner.node.clone();
+        drop(owners);
         job.route.tag = Some(slot::tag(slot));
-        owner.node.submit(job);
+        node.submit(job);
         None
     }
 
@@ -144,10 +128,9 @@ impl Cluster {
         self.start();
         let mut directory = self.directory.lock();
         directory.hint = hint.or(directory.hint.take());
-        self.demand.notify_one();
+        self.map_wanted.notify_one();
         match directory.failure.clone() {
-            // The cluster is known to be down, so the job need not wait to hear it again.
-            Some((fault, at)) if Clock::Real.now() < at + TROUBLED => {
+            Some((fault, at)) if Clock::Real.now() < at + KNOWN_DOWN => {
                 drop(directory);
                 job.fail(fault);
             }
@@ -157,25 +140,28 @@ impl Cluster {
 
     fn start(self: &Arc<Self>) {
         self.tasks.get_or_init(|| {
-            let mut tasks = JoinSet::new();
-            tasks.spawn_on(serve(Arc::downgrade(self), self.demand.clone()), keeper());
-            tasks.spawn_on(watch(Arc::downgrade(self), self.trouble.clone()), keeper());
+            let (mut tasks, this) = (JoinSet::new(), Arc::downgrade(self));
+            tasks.spawn_on(
+                serve(this.clone(), self.map_wanted.clone(), MAP_GAP, Self::route_waiting),
+                keeper(),
+            );
+            // Polls overlap, so that a silent primary delays none.
+            let poll = async |this: Arc<Self>| drop(keeper().spawn(this.poll()));
+            tasks.spawn_on(serve(this, self.poll_wanted.clone(), POLL_GAP, poll), keeper());
             tasks
         });
     }
 
-    fn member(self: &Arc<Self>, host: &Host) -> Arc<Member> {
+    fn member(self: &Arc<Self>, host: &Host) -> Member {
         let new = || {
+            let (cluster, dialer) = (Arc::downgrade(self), self.context.address.dialer.to(host));
             let shard = Arc::new(Shard {
-                cluster: Arc::downgrade(self),
+                cluster,
                 host: host.clone(),
-                dialer: host.dialer(&self.context.address.dialer),
-                named_at: Clock::Real.now(),
-                promoted_at: Mutex::default(),
-                troubled_at: Mutex::default(),
+                dialer,
+                quorum: watch::Sender::default(),
             });
-            let node = Node::new(&self.context, shard.clone()).into();
-            (Arc::new(Member { shard, node }), Moment::LONG_AGO)
+            (Member { node: Node::new(&self.context, shard.clone()), shard }, Moment::LONG_AGO)
         };
         let mut directory = self.directory.lock();
         let (member, last_named) = directory.members.entry(host.clone()).or_insert_with(new);
@@ -183,119 +169,170 @@ impl Cluster {
         member.clone()
     }
 
+    /// Fetches a map for the jobs that wait for one.
+    async fn route_waiting(self: Arc<Self>) {
+        let outcome = self.refresh().await;
+        let jobs = std::mem::take(&mut self.directory.lock().waiting);
+        let unowned = || Fault::new(FaultKind::Down, "no node of the cluster owns the key's slot");
+        for job in jobs {
+            match &outcome {
+                Ok(()) => self.dispatch(job).into_iter().for_each(|job| job.fail(unowned())),
+                Err(fault) => job.fail(fault.clone()),
+            }
+        }
+    }
+
     async fn refresh(self: &Arc<Self>) -> Result<(), Fault> {
         self.start();
-        let outcome = map::fetch(&self.context.address, &self.informants()).await;
+        let outcome = map::fetch(&self.context.address, &self.peers, &self.hosts_to_ask()).await;
         let outcome = outcome.map(|ranges| self.install(ranges));
         self.directory.lock().failure =
             outcome.clone().err().map(|fault| (fault, Clock::Real.now()));
         outcome
     }
 
-    /// Whom to ask for a map, best first. They take turns, since any one may be out of date.
-    fn informants(&self) -> Vec<Host> {
+    /// Best first. The primaries take turns, since any one may be out of date.
+    fn hosts_to_ask(&self) -> Vec<Host> {
         let mut directory = self.directory.lock();
-        let hint = directory.hint.take();
-        let (troubled, mut calm): (Vec<_>, Vec<_>) =
-            directory.primaries.iter().partition(|member| member.is_troubled());
-        let turn = directory.maps % calm.len().max(1);
-        calm.rotate_left(turn);
-        let host = |member: &Arc<Member>| member.shard.host.clone();
-        let hosts =
-            hint.into_iter().chain(calm.into_iter().map(host)).chain(directory.replicas.clone());
-        let hosts = hosts.chain(troubled.into_iter().map(host)).chain(self.seeds.0.clone());
+        let (hint, Directory { primaries, replicas, maps, .. }) =
+            (directory.hint.take(), &*directory);
+        let (later, first) = primaries.split_at(maps % primaries.len().max(1));
+        let hosts = hint.iter().chain(first).chain(later).chain(replicas).chain(&self.seeds.0);
         let mut seen = HashSet::new();
-        hosts.filter(|host| seen.insert(host.clone())).collect()
+        hosts.filter(|&host| seen.insert(host)).cloned().collect()
     }
 
     fn install(self: &Arc<Self>, mut ranges: Vec<map::Range>) {
-        ranges.sort_by_key(|range| *range.slots.start());
         let now = Clock::Real.now();
-        let known: HashSet<_> = self.directory.lock().members.keys().cloned().collect();
-        let primaries: HashMap<_, _> =
-            ranges.iter().map(|range| (&range.primary, self.member(&range.primary))).collect();
+        ranges.sort_by_key(|range| *range.slots.start());
+        let owners = ranges.iter().map(|range| (range.slots.clone(), self.member(&range.primary)));
+        let owners = owners.collect();
 
-        let mut owners = self.owners.write();
-        let mut fresh = Vec::new();
-        for range in &ranges {
-            let member = &primaries[&range.primary];
-            // A slot that moves between two standing primaries brings its keys. Any other change
-            // may be a failover.
-            let stood = known.contains(&range.primary);
-            let intact = |old: &Arc<Member>| {
-                Arc::ptr_eq(old, member) || stood && primaries.contains_key(&old.shard.host)
-            };
-            let is_newcomer = !stood && !owners.0.is_empty();
-            if is_newcomer || !owners.of(range.slots.clone()).all(intact) {
-                *member.shard.promoted_at.lock() = now;
-            }
-            fresh.push((range.slots.clone(), member.clone()));
+        let (mut directory, mut seen) = (self.directory.lock(), HashSet::new());
+        let primaries = ranges.iter().map(|range| &range.primary).filter(|&host| seen.insert(host));
+        let primaries: Vec<_> = primaries.cloned().collect();
+        for host in primaries.iter().filter(|host| !directory.primaries.contains(host)) {
+            let quorum = &directory.members[host].0.shard.quorum;
+            quorum.send_modify(|quorum| {
+                *quorum = Quorum { term: quorum.term + 1, ..Quorum::default() }
+            });
         }
-        let _dropped_after_the_locks = std::mem::replace(&mut *owners, Owners(fresh));
-        drop(owners);
-
-        let mut directory = self.directory.lock();
-        directory.maps += 1;
+        directory.primaries = primaries;
         directory.replicas = ranges.iter().flat_map(|range| range.replicas.clone()).collect();
-        directory.primaries = primaries.into_values().collect();
+        directory.maps += 1;
         directory.members.retain(|_, (_, last_named)| now < *last_named + LINGER);
+        self.peers.retain(|host| directory.members.contains_key(host));
+        drop(directory);
+        let _dropped_after_the_lock = std::mem::replace(&mut *self.owners.write(), owners);
     }
 
-    /// Notes whether this client is on the side of the cluster that would carry out a failover.
-    async fn call_the_roll(&self) {
-        let (asked_at, primaries) = (Clock::Real.now(), self.directory.lock().primaries.clone());
-        let majority = primaries.len() / 2 + 1;
-        // Each ping runs to its end, which is what replaces a silent connection.
-        let ping =
-            |member: Arc<Member>| keeper().spawn(async move { member.node.is_reachable().await });
-        let pings = primaries.into_iter().map(ping);
-        let answers = pings
-            .collect::<FuturesUnordered<_>>()
-            .filter(|answered| std::future::ready(matches!(answered, Ok(true))));
-        if Clock::Real.within(WATCH_EVERY, answers.take(majority).count()).await == Some(majority) {
-            *self.in_touch_at.lock() = asked_at;
-        }
-    }
-}
-
-impl Member {
-    fn is_troubled(&self) -> bool {
-        Clock::Real.now() < *self.shard.troubled_at.lock() + TROUBLED
-    }
-}
-
-/// Fetches a map for the jobs that wait for one.
-async fn serve(cluster: Weak<Cluster>, demand: Arc<Notify>) {
-    loop {
-        demand.notified().await;
-        let Some(cluster) = cluster.upgrade() else {
-            return;
+    /// Asks every primary for its map, and notes each member that a majority names.
+    async fn poll(self: Arc<Self>) {
+        self.map_wanted.notify_one();
+        let (voters, shards) = {
+            let directory = self.directory.lock();
+            let shards = directory.members.values().map(|(member, _)| (member.shard.clone(), 0, 0));
+            (directory.primaries.clone(), shards.collect::<Vec<_>>())
         };
-        let outcome = cluster.refresh().await;
-        let jobs = std::mem::take(&mut cluster.directory.lock().waiting);
-        let unowned = || Fault::new(FaultKind::Down, "no node of the cluster owns the key's slot");
-        for job in jobs {
-            match &outcome {
-                Ok(()) => cluster.dispatch(job).into_iter().for_each(|job| job.fail(unowned())),
-                Err(fault) => job.fail(fault.clone()),
+        let (polled_at, mut tally) = (Clock::Real.now(), shards);
+        let ask = |host| map::ask(&self.context.address, &self.peers, host);
+        let mut answers: FuturesUnordered<_> = voters.iter().map(ask).collect();
+        while let Some(answer) = answers.next().await {
+            let Ok(ranges) = answer else { continue };
+            let named: HashMap<_, _> =
+                ranges.iter().map(|it| (&it.primary, it.replicas.len())).collect();
+            for (shard, votes, replicas) in &mut tally {
+                // No map lists a node that is getting its first slot, and nobody can replace it.
+                let is_new = shard.quorum.borrow().term == 0;
+                let Some(&listed) = named.get(&shard.host).or(is_new.then_some(&0)) else {
+                    continue;
+                };
+                (*votes, *replicas) = (*votes + 1, listed.max(*replicas));
+                if *votes > voters.len() / 2 && polled_at >= shard.quorum.borrow().polled_at {
+                    shard.quorum.send_modify(|it| {
+                        (it.polled_at, it.replicas) = (polled_at, *replicas as u32)
+                    });
+                }
             }
         }
-        Clock::Real.sleep(MAP_GAP).await;
     }
 }
 
-/// Looks out for a failover while any primary is in trouble.
-async fn watch(cluster: Weak<Cluster>, trouble: Arc<Notify>) {
-    let is_troubled = |cluster: &Arc<Cluster>| {
-        cluster.directory.lock().primaries.iter().any(|member| member.is_troubled())
-    };
+/// Does `work` whenever it is `wanted`, with a `gap` after each time.
+async fn serve<F: Future<Output = ()>>(
+    cluster: Weak<Cluster>,
+    wanted: Arc<Notify>,
+    gap: Duration,
+    work: impl Fn(Arc<Cluster>) -> F,
+) {
     loop {
-        trouble.notified().await;
-        // Most trouble is a late reply, and over by then.
-        Clock::Real.sleep(WATCH_EVERY).await;
-        while let Some(cluster) = cluster.upgrade().filter(is_troubled) {
-            cluster.demand.notify_one();
-            tokio::join!(cluster.call_the_roll(), Clock::Real.sleep(WATCH_EVERY));
+        wanted.notified().await;
+        let Some(cluster) = cluster.upgrade() else { return };
+        work(cluster).await;
+        Clock::Real.sleep(gap).await;
+    }
+}
+
+impl Locator for Shard {
+    fn dialer(&self) -> BoxFuture<'_, Result<Dialer, Fault>> {
+        self.dialer.dialer()
+    }
+
+    fn quorum(&self) -> Option<&watch::Sender<Quorum>> {
+        Some(&self.quorum)
+    }
+
+    fn recheck(&self) {
+        self.cluster.upgrade().inspect(|cluster| cluster.poll_wanted.notify_one());
+    }
+
+    /// A list of keys meets the shards one by one, and must not wait out their pauses in turn.
+    fn note_pause(&self) {
+        let Some(cluster) = self.cluster.upgrade() else { return };
+        let slots: HashMap<_, _> = cluster
+            .owners
+            .read()
+            .iter()
+            .map(|(slots, it)| (it.shard.host.clone(), *slots.end()))
+            .collect();
+        for slot in slots.into_values() {
+            cluster
+                .submit(lock::start_pause(&cluster.context.keys.root_with(Some(slot::tag(slot)))));
         }
+    }
+
+    /// Few slots are candidates, so that a new client's search is short. The highest come first,
+    /// because `redis-cli` moves a primary's lowest.
+    fn marker_tags(&self) -> Result<[Vec<u8>; 2], Fault> {
+        let owners = self.cluster.upgrade().map(|it| it.owners.read().clone()).unwrap_or_default();
+        let owned = owners.into_iter().filter(|(_, owner)| owner.shard.host == self.host);
+        let mut slots: [Vec<_>; 2] =
+            owned.flat_map(|it| it.0).rev().partition(|it| it % 128 == 0).into();
+        slots.sort_by_key(Vec::is_empty);
+        if slots[0].is_empty() {
+            return Err(Fault::new(FaultKind::NotYet, "the key's slot is moving to a new primary"));
+        }
+        Ok(slots.map(|slots| slots.into_iter().flat_map(slot::tag).collect()))
+    }
+
+    fn reroute(&self, jobs: Vec<Job>, reply: &Value) -> Vec<Job> {
+        let redirect = Redirect::of(reply, jobs.len(), &self.host);
+        let (Some(cluster), Some(redirect)) = (self.cluster.upgrade(), redirect) else {
+            return jobs;
+        };
+        for job in jobs.into_iter().filter_map(|job| redirect.prepare(job)) {
+            match &redirect {
+                Redirect::Moved(owner) => cluster.await_map(job, Some(owner.clone())),
+                Redirect::Ask(target) => cluster.member(target).node.submit(job),
+                Redirect::Split | Redirect::Next(_) => cluster.submit(job),
+            }
+        }
+        Vec::new()
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.dialer.fmt(f)
     }
 }

@@ -1,0 +1,71 @@
+//! When the jobs that wait in a batcher leave, and how many at a time.
+//!
+//! A batch is full at half of the jobs that it has lately had at once. So a lone job leaves
+//! at once, and under load the server works on one half while the process works on the other.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::runtime::Moment;
+
+/// With this many batches under way, jobs wait for more unless they fill a batch.
+const IN_FLIGHT: usize = 3;
+/// A batch that takes longer no longer holds others back: the link is long, or dead.
+const SLOW: Duration = Duration::from_millis(20);
+
+pub(super) struct Backlog<Job> {
+    largest_batch: usize,
+    jobs: VecDeque<Job>,
+    /// How many jobs wait or are under way.
+    unfinished: usize,
+    /// The most that there have lately been.
+    concurrency: usize,
+    /// When the batches left that are under way, and not yet known to be slow.
+    in_flight: VecDeque<Moment>,
+}
+
+impl<Job> Backlog<Job> {
+    pub fn new(largest_batch: usize) -> Self {
+        let (jobs, in_flight) = Default::default();
+        Self { largest_batch, jobs, unfinished: 0, concurrency: 0, in_flight }
+    }
+
+    pub fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub fn push(&mut self, job: Job) {
+        self.jobs.push_back(job);
+        self.unfinished += 1;
+    }
+
+    pub fn has_full_batch(&self) -> bool {
+        self.jobs.len() >= self.concurrency.div_ceil(2).clamp(1, self.largest_batch)
+    }
+
+    /// Until when a batch that is not full has to wait, unless another comes back first.
+    pub fn held_until(&mut self, now: Moment) -> Option<Moment> {
+        while self.in_flight.pop_front_if(|sent_at| now >= *sent_at + SLOW).is_some() {}
+        let oldest_of_the_last = self.in_flight.len().checked_sub(IN_FLIGHT)?;
+        Some(self.in_flight[oldest_of_the_last] + SLOW)
+    }
+
+    pub fn take_batch(&mut self, now: Moment) -> Vec<Job> {
+        let remembered =
+            if self.has_full_batch() { self.concurrency } else { self.concurrency * 3 / 4 };
+        self.concurrency = self.unfinished.max(remembered).min(2 * self.largest_batch);
+        self.in_flight.push_back(now);
+        let batch = self.jobs.drain(..self.largest_batch.min(self.jobs.len())).collect();
+        if self.jobs.is_empty() {
+            self.jobs.shrink_to(self.largest_batch);
+        }
+        batch
+    }
+
+    pub fn finish_batch(&mut self, sent_at: Moment, jobs: usize) {
+        self.unfinished -= jobs;
+        if let Some(index) = self.in_flight.iter().position(|&other| other == sent_at) {
+            self.in_flight.remove(index);
+        }
+    }
+}

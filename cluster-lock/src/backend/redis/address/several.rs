@@ -1,0 +1,73 @@
+//! URLs that name several hosts.
+
+use redis::{ConnectionInfo, IntoConnectionInfo};
+
+use crate::backend::hosts::Hosts;
+
+/// The Sentinels of a URL.
+#[cfg(feature = "sentinel")]
+#[derive(Clone, Default)]
+pub struct Sentinels {
+    pub hosts: Hosts,
+    /// What they call the primary.
+    pub name: String,
+    pub user: String,
+    pub password: String,
+}
+
+#[cfg(feature = "sentinel")]
+impl Sentinels {
+    pub fn parse(scheme: &str, rest: &str) -> Option<(Self, ConnectionInfo)> {
+        let decode = |text| {
+            Some(percent_encoding::percent_decode_str(text).decode_utf8().ok()?.into_owned())
+        };
+        let url = Url::parse(rest, 26379)
+            .filter(|url| !crate::backend::target::has_stray_option(url.path))?;
+        let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
+        let template = url.template(scheme, database)?;
+        let name = decode(name).filter(|name| !name.is_empty())?;
+        let mut sentinels = Self { hosts: url.hosts, name, ..Self::default() };
+        for pair in url.query.split_terminator('&') {
+            match pair.split_once('=')? {
+                ("sentinel_username", user) => sentinels.user = decode(user)?,
+                ("sentinel_password", password) => sentinels.password = decode(password)?,
+                _ => return None,
+            }
+        }
+        Some((sentinels, template))
+    }
+}
+
+/// The seeds of a cluster's URL.
+#[cfg(feature = "cluster")]
+pub fn cluster(scheme: &str, rest: &str) -> Option<(Hosts, ConnectionInfo)> {
+    let url =
+        Url::parse(rest, 6379).filter(|url| matches!((url.path, url.query), ("" | "0", "")))?;
+    let template = url.template(scheme, "")?;
+    Some((url.hosts, template))
+}
+
+/// `//[user:password@]host[:port],host[:port][/path][?query]`
+struct Url<'a> {
+    /// Empty, or ending in `@`.
+    credentials: &'a str,
+    hosts: Hosts,
+    path: &'a str,
+    query: &'a str,
+}
+
+impl<'a> Url<'a> {
+    fn parse(text: &'a str, default_port: u16) -> Option<Self> {
+        let text = text.strip_prefix("//")?;
+        let (text, query) = text.split_once('?').unwrap_or((text, ""));
+        let (authority, path) = text.split_once('/').unwrap_or((text, ""));
+        let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let (hosts, path) = (Hosts::parse(hosts, default_port)?, path.trim_end_matches('/'));
+        Some(Self { credentials, hosts, path, query })
+    }
+
+    /// How to connect to the data servers, whose addresses are filled in later.
+    fn template(&self, scheme: &str, database: &str) -> Option<ConnectionInfo> {
+        format!("{scheme}://{}unknown/{database}", self.credentials).into_connection_info().ok()
+    }
+}

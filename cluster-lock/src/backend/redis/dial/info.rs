@@ -1,0 +1,51 @@
+//! Reading the reply to `INFO`.
+
+use redis::InfoDict;
+use sha1_smol::Sha1;
+
+use crate::backend::Problem;
+use crate::backend::redis::recovery::Identity;
+
+pub struct Info(pub InfoDict);
+
+impl Info {
+    pub fn field(&self, name: &str) -> Option<String> {
+        self.0.get(name)
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.field("role").is_some_and(|role| role != "master")
+    }
+
+    /// A replica that is still taking its first copy can confirm nothing, and does not count.
+    pub fn replicas(&self) -> u32 {
+        let replicas = (0..).map_while(|index| self.field(&format!("slave{index}")));
+        replicas.filter(|replica| replica.contains("state=online")).count() as u32
+    }
+
+    /// It changes at each restart. Some services leave it out, or always say zero.
+    pub fn run_id(&self) -> Option<String> {
+        self.field("run_id").filter(|id| id.bytes().any(|digit| digit != b'0'))
+    }
+
+    /// The policy alone decides on `may_evict`, since `maxmemory` can be lowered at any moment.
+    pub fn identity(&self) -> Identity {
+        let may_evict = self.field("maxmemory_policy").is_none_or(|policy| policy != "noeviction");
+        let promotion = self.field("master_replid2").unwrap_or_default();
+        let digest = |run| Sha1::from(format!("{run} {promotion} {may_evict}")).digest().bytes();
+        Identity { digest: self.run_id().map(digest), may_evict }
+    }
+
+    /// Locks have a time to live, so every policy but `noeviction` may pick them.
+    pub fn eviction_problem(&self) -> Option<Problem> {
+        let policy = self.field("maxmemory_policy")?.escape_debug().to_string();
+        (policy != "noeviction" && self.0.get::<u64>("maxmemory") != Some(0)).then(|| Problem {
+            summary: format!(
+                "the eviction policy {policy} can drop a held lock when memory is full"
+            ),
+            fix: "set maxmemory-policy to noeviction, or keep locks on a server of their own"
+                .into(),
+            serious: true,
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! Opening a socket, and finding out which server is at its other end.
+
+mod dialer;
+mod handshake;
+mod info;
+mod witness;
+
+pub use dialer::Dialer;
+pub use handshake::{InfoSupport, count_replicas, handshake};
+pub use info::Info;
+pub use witness::Witness;
+
+/// A command or a dial that takes longer has failed.
+pub const TIMEOUT: std::time::Duration = std::time::Duration::from_millis(2500);

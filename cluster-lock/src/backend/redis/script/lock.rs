@@ -1,0 +1,175 @@
+//! Requests about tickets, as jobs for `lua/verbs.lua`.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use redis::Value;
+
+use super::job::{Job, Receipt, Subject, write_numbers};
+use super::keys::Keys;
+use super::source::LOCK;
+use crate::Holder;
+use crate::backend::redis::replication::Stake;
+use crate::backend::{Answer, Ask, Confirmation, Exit, Name, Reply, Rule, Ticket, Token};
+
+/// Begins every id. The digit is the version of the layout.
+const FORMAT: &[u8] = b"cl1 ";
+/// A waiter asks again this often. That keeps its place, and finds a key that was freed without a
+/// message: by expiry, or by another library.
+const CHECK_IN: Duration = Duration::from_millis(500);
+/// This leaves time to replace a silent connection before the holder has to be paused.
+const RENEWAL_TIMEOUT: Duration = Duration::from_millis(200);
+
+pub fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Job {
+    let valid_for = ticket.terms.lease;
+    let read = move |result: &Value, Receipt { listening, as_of }| match result {
+        Value::Int(1) => Some(Answer::Granted(Confirmation { valid_for, as_of })),
+        Value::BulkString(refusal) => refused(refusal, ask.queue && !listening),
+        _ => None,
+    };
+    let mut job = job(ticket, Verb::Acquire(ask), Stake::Admission, reply, read);
+    job.queues = ask.queue;
+    job
+}
+
+pub fn renew(
+    ticket: Arc<Ticket>,
+    successor: Option<Name>,
+    reply: Reply<Option<Confirmation>>,
+) -> Job {
+    let valid_for = ticket.terms.lease;
+    let read = move |result: &Value, Receipt { as_of, .. }| {
+        Some((number(result)? > 0).then_some(Confirmation { valid_for, as_of }))
+    };
+    let mut job = job(ticket, Verb::Renew { successor }, Stake::Renewal, reply, read);
+    job.timeout = job.timeout.min(RENEWAL_TIMEOUT);
+    job
+}
+
+pub fn release(ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) -> Job {
+    job(ticket, Verb::Release(exit), Stake::Nothing, reply, |result, _| Some(number(result)? > 0))
+}
+
+pub fn fence(ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) -> Job {
+    job(ticket, Verb::Fence { floor }, Stake::Fence, reply, |result, _| {
+        number(result).map(|token| (token > 0).then_some(token))
+    })
+}
+
+/// An admission that takes nothing, but meets the gate of the server that has `key`.
+#[cfg(feature = "cluster")]
+pub fn start_pause(key: &[u8]) -> Job {
+    let subject = [key, b"gate x 0 0 0", b""].map(<[u8]>::to_vec);
+    let mut job = Job::new(&LOCK, subject, Reply::new(drop), |_, _, _| Some(()));
+    job.stake = Stake::Admission;
+    job
+}
+
+/// Splits a message from the script into its token and key.
+pub fn addressee(message: &[u8]) -> Option<(Token, &[u8])> {
+    let (token, key) = message.strip_prefix(FORMAT)?.split_at_checked(32)?;
+    Some((Token::from_hex(token)?, key))
+}
+
+fn job<T: Send>(
+    ticket: Arc<Ticket>,
+    verb: Verb,
+    stake: Stake,
+    reply: Reply<T>,
+    read: impl FnOnce(&Value, Receipt) -> Option<T> + Send + 'static,
+) -> Job {
+    let timeout = ticket.terms.retry_every();
+    let request = Request { ticket, verb };
+    let mut job = Job::new(&LOCK, request, reply, |_, result, receipt| read(result, receipt));
+    (job.stake, job.timeout) = (stake, timeout);
+    job
+}
+
+struct Request {
+    ticket: Arc<Ticket>,
+    verb: Verb,
+}
+
+enum Verb {
+    Acquire(Ask),
+    Renew { successor: Option<Name> },
+    Release(Exit),
+    Fence { floor: u64 },
+}
+
+impl Request {
+    /// The letter of its rule, and `max`.
+    fn rule(&self) -> (u8, u32) {
+        match self.ticket.terms.rule {
+            Rule::Plain => (b'x', 0),
+            Rule::Shared => (b's', 0),
+            Rule::Permit { max } => (b'p', max),
+        }
+    }
+}
+
+impl Subject for Request {
+    fn write_key(&self, keys: &Keys, out: &mut Vec<u8>) {
+        keys.write_key(&self.ticket.resource, out);
+    }
+
+    fn write_order(&self, out: &mut Vec<u8>) {
+        let terms = &self.ticket.terms;
+        let (verb, number, flag) = match &self.verb {
+            Verb::Release(Exit { keep: Duration::ZERO, bury: false }) => {
+                return out.extend(b"free");
+            }
+            Verb::Release(Exit { keep, bury }) => ("release", millis(*keep), *bury),
+            Verb::Acquire(Ask { first, queue }) => (
+                if *first { "try" } else { "ask" },
+                millis(terms.lease.max(terms.at_least)),
+                *queue,
+            ),
+            Verb::Renew { successor } => ("renew", millis(terms.lease), successor.is_some()),
+            Verb::Fence { floor } => ("fence", *floor, false),
+        };
+        let (rule, max) = self.rule();
+        out.extend_from_slice(verb.as_bytes());
+        out.extend_from_slice(&[b' ', rule]);
+        write_numbers(&[max.into(), number, flag.into()], out);
+    }
+
+    fn write_value(&self, sent_at: SystemTime, out: &mut Vec<u8>) {
+        out.extend_from_slice(FORMAT);
+        out.extend_from_slice(&self.ticket.token.to_hex());
+        out.push(b'.');
+        let name = match &self.verb {
+            Verb::Acquire(_) => &self.ticket.name,
+            Verb::Renew { successor: Some(name) } => name,
+            _ => return,
+        };
+        out.push(self.rule().0);
+        Holder::write_label(name, sent_at, out);
+    }
+}
+
+/// A waiter that gets no wake-ups `polls`, and does so less often the longer it waits.
+fn refused(refusal: &[u8], polls: bool) -> Option<Answer> {
+    let mut words = refusal.splitn(3, |&byte| byte == b' ');
+    let mut time =
+        || Some(Duration::from_millis(std::str::from_utf8(words.next()?).ok()?.parse().ok()?));
+    let (free_in, waited) = (time()?, time()?);
+    let poll_in = polls.then(|| Duration::from_millis(2).max(waited / 4));
+    let sooner = [poll_in, Some(free_in).filter(|free_in| !free_in.is_zero())];
+    Some(Answer::Refused {
+        ask_again: sooner.into_iter().flatten().fold(CHECK_IN, Duration::min),
+        holder: words.next().and_then(Holder::from_label).map(Box::new),
+    })
+}
+
+fn number(result: &Value) -> Option<u64> {
+    match result {
+        Value::Int(number) => u64::try_from(*number).ok(),
+        _ => None,
+    }
+}
+
+/// Rounded up, so that the server never lets go before the holder does.
+fn millis(span: Duration) -> u64 {
+    (span + Duration::from_nanos(999_999)).as_millis() as u64
+}

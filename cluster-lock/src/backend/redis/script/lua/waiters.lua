@@ -1,0 +1,58 @@
+-- Waiters: a sorted set by arrival, and a hash of their places.
+
+local function open_queue(lock)
+  if not lock.queue then books(lock) end
+  lock.waiting = lock.waiting or moving and 0 or call('ZCARD', lock.queue)
+end
+
+local function place_of(lock, id)
+  local packed = call('HGET', lock.places, id)
+  return packed and { cmsgpack.unpack(packed) }
+end
+
+local function dequeue(lock, id)
+  if lock.waiting > 0 and call('ZREM', lock.queue, id) > 0 then
+    call('HDEL', lock.places, id)
+    lock.waiting = lock.waiting - 1
+  end
+end
+
+-- An inbox is "L" and a list, "C" and a channel, or "D" and a channel whose waiters may be handed
+-- a lease directly. Failures are ignored: waiters also check in.
+local function wake(inbox, message)
+  local name = sub(inbox, 2)
+  if sub(inbox, 1, 1) ~= 'L' then
+    try('PUBLISH', name, message)
+  elseif type(try('RPUSH', name, message)) == 'number' then
+    try('PEXPIRE', name, PLACE_MS)
+  end
+end
+
+-- Hands the lock to those at the head of the queue that fit. `asker` needs no message.
+local function serve(lock, asker)
+  while lock.waiting > 0 and (lock.count == 0 or lock.rule ~= 'x') do
+    local id = call('ZRANGE', lock.queue, 0, 0)[1]
+    local expires, joined, max, millis, inbox, value = unpack(place_of(lock, id) or { 0 })
+    if expires > now and not fits(lock, sub(value, RULE, RULE), max) then return end
+    dequeue(lock, id)
+    -- One that got in past the queue keeps the lease that it has.
+    if expires > now and not holds(lock, id) then
+      -- A waiter that may have died since it asked gets a short claim, which it must confirm.
+      local direct = not paused and sub(inbox, 1, 1) == 'D' and now - joined <= FRESH_MS
+        and (try('PUBSUB', 'NUMSUB', sub(inbox, 2))[2] or 0) > 0
+      admit(lock, value, direct and millis or expires - now)
+      if id ~= asker then wake(inbox, (direct and 'G' or 'C') .. id .. lock.key) end
+    end
+  end
+end
+
+local function refusal(lock, waited)
+  local free_in, label = -1, lock.lone and sub(lock.lone, RULE + 1)
+  if lock.grouped then
+    local first = call('ZRANGE', lock.group, 0, 0, 'WITHSCORES')
+    free_in, label = first[2] - now, call('HGET', lock.labels, first[1])
+  elseif lock.count > 0 then
+    free_in = lock.closed_for or call('PTTL', lock.key)
+  end
+  return string.format('%.0f %.0f ', math.max(free_in + 1, 0), waited) .. (label or '')
+end

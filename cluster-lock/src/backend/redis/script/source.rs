@@ -1,0 +1,51 @@
+//! The scripts, each joined from the files in `lua/`.
+
+use once_cell::sync::OnceCell;
+use redis::Cmd;
+
+macro_rules! on_locks {
+    ($verbs:literal) => {
+        Script::new(
+            true,
+            concat!(
+                include_str!("lua/quick.lua"),
+                include_str!("lua/common.lua"),
+                include_str!("lua/holders.lua"),
+                include_str!("lua/waiters.lua"),
+                include_str!("lua/verbs.lua"),
+                include_str!($verbs),
+                include_str!("lua/batch.lua"),
+            ),
+        )
+    };
+}
+
+pub static LOCK: Script = on_locks!("lua/migration.lua");
+pub static ADMIN: Script = on_locks!("lua/admin.lua");
+pub static RATE: Script = Script::new(false, include_str!("lua/rate.lua"));
+pub static PROBE: Script = Script::new(false, include_str!("lua/probe.lua"));
+pub static MARKER: Script = Script::new(false, include_str!("lua/marker.lua"));
+
+pub struct Script {
+    /// It takes the arguments on the marker, and a value for each job.
+    pub on_locks: bool,
+    source: &'static str,
+    digest: OnceCell<String>,
+}
+
+impl Script {
+    const fn new(on_locks: bool, source: &'static str) -> Self {
+        Self { on_locks, source, digest: OnceCell::new() }
+    }
+
+    /// Names the script by its digest, or by its source for a server that does not know it yet.
+    /// Proxies and locked-down servers refuse `SCRIPT LOAD`, so it is never used.
+    pub fn write_name(&self, with_source: bool, call: &mut Cmd) {
+        if with_source {
+            call.arg("EVAL").arg(self.source);
+        } else {
+            let digest = || sha1_smol::Sha1::from(self.source).digest().to_string();
+            call.arg("EVALSHA").arg(self.digest.get_or_init(digest));
+        }
+    }
+}
