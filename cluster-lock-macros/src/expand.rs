@@ -24,16 +24,19 @@
 //! The branch that is never taken does two jobs. It fixes the block's type before the body is
 //! checked, so `?` and coercions work as in the plain function. And it moves the arguments into the
 //! block, which drops its captures in the order of their first mention.
+//!
+//! With `on_drop = "finish"` the block is handed to the runtime whole, and with `blocking` it is a
+//! closure.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::Expr;
 use syn::spanned::Spanned;
 
 use crate::diagnostics::Mistakes;
-use crate::function::{Function, Output};
+use crate::function::{Function, Output, refuse_borrows};
 use crate::kind::Kind;
-use crate::options::{Fallback, FallbackForm, Keys, Options};
+use crate::options::{Fallback, FallbackForm, Form, Keys, Options};
 use crate::scope::{Scope, wrap_marked};
 use crate::template;
 use crate::tokens::{Mentions, generated, generated_at, local, rename_self, ungrouped};
@@ -42,17 +45,28 @@ pub fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> syn::Resul
     let mut function = Function::parse(item, kind)?;
     let options = Options::parse(kind, options)?;
     let krate = &options.krate;
+    let blocking = options.form == Form::Blocking;
+    let sig = function.sig.clone();
     let guard = Guard {
         kind,
         options: &options,
-        output: Output::of(&function.sig),
+        output: Output::of(&sig, blocking),
         private: quote_spanned!(generated()=> #krate::__private),
     };
     let mut on_entry = TokenStream::new();
-    let mut wrap = |scope, body| guard.wrap(scope, body, &mut on_entry);
+    let mut wrap = |scope: Scope, body| {
+        if scope.blocking != blocking {
+            let message = "give `blocking` to every attribute of this function, or to none";
+            return Err(syn::Error::new(Span::call_site(), message));
+        }
+        if options.form == Form::FutureToEnd {
+            refuse_borrows(&sig, &scope, &body)?;
+        }
+        guard.wrap(scope, body, &mut on_entry)
+    };
     let mut wrapped = wrap_marked(function.body.clone(), &mut wrap)?;
     if wrapped.is_none() {
-        function.mark_body(kind, options.expressions())?;
+        function.mark_body(kind, blocking, options.expressions())?;
         wrapped = wrap_marked(function.body.clone(), &mut wrap)?;
     }
     on_entry.extend([wrapped.expect("the body has just been marked")]);
@@ -100,20 +114,39 @@ impl Guard<'_> {
         }
 
         scope.outer.push(Ident::new(self.kind.name(), span));
-        let capture = (!scope.borrows).then(|| syn::Token![move](span));
+        let form = self.options.form;
+        let capture =
+            (!scope.borrows || form == Form::FutureToEnd).then(|| syn::Token![move](span));
         let owned = scope.owned.iter().rev();
+        let block = quote_spanned! {span=> {
+            if let ::core::option::Option::Some(#output) = #private::never::<#ty>() {
+                let _ = (#(#owned,)*);
+                return #output;
+            }
+            { #scope #body }
+        }};
+        let (enter, outcome) = match form {
+            Form::Future => (
+                quote_spanned! {span=>
+                    let mut #passage = #private::Passage::new(#run);
+                    let #guarded = async #capture #block;
+                    let #output = #passage.enter(::core::pin::pin!(#guarded)).await;
+                },
+                quote_spanned!(span=> #passage.leave(#output).await),
+            ),
+            Form::FutureToEnd => (
+                quote_spanned!(span=> let #guarded = async #capture #block;),
+                quote_spanned!(span=> #private::on_drop_finish(#run, #guarded).await),
+            ),
+            Form::Blocking => (
+                quote_spanned!(span=> let #output = #private::run_blocking(#run, #capture || #block);),
+                output.to_token_stream(),
+            ),
+        };
         Ok(quote_spanned! {span=>
             #build
-            let mut #passage = #private::Passage::new(#run);
-            let #guarded = async #capture {
-                if let ::core::option::Option::Some(#output) = #private::never::<#ty>() {
-                    let _ = (#(#owned,)*);
-                    return #output;
-                }
-                { #scope #body }
-            };
-            let #output = #passage.enter(::core::pin::pin!(#guarded)).await;
-            let #error = match #passage.leave(#output).await {
+            #enter
+            let #error = match #outcome {
                 ::core::result::Result::Ok(#output) => return #admitted,
                 ::core::result::Result::Err(#error) => #error,
             };
@@ -231,6 +264,9 @@ impl Guard<'_> {
         scope.borrows |= needs_variables;
 
         match fallback.form {
+            FallbackForm::Function if scope.blocking => {
+                quote_spanned!(span=> #private::fall_back::<#ty>(#error, #function))
+            }
             FallbackForm::Closure => {
                 quote_spanned!(span=> #private::fall_back::<#ty>(#error, #function))
             }

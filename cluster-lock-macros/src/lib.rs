@@ -88,6 +88,9 @@ use kind::Kind;
 /// | `lease` | 30 s, at most `duration` | How long a crashed holder blocks others. It is renewed while the body runs. |
 /// | `at_least` | 0 | The key stays taken this long, even after the call returns. |
 /// | `shared` | off | A read lock: shared calls run together, and exclude plain ones. |
+/// | `cooldown` | 1 s; 0 with `shared` | The key stays taken this long after a started body is cut short. |
+/// | `on_drop` | `"cancel"` | `"finish"` runs a started body to its end though the caller is dropped. |
+/// | `blocking` | off | The attribute goes on a plain `fn`, and blocks its thread. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
 /// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while Redis has not confirmed the lease for 2 s. |
 /// | `when` | `true` | When false, the body runs unguarded. |
@@ -127,6 +130,40 @@ use kind::Kind;
 /// Every exit frees the lock, after the body and its arguments are dropped. A body whose lease is
 /// lost or whose `duration` ends is dropped at its next await, and the call returns `Error::Lost`
 /// or `Error::Expired`. So begin and commit a transaction inside the function.
+///
+/// A body that is cut short may have a commit on its way, so the key stays taken for its
+/// `cooldown`. Where a commit can take longer than that, let the body finish. It must then be
+/// `Send + 'static`, so it takes owned arguments and `self: Arc<Self>`:
+///
+/// ```
+/// # use cluster_lock::{Error, cluster_lock};
+/// #[cluster_lock("event:{id}", on_drop = "finish")]
+/// async fn credit(id: String) -> Result<(), Error> {
+///     // It gets here though the client has hung up.
+///     Ok(())
+/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// credit("evt_1".to_owned()).await
+/// # }
+/// ```
+///
+/// # Blocking functions
+///
+/// With `blocking` no runtime is needed. Nothing can stop such a body, so it keeps its key until
+/// it returns; `cluster_lock::confirmed_blocking()` tells it whether to go on.
+///
+/// ```
+/// # use cluster_lock::{Error, cluster_lock};
+/// #[cluster_lock("report:{month}", blocking)]
+/// fn render(month: u8) -> Result<Vec<u8>, Error> {
+///     Ok(vec![month])
+/// }
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// assert_eq!(render(3)?, [3]);
+/// # Ok::<(), Error>(())
+/// ```
 #[proc_macro_attribute]
 pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Lock, options, item)
@@ -160,11 +197,12 @@ pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | --- | --- | --- |
 /// | `max` | required | The most calls at once. |
 /// | `timeout` | 0 | The longest wait for a permit. |
+/// | `cooldown` | 0 | The permit stays taken this long after a started body is cut short. |
 /// | `on_unavailable` | `"refuse"` | `"run"` admits calls while the backend is down. |
 /// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
 ///
-/// Keys, return types and the options `duration`, `lease`, `on_lost`, `on_unconfirmed`, `when`,
-/// `fallback`, `client` and `crate` are those of [`macro@cluster_lock`].
+/// Keys, return types and the options `duration`, `lease`, `on_drop`, `on_lost`, `on_unconfirmed`,
+/// `blocking`, `when`, `fallback`, `client` and `crate` are those of [`macro@cluster_lock`].
 #[proc_macro_attribute]
 pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Concurrency, options, item)
@@ -226,8 +264,8 @@ pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream
 /// | `on_unavailable` | `"refuse"` | `"run"` admits calls while the backend is down. |
 /// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
 ///
-/// Keys, return types and the options `when`, `fallback`, `client` and `crate` are those of
-/// [`macro@cluster_lock`].
+/// Keys, return types and the options `blocking`, `when`, `fallback`, `client` and `crate` are
+/// those of [`macro@cluster_lock`].
 #[proc_macro_attribute]
 pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Rate, options, item)

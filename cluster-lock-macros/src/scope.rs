@@ -33,6 +33,8 @@ pub struct Scope {
     pub borrows: bool,
     /// Whether options are evaluated on entry to the function, ahead of the async block it returns.
     pub eager: bool,
+    /// Whether the body is that of a `blocking` function.
+    pub blocking: bool,
     /// The attributes that already wrap the body.
     pub outer: Vec<Ident>,
 }
@@ -77,13 +79,24 @@ pub fn wrap_marked(
 /// The marker. It must be the first statement of its block.
 impl ToTokens for Scope {
     fn to_tokens(&self, tokens: &mut TokenStream) {
-        let Self { receiver, arguments, parts, locals, owned, peeks, borrows, eager, outer } = self;
+        let Self {
+            receiver,
+            arguments,
+            parts,
+            locals,
+            owned,
+            peeks,
+            borrows,
+            eager,
+            blocking,
+            outer,
+        } = self;
         let marker = Ident::new(MARKER, generated());
         tokens.extend(quote_spanned! {generated()=>
             #[cfg(false)]
             #marker! {
                 (#receiver) (#((#(#arguments)*))*) (#(#parts)*) (#(#locals)*) (#(#owned)*)
-                #borrows #eager (#(#outer)*) #peeks
+                #borrows #eager #blocking (#(#outer)*) #peeks
             }
         });
     }
@@ -105,6 +118,7 @@ impl Parse for Scope {
             })?,
             borrows: input.parse::<LitBool>()?.value,
             eager: input.parse::<LitBool>()?.value,
+            blocking: input.parse::<LitBool>()?.value,
             outer: names(input)?,
             peeks: input.parse()?,
         })

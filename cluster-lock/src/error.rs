@@ -59,7 +59,7 @@ pub enum Error {
         duration: Duration,
     },
 
-    /// The lease could not be kept while the body ran.
+    /// The lease could not be kept while the body ran, or the grace of a shutdown ended.
     #[error("the lease on {key:?} was lost: {cause}")]
     #[non_exhaustive]
     Lost {
@@ -90,6 +90,10 @@ pub enum Error {
         /// The last failure.
         cause: String,
     },
+
+    /// The client has been [shut down](crate::shutdown), so the body did not run.
+    #[error("the call was refused because its client is shutting down")]
+    ShuttingDown,
 
     /// The key could not be built.
     #[error("invalid key: {cause}")]
@@ -141,7 +145,7 @@ impl From<Error> for io::Error {
             Error::Expired { .. } => io::ErrorKind::TimedOut,
             Error::Lost { .. } => io::ErrorKind::ConnectionAborted,
             Error::Deadlock { .. } => io::ErrorKind::Deadlock,
-            Error::Unavailable { .. } => io::ErrorKind::NotConnected,
+            Error::Unavailable { .. } | Error::ShuttingDown => io::ErrorKind::NotConnected,
             Error::Key { .. } | Error::Config { .. } => io::ErrorKind::InvalidInput,
         };
         Self::new(kind, error)

@@ -54,6 +54,7 @@
 //! | `CLUSTER_LOCK_URL` | `REDIS_URL`, else `redis://127.0.0.1:6379` | also `redis+sentinel://`, `redis+cluster://`, `zookeeper://` and `memory://` |
 //! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
 //! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
+//! | `CLUSTER_LOCK_COOLDOWN` | `1s` | how long a plain lock stays taken after its body is cut short |
 //! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
 //! | `CLUSTER_LOCK_RESTART_PAUSE` | `on` | `off` skips the 2.5 s that a new or emptied Redis starts no body for; for test servers only |
 //! | `CLUSTER_LOCK_TRUSTED_PROXIES` | none | CIDRs whose forwarding headers are believed |
@@ -63,6 +64,15 @@
 //!
 //! Tests need no server: with `CLUSTER_LOCK_URL=memory://?isolate=runtime`, each `#[tokio::test]`
 //! has locks and limits of its own, on tokio's clock.
+//!
+//! # When a call is cut short
+//!
+//! A body that is dropped may have a write on its way, so its key stays taken for a
+//! [`cooldown`](Lock::cooldown) of 1 s. With `on_drop = "finish"` it [runs to its end](RunToEnd)
+//! instead. Work that blocks a thread takes the `blocking` option or [`Lock::run_blocking`].
+//!
+//! [`shutdown`] gives bodies time to finish. A process that exits without it still frees its keys
+//! within their cooldown and a second.
 //!
 //! # What a lease cannot do
 //!
@@ -105,15 +115,19 @@ mod telemetry;
 pub mod http;
 
 pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
-pub use client::{Client, ClientBuilder, init};
+pub use client::{Client, ClientBuilder, init, shutdown};
 pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};
+#[cfg(feature = "tower")]
+pub use config::OnDrop;
 pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Time};
 pub use error::Error;
 pub use holder::Holder;
-pub use lock::{ConcurrencyLimit, Guard, Lock, fencing_token};
+pub use lock::{
+    ConcurrencyLimit, Guard, Lock, confirmed_blocking, fencing_token, fencing_token_blocking,
+};
 pub use operate::Revocation;
 pub use rate::{Algorithm, Quota, RateLimit};
-pub use run::Run;
+pub use run::{Run, RunToEnd};
 
 #[doc(hidden)]
 pub mod __private {

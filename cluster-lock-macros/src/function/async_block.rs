@@ -15,7 +15,8 @@ use crate::tokens::{Mentions, generated};
 pub fn mark(sig: &Signature, body: TokenStream, kind: Kind) -> syn::Result<TokenStream> {
     let not_async = || {
         let mut message = format!(
-            "{kind} has to wait, so write `async fn`, or end the function with an async block"
+            "{kind} has to wait, so write `async fn`, end the function with an async block, or add \
+             the option `blocking` to block the thread"
         );
         // The user may have written `async fn`, under an attribute that took the `async` away.
         if body.to_string().contains("block_on") {

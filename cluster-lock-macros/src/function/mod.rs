@@ -2,6 +2,7 @@
 
 mod arguments;
 mod async_block;
+mod borrows;
 mod output;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
@@ -11,6 +12,7 @@ use syn::{Attribute, Signature, Visibility};
 
 use crate::kind::Kind;
 use crate::tokens::{Mentions, generated, refill};
+pub use borrows::refuse_borrows;
 pub use output::Output;
 
 pub struct Function {
@@ -50,9 +52,20 @@ impl Function {
     }
 
     /// Puts the marker of `crate::scope` before the code to guard. `options` are the attribute's expressions.
-    pub fn mark_body(&mut self, kind: Kind, options: TokenStream) -> syn::Result<()> {
-        if self.sig.asyncness.is_none() {
-            self.body = async_block::mark(&self.sig, self.body.clone(), kind)?;
+    pub fn mark_body(
+        &mut self,
+        kind: Kind,
+        blocking: bool,
+        options: TokenStream,
+    ) -> syn::Result<()> {
+        let returns_future = || async_block::mark(&self.sig, self.body.clone(), kind);
+        if blocking && (self.sig.asyncness.is_some() || returns_future().is_ok()) {
+            let message = "`blocking` goes on a plain `fn`; remove it, and this function waits \
+                           without blocking its thread";
+            return Err(syn::Error::new(self.sig.fn_token.span, message));
+        }
+        if !blocking && self.sig.asyncness.is_none() {
+            self.body = returns_future()?;
             return Ok(());
         }
         let mut other_code = options;
@@ -60,8 +73,9 @@ impl Function {
         let mentions = Mentions::of(other_code);
         // `#[instrument]` records every name that it finds in the signature.
         let all_named = mentions.include(&syn::Ident::new("instrument", generated()));
-        let (scope, unpack) =
+        let (mut scope, unpack) =
             arguments::take(&mut self.sig, |name| all_named || mentions.include(name));
+        scope.blocking = blocking;
         let body = as_written(&refill(&self.braces, self.body.clone()));
         self.body = quote_spanned!(generated()=> #scope #unpack #body);
         Ok(())

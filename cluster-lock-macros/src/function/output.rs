@@ -18,10 +18,10 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn of(sig: &Signature) -> Self {
+    pub fn of(sig: &Signature, blocking: bool) -> Self {
         let mut ty = match &sig.output {
             ReturnType::Default => Type::Verbatim(quote_spanned!(sig.ident.span()=> ())),
-            ReturnType::Type(_, ty) if sig.asyncness.is_some() => (**ty).clone(),
+            ReturnType::Type(_, ty) if blocking || sig.asyncness.is_some() => (**ty).clone(),
             ReturnType::Type(_, future) => {
                 let mut finder = FutureOutput(None);
                 finder.visit_type_mut(&mut future.clone());

@@ -91,7 +91,9 @@ impl Given {
         }
         let value = match value {
             Some(value) => value,
-            None if option == "shared" => parse_quote_spanned!(name.span()=> true),
+            None if option == "shared" || option == "blocking" => {
+                parse_quote_spanned!(name.span()=> true)
+            }
             None => {
                 return Err(mistake(format!("`{option}` needs a value: `{option} = ..`")));
             }

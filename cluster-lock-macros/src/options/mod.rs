@@ -22,11 +22,21 @@ pub struct Options {
     pub required: Vec<TokenStream>,
     /// Calls on the builder: `.timeout(..)`, `.shared()`.
     pub settings: Vec<TokenStream>,
+    pub form: Form,
     pub when: Option<TokenStream>,
     pub fallback: Option<Fallback>,
     pub client: Option<TokenStream>,
     pub name: Option<Expr>,
     pub krate: TokenStream,
+}
+
+/// How the body is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Future,
+    /// `on_drop = "finish"`
+    FutureToEnd,
+    Blocking,
 }
 
 pub struct Fallback {
@@ -51,6 +61,7 @@ impl Options {
             keys: keys.unwrap_or(Keys::None),
             required: vec![TokenStream::new(); names::required(kind).len()],
             settings: Vec::new(),
+            form: Form::Future,
             when: None,
             fallback: None,
             client: None,
@@ -70,6 +81,7 @@ impl Options {
         }
         given.check_required(kind)?;
         given.check_quota()?;
+        options.check_blocking(&given)?;
         Ok(options)
     }
 
@@ -83,6 +95,26 @@ impl Options {
         };
         let fallback = self.fallback.as_ref().map(|fallback| &fallback.function);
         quote_spanned!(generated()=> #(#required)* #(#settings)* #when #client #name #keys #fallback)
+    }
+
+    /// A blocking function has no future to drop, and nowhere to await.
+    fn check_blocking(&self, given: &Given) -> syn::Result<()> {
+        if self.form != Form::Blocking {
+            return Ok(());
+        }
+        if let Some(on_drop) = given.get("on_drop") {
+            let message = "a `blocking` function always runs to its end; remove `on_drop`";
+            return Err(Error::new_spanned(on_drop, message));
+        }
+        match &self.fallback {
+            Some(Fallback { function, form: FallbackForm::AsyncClosure }) => {
+                Err(Error::new_spanned(
+                    function,
+                    "the `fallback` of a `blocking` function cannot be async",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn set(&mut self, kind: Kind, name: &Ident, value: &Expr) -> syn::Result<()> {
@@ -100,6 +132,19 @@ impl Options {
             "client" => self.client = Some(value.to_token_stream()),
             "name" => self.name = Some(value.clone()),
             "crate" => {}
+            "blocking" => {
+                if literals::switch(name, value)? {
+                    self.form = Form::Blocking;
+                }
+            }
+            // It decides the bounds on the body, so it cannot be left to the runtime.
+            "on_drop" => match literals::word(value).as_deref() {
+                Some("finish") if self.form == Form::Future => self.form = Form::FutureToEnd,
+                Some("cancel" | "finish") => {}
+                _ => {
+                    return Err(Error::new_spanned(value, "`on_drop` is \"cancel\" or \"finish\""));
+                }
+            },
             "shared" => {
                 if literals::switch(name, value)? {
                     self.settings.push(quote_spanned!(generated()=> .shared()));

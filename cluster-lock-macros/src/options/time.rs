@@ -30,6 +30,7 @@ pub fn read(option: &str, text: &str) -> Result<Duration, String> {
         "lease" => {
             (ABOVE_ZERO..=DAY, "above zero and at most a day; it is renewed while the body runs")
         }
+        "cooldown" => (Duration::ZERO..=DAY, "at most a day"),
         "at_least" => (Duration::ZERO..=366 * DAY, "at most a year"),
         "per" => (Duration::from_millis(1)..=3660 * DAY, "from 1 ms to ten years"),
         _ => return Ok(time),
@@ -48,7 +49,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_literal_is_read_as_the_runtime_reads_it() {
         let client = Client::builder().url("memory://").build().unwrap();
-        for option in ["timeout", "duration", "lease", "at_least", "per"] {
+        for option in ["timeout", "duration", "lease", "cooldown", "at_least", "per"] {
             for text in TEXTS.split('|') {
                 let case = format!("{option} = {text:?}");
                 let (lock, body) = (client.lock(&case), async {});
@@ -56,6 +57,7 @@ mod tests {
                     "timeout" => lock.timeout(text).run(body).await,
                     "duration" => lock.duration(text).run(body).await,
                     "lease" => lock.lease(text).run(body).await,
+                    "cooldown" => lock.cooldown(text).run(body).await,
                     "at_least" => lock.at_least(text).run(body).await,
                     _ => client.rate_limit(&case, 1, text).run(body).await,
                 };

@@ -51,6 +51,12 @@ pub(crate) trait Backend: Oversight + Send + Sync {
         Duration::MAX
     }
 
+    /// Whether a release can leave the key taken for [`Exit::keep`]. If not, the release is put off
+    /// for that long.
+    fn can_keep(&self) -> bool {
+        true
+    }
+
     /// Tries, joins the queue, checks in, or confirms a hand-over.
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
 
@@ -114,7 +120,7 @@ impl Confirmation {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exit {
-    /// The key stays taken for this long: what is left of `at_least`.
+    /// The key stays taken for this long: what is left of `at_least` or of the cooldown.
     pub keep: Duration,
     /// An acquire of this ticket may still be on its way, and must be refused when it arrives.
     pub bury: bool,

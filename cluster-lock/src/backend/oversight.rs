@@ -93,7 +93,7 @@ pub struct Holding {
     pub holder: Option<Holder>,
     /// When it ends unless it is renewed, if the backend can tell.
     pub expires_in: Option<Duration>,
-    /// The call has returned, and `at_least` keeps the key taken.
+    /// The call has ended, and `at_least` or its cooldown keeps the key taken.
     pub finished: bool,
     /// Tells this lease from every other.
     pub(crate) id: Vec<u8>,
@@ -119,6 +119,14 @@ pub struct Problem {
     pub fix: String,
     /// Locks fail or can be lost. Otherwise they only work less well.
     pub serious: bool,
+}
+
+impl Holding {
+    /// The id of a lease on Redis gains a `-` when its call ends and the key is kept.
+    pub(crate) fn is_same_lease(&self, other: &Self) -> bool {
+        let [a, b] = [&self.id, &other.id].map(|id| id.strip_suffix(b"-").unwrap_or(id));
+        a == b
+    }
 }
 
 impl LockStatus {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Client;
-use super::env::{replicas, setting, switch, unquoted, variable};
+use super::env::{cooldown, replicas, setting, switch, unquoted, variable};
 use super::prefix::prefix;
 use crate::backend::Target;
 use crate::{Error, Time, config};
@@ -25,6 +25,7 @@ pub struct ClientBuilder {
     target: Result<Target, Error>,
     prefix: Result<String, Error>,
     lease: Result<Duration, Error>,
+    cooldown: Result<Duration, Error>,
     /// `None` is `auto`.
     replicas: Result<Option<u32>, Error>,
     restart_pause: Result<bool, Error>,
@@ -40,6 +41,7 @@ impl Default for ClientBuilder {
             target: Target::parse("url", "redis://127.0.0.1:6379"),
             prefix: prefix("prefix", "cluster-lock"),
             lease: Ok(Duration::from_secs(30)),
+            cooldown: Ok(Duration::from_secs(1)),
             replicas: Ok(None),
             restart_pause: Ok(true),
             #[cfg(feature = "tls")]
@@ -64,6 +66,7 @@ impl ClientBuilder {
                 .map_or(defaults.prefix, |text| prefix(PREFIX, unquoted(PREFIX, &text?)?)),
             lease: setting("CLUSTER_LOCK_LEASE", |name, text| config::lease(name, text))
                 .unwrap_or(defaults.lease),
+            cooldown: setting("CLUSTER_LOCK_COOLDOWN", cooldown).unwrap_or(defaults.cooldown),
             replicas: setting("CLUSTER_LOCK_REPLICAS", replicas).unwrap_or(defaults.replicas),
             restart_pause: setting("CLUSTER_LOCK_RESTART_PAUSE", switch)
                 .unwrap_or(defaults.restart_pause),
@@ -106,6 +109,13 @@ impl ClientBuilder {
     /// How long a crashed holder blocks others, unless a call sets its own. The default is 30 s.
     pub fn lease(mut self, lease: impl Time) -> Self {
         self.lease = config::lease("lease", lease);
+        self
+    }
+
+    /// The [`cooldown`](crate::Lock::cooldown) of a plain lock, unless a call sets its own. The
+    /// default is 1 s. Shared locks and permits have none unless the call sets one.
+    pub fn cooldown(mut self, cooldown: impl Time) -> Self {
+        self.cooldown = config::cooldown("cooldown", cooldown);
         self
     }
 
@@ -176,7 +186,7 @@ impl ClientBuilder {
                 address.set_sentinel_credentials(user, password)
             })?;
         }
-        Ok(Client::open(target, self.prefix?, self.lease?))
+        Ok(Client::open(target, self.prefix?, self.lease?, self.cooldown?))
     }
 }
 
@@ -186,6 +196,7 @@ impl fmt::Debug for ClientBuilder {
             .field("backend", &self.target.as_ref().map(Target::to_string))
             .field("prefix", &self.prefix)
             .field("lease", &self.lease)
+            .field("cooldown", &self.cooldown)
             .field("replicas", &self.replicas)
             .field("restart_pause", &self.restart_pause)
             .finish_non_exhaustive()

@@ -1,8 +1,9 @@
 //! Reading environment variables.
 
 use std::env::{self, VarError};
+use std::time::Duration;
 
-use crate::Error;
+use crate::{Error, config};
 
 /// The text of a variable, unless it is unset.
 pub(super) fn variable(name: &'static str) -> Option<Result<String, Error>> {
@@ -41,6 +42,13 @@ pub(super) fn switch(setting: &'static str, text: &str) -> Result<bool, Error> {
         "off" | "false" | "no" | "0" => Ok(false),
         _ => Err(Error::config(setting, "write `on` or `off`")),
     }
+}
+
+/// A time, or a word for none.
+pub(super) fn cooldown(setting: &'static str, text: &str) -> Result<Duration, Error> {
+    let is_off =
+        matches!(switch(setting, text), Ok(false)) || text.trim().eq_ignore_ascii_case("none");
+    if is_off { Ok(Duration::ZERO) } else { config::cooldown(setting, unquoted(setting, text)?) }
 }
 
 /// `docker --env-file` keeps quotes, and a prefix with them would silently name other locks.

@@ -16,10 +16,10 @@ use once_cell::sync::OnceCell;
 
 pub use builder::ClientBuilder;
 
-use crate::Error;
 use crate::backend::Target;
 use crate::hold::{Engine, Engines};
 use crate::runtime::is_forked;
+use crate::{Error, Time, config, telemetry};
 
 static GLOBAL: OnceCell<Client> = OnceCell::new();
 
@@ -42,6 +42,24 @@ pub fn init(client: Client) -> Result<(), Error> {
     })
 }
 
+/// Shuts the global client down, giving its bodies `grace` to finish. See [`Client::shutdown`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// cluster_lock::shutdown("10s").await;
+///
+/// let late = cluster_lock::Client::global()?.lock("report").run(async {}).await;
+/// assert!(matches!(late, Err(cluster_lock::Error::ShuttingDown)));
+/// # Ok(()) }
+/// ```
+pub async fn shutdown(grace: impl Time) {
+    // A client that cannot be built has admitted nothing, and never will.
+    if let Ok(client) = Client::global() {
+        client.shutdown(grace).await;
+    }
+}
+
 /// A connection to a backend, from which locks and limits are made.
 ///
 /// It is cheap to clone, connects on first use, and works from any number of runtimes.
@@ -62,6 +80,7 @@ struct Inner {
     backend: String,
     prefix: String,
     lease: Duration,
+    cooldown: Duration,
 }
 
 impl Client {
@@ -80,9 +99,30 @@ impl Client {
         GLOBAL.get_or_try_init(|| ClientBuilder::from_env().build())
     }
 
-    /// Waits until the keys of dropped calls and guards are freed. Call it before the process exits.
+    /// Refuses waiters and new calls, gives bodies `grace` to finish, and stops the rest.
     ///
-    /// If the backend is out of reach, this returns when their leases have run out.
+    /// It is final, and applies to every clone of this client. It returns as soon as all keys are
+    /// given up, and within `grace` and one more second whatever the backend does.
+    ///
+    /// | who | gets |
+    /// | --- | --- |
+    /// | a waiter or a new call | [`Error::ShuttingDown`], unless it is nested in a hold of its keys |
+    /// | a body that outlasts the grace | [`Error::Lost`]; its key is free after the cooldown |
+    /// | a guard or a blocking body that does | is told of the loss, and keeps its key until it lets go |
+    ///
+    /// A `grace` that is no time is logged as an error, and counts as zero. If this future is
+    /// dropped during the grace, calls stay refused but no body is stopped.
+    pub async fn shutdown(&self, grace: impl Time) {
+        let grace = config::span("grace", grace).inspect_err(telemetry::bad_grace);
+        if !is_forked() {
+            self.engine().shut_down(self.id(), grace.unwrap_or_default()).await;
+        }
+    }
+
+    /// Waits until the backend has the releases of dropped calls and guards.
+    ///
+    /// A key may still be in its cooldown then. If the backend is out of reach, this returns when
+    /// the leases have run out; [`shutdown`](Self::shutdown) has a tighter bound.
     pub async fn flush(&self) {
         // A forked child has no keeper, so the releases that it has inherited never end.
         if !is_forked() {
@@ -90,7 +130,7 @@ impl Client {
         }
     }
 
-    fn open(target: Target, prefix: String, lease: Duration) -> Self {
+    fn open(target: Target, prefix: String, lease: Duration, cooldown: Duration) -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self(Arc::new(Inner {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
@@ -98,6 +138,7 @@ impl Client {
             backend: target.to_string(),
             prefix,
             lease,
+            cooldown,
         }))
     }
 
@@ -124,6 +165,11 @@ impl Client {
     pub(crate) fn default_lease(&self) -> Duration {
         self.0.lease
     }
+
+    #[inline]
+    pub(crate) fn default_cooldown(&self) -> Duration {
+        self.0.cooldown
+    }
 }
 
 impl fmt::Debug for Client {
@@ -132,6 +178,7 @@ impl fmt::Debug for Client {
             .field("backend", &self.0.backend)
             .field("prefix", &self.0.prefix)
             .field("lease", &self.0.lease)
+            .field("cooldown", &self.0.cooldown)
             .finish()
     }
 }

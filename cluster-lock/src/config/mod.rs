@@ -8,9 +8,11 @@ use std::borrow::Cow;
 
 pub use count::Count;
 pub(crate) use count::{cost, count};
+#[cfg(feature = "tower")]
+pub use policy::OnDrop;
 pub use policy::{OnLost, OnUnavailable, OnUnconfirmed};
 pub use time::Time;
-pub(crate) use time::{lease, positive, span, timeout};
+pub(crate) use time::{cooldown, lease, positive, span, timeout};
 
 use crate::Error;
 

@@ -10,6 +10,17 @@ pub enum OnLost {
     Finish,
 }
 
+/// What happens to the handler behind a layer when its client hangs up.
+#[cfg(feature = "tower")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDrop {
+    /// Drop it at its await, and keep the key for the cooldown.
+    #[default]
+    Cancel,
+    /// Once it has started, let it run to its end under the lock.
+    Finish,
+}
+
 /// What happens to a body whose lease has not been confirmed for 2 s.
 ///
 /// Redis can forget a lease, in a restart, a failover or a flush. It then starts no other body for

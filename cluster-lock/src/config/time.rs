@@ -133,3 +133,10 @@ pub(crate) fn lease(setting: &'static str, time: impl Time) -> Result<Duration, 
         )),
     }
 }
+
+pub(crate) fn cooldown(setting: &'static str, time: impl Time) -> Result<Duration, Error> {
+    match span(setting, time)? {
+        cooldown if cooldown <= LONGEST_LEASE => Ok(cooldown),
+        _ => Err(Error::config(setting, "a cooldown is at most a day")),
+    }
+}

@@ -5,7 +5,7 @@ mod passage;
 mod refusal;
 
 pub use default_name::DefaultName;
-pub use passage::Passage;
+pub use passage::{Passage, on_drop_finish, run_blocking};
 pub use refusal::*;
 
 pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};

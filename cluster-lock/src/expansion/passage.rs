@@ -8,7 +8,7 @@ use std::future::{Pending, poll_fn};
 use std::pin::Pin;
 
 use crate::run::Gate;
-use crate::{Error, Run};
+use crate::{Error, Run, RunToEnd};
 
 /// One call's way through a guard. Declared before the body, it is dropped after it.
 pub struct Passage(Gate);
@@ -38,6 +38,19 @@ impl Passage {
     pub fn leave<T>(&mut self, mut output: Option<T>) -> impl Future<Output = Result<T, Error>> {
         poll_fn(move |cx| self.0.poll_outcome(cx, &mut output))
     }
+}
+
+/// Takes over a run for `on_drop = "finish"`. The compiler shows this name if a bound is not met.
+pub fn on_drop_finish<F>(run: Run<Pending<()>>, body: F) -> RunToEnd<F>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    RunToEnd::new(run.gate, body)
+}
+
+/// Takes over a run for `blocking`.
+pub fn run_blocking<T>(run: Run<Pending<()>>, body: impl FnOnce() -> T) -> Result<T, Error> {
+    run.gate.run_here(body)
 }
 
 impl fmt::Debug for Passage {

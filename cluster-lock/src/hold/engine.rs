@@ -8,16 +8,20 @@ use std::time::Duration;
 
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::queue::{Table, backoff};
 use crate::backend::{
     Backend, Fault, FaultKind, Listener, Notice, Reply, Resource, Setup, Target, Token,
 };
-use crate::runtime::{Clock, Moment, PerRuntime};
+use crate::runtime::{Clock, Moment, PerRuntime, current_runtime, is_blocked, keeper};
 
 /// How long a call waits for a backend that does not answer, however short its `timeout`.
 /// Half a second under the documented five, so that a late timer cannot break the bound.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(4500);
+
+/// The engines whose keys would outlive this process.
+pub(super) static REMOTE: Mutex<Vec<Weak<Engine>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Engine {
     pub backend: Box<dyn Backend>,
@@ -25,6 +29,17 @@ pub(crate) struct Engine {
     pub(super) table: Table,
     pub(super) answers_at_once: bool,
     answered: AtomicBool,
+    pub(super) closed: Closed,
+}
+
+/// The clients that have been shut down. Only on `memory://` has an engine more than one client.
+#[derive(Default)]
+pub(super) struct Closed {
+    /// Spares calls the lock until the first shutdown.
+    pub any: AtomicBool,
+    /// `None` stands for all of them.
+    pub clients: Mutex<Vec<Option<u64>>>,
+    pub changed: Notify,
 }
 
 impl Engine {
@@ -39,11 +54,21 @@ impl Engine {
             table: Table::default(),
             answers_at_once: matches!(target, Target::Memory { .. }),
             answered: AtomicBool::new(false),
+            closed: Closed::default(),
         })
     }
 
     fn in_memory(clock: Clock) -> Arc<Self> {
         Self::new(&Target::Memory { per_runtime: false }, "", Duration::MAX, clock)
+    }
+
+    fn register(self: Arc<Self>) -> Arc<Self> {
+        let mut remote = REMOTE.lock();
+        if remote.len() == remote.capacity() {
+            remote.retain(|engine| engine.strong_count() > 0);
+        }
+        remote.push(Arc::downgrade(&self));
+        self
     }
 
     /// Where calls nested under one hold take turns, without touching its backend.
@@ -67,6 +92,14 @@ impl Engine {
         }
     }
 
+    /// Sends a request. A backend may open sockets and start tasks on the current runtime, so for
+    /// a blocking call that is the keeper's.
+    #[inline]
+    pub(super) fn send(&self, request: impl FnOnce(&dyn Backend)) {
+        let _entered = (self.clock == Clock::Real && is_blocked()).then(|| keeper().enter());
+        request(&*self.backend);
+    }
+
     /// Repeats a request until it is answered, the backend is known to be down, or it is `deadline`.
     pub async fn request<T: Send + 'static>(
         &self,
@@ -76,7 +109,7 @@ impl Engine {
         let mut failures = 0;
         loop {
             let (reply, outcome) = Reply::channel();
-            send(&*self.backend, reply);
+            self.send(|backend| send(backend, reply));
             let outcome = self.clock.until(deadline, outcome).await;
             let outcome = outcome.unwrap_or_else(|| Err(Fault::silence()));
             self.note(&outcome);
@@ -121,12 +154,12 @@ impl Engines {
         static IN_MEMORY: Lazy<Mutex<foldhash::HashMap<(String, bool), Engines>>> =
             Lazy::new(Mutex::default);
 
-        let one = || Self::One(Engine::new(target, prefix, lease, target.clock()));
+        let engine = || Engine::new(target, prefix, lease, target.clock());
         let Target::Memory { per_runtime } = *target else {
-            return one();
+            return Self::One(engine().register());
         };
         let start = || {
-            if per_runtime { Self::PerRuntime(Arc::default()) } else { one() }
+            if per_runtime { Self::PerRuntime(Arc::default()) } else { Self::One(engine()) }
         };
         IN_MEMORY.lock().entry((prefix.to_owned(), per_runtime)).or_insert_with(start).clone()
     }
@@ -136,7 +169,7 @@ impl Engines {
         let start = || (Engine::in_memory(Clock::Tokio), std::future::pending());
         match self {
             Self::One(engine) => Cow::Borrowed(engine),
-            Self::PerRuntime(engines) => Cow::Owned(engines.current(start)),
+            Self::PerRuntime(engines) => Cow::Owned(engines.of(&current_runtime(), start)),
         }
     }
 }

@@ -3,10 +3,13 @@
 //! [`queue`] is the state of each key in this process: who waits, which leases are asked for or
 //! held, and what must be sent next. It owns no future, so it goes on whatever callers do.
 //! [`call`] is the other side: what one caller polls to get in, stay in and get out.
+//! [`shutdown`] ends the calls of one client, and [`exit`] those of the process.
 
 mod call;
 mod engine;
+mod exit;
 mod queue;
+mod shutdown;
 
-pub(crate) use call::{Admission, Plan, Release, Tenure, chain};
+pub(crate) use call::{Admission, Form, Plan, Release, Tenure, chain};
 pub(crate) use engine::{Engine, Engines, PATIENCE};

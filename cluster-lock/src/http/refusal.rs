@@ -19,7 +19,7 @@ impl Refusal {
     /// Also logs a fault of the server, since the response leaves its cause out.
     pub(super) fn new(error: &Error) -> Self {
         let (status, text) = describe(error);
-        if status >= 500 {
+        if status >= 500 && !matches!(error, Error::ShuttingDown) {
             telemetry::request_failed(error);
         }
         Self {
@@ -72,6 +72,7 @@ pub(super) fn describe(error: &Error) -> (u16, &'static str) {
         Error::Lost { .. } => (500, "the request was interrupted"),
         Error::Deadlock { .. } | Error::Config { .. } => (500, "internal server error"),
         Error::Unavailable { .. } => (503, "the service is unavailable"),
+        Error::ShuttingDown => (503, "the service is shutting down"),
         Error::Expired { .. } => (504, "the request took too long"),
     }
 }

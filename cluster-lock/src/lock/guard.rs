@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use crate::Error;
 use crate::hold::Tenure;
+use crate::runtime::block_on;
 
 /// A lock or permit that is held until it is released or dropped, or its `duration` ends.
 ///
@@ -113,6 +114,33 @@ impl Guard {
     /// [`Error::Lost`] or [`Error::Expired`] if the hold had ended before this call.
     pub async fn release(self) -> Result<(), Error> {
         self.tenure.release().await
+    }
+
+    /// [`fencing_token`](Self::fencing_token), for code that is not async.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn fencing_token_blocking(&self) -> Result<u64, Error> {
+        block_on(self.fencing_token())
+    }
+
+    /// [`confirmed`](Self::confirmed), for code that is not async.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn confirmed_blocking(&self) -> Result<(), Error> {
+        block_on(self.confirmed())
+    }
+
+    /// [`release`](Self::release), for code that is not async.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn release_blocking(self) -> Result<(), Error> {
+        block_on(self.release())
     }
 
     /// Waits until the hold ends, or `pick` makes something of whether it is confirmed.

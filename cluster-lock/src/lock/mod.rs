@@ -38,3 +38,42 @@ use crate::Error;
 pub async fn fencing_token() -> Result<u64, Error> {
     crate::hold::chain::fencing_token().await
 }
+
+/// [`fencing_token`], for a blocking body.
+///
+/// # Errors
+///
+/// The same.
+pub fn fencing_token_blocking() -> Result<u64, Error> {
+    crate::runtime::block_on(fencing_token())
+}
+
+/// Blocks until it is safe for a blocking body to act on its lock: at once, unless a renewal is
+/// overdue.
+///
+/// Nothing can pause or stop such a body, so call this before each write, and return if it fails.
+///
+/// ```
+/// use cluster_lock::{Error, cluster_lock, confirmed_blocking};
+///
+/// #[cluster_lock("'index'", blocking)]
+/// fn rebuild(pages: u32) -> Result<(), Error> {
+///     for page in 0..pages {
+///         confirmed_blocking()?;
+///         write(page);
+///     }
+///     Ok(())
+/// }
+/// # fn write(_page: u32) {}
+/// # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+/// rebuild(10)?;
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Error::Lost`] or [`Error::Expired`] if its hold or one around it has ended, and
+/// [`Error::Config`] outside a guarded body.
+pub fn confirmed_blocking() -> Result<(), Error> {
+    crate::hold::chain::wait_until_confirmed()
+}

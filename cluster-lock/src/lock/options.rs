@@ -18,6 +18,7 @@ pub(crate) struct Options {
     pub duration: Duration,
     pub lease: Option<Duration>,
     pub at_least: Duration,
+    pub cooldown: Option<Duration>,
     pub on_lost: OnLost,
     pub on_unavailable: OnUnavailable,
     pub on_unconfirmed: OnUnconfirmed,
@@ -33,6 +34,7 @@ impl Options {
             duration: DURATION,
             lease: None,
             at_least: Duration::ZERO,
+            cooldown: None,
             on_lost: OnLost::default(),
             on_unavailable: OnUnavailable::default(),
             on_unconfirmed: OnUnconfirmed::default(),
@@ -42,6 +44,12 @@ impl Options {
     pub(super) fn timeout(&self) -> Duration {
         let waits = self.at_least.is_zero() && !matches!(self.rule, Rule::Permit { .. });
         self.timeout.unwrap_or(if waits { LOCK_TIMEOUT } else { Duration::ZERO })
+    }
+
+    /// A reader sends no writes, and a limit only guards capacity, so by default neither has one.
+    pub(super) fn cooldown(&self, of_plain_locks: Duration) -> Duration {
+        let default = if self.rule == Rule::Plain { of_plain_locks } else { Duration::ZERO };
+        self.cooldown.unwrap_or(default)
     }
 
     /// A body that may run without its lease has no reason to wait for a confirmation.
@@ -78,6 +86,15 @@ macro_rules! option_methods {
         pub fn lease(self, lease: impl crate::Time) -> Self {
             let lease = crate::config::lease("lease", lease);
             self.set(lease, |options, lease| options.lease = Some(lease))
+        }
+
+        /// How long the key stays taken after a started body is cut short, so that what it had
+        /// sent can land first. A body that returns has no cooldown, and nor has a guard.
+        ///
+        /// The default is the client's 1 s for a plain lock, and 0 for shared locks and permits.
+        pub fn cooldown(self, cooldown: impl crate::Time) -> Self {
+            let cooldown = crate::config::cooldown("cooldown", cooldown);
+            self.set(cooldown, |options, cooldown| options.cooldown = Some(cooldown))
         }
 
         /// Whether the body is stopped if the lease or `duration` ends first.

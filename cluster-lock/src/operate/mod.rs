@@ -12,7 +12,7 @@ use crate::runtime::refuse_forked;
 use crate::{Client, Diagnosis, Error, Holding, LockStatus};
 
 /// A holder that can reach the backend hears of a revocation within 1.5 s. The rest is for it to
-/// drop its body and release.
+/// drop its body and release, and for the default cooldown.
 const REVOCATION: Duration = Duration::from_millis(2700);
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
@@ -24,8 +24,9 @@ pub enum Revocation {
     NotHeld,
     /// These holders have stopped and let go.
     Freed(Vec<Holding>),
-    /// These holders were not seen to let go. They cannot renew, so the key is free when their
-    /// leases end. A lock of another library's is never touched.
+    /// These holders were not seen to let go, or `at_least` or a long cooldown keeps their key. They
+    /// cannot renew, so it is free when their leases end.
+    /// A lock of another library's is never touched.
     StillHeld(Vec<Holding>),
 }
 
@@ -72,7 +73,8 @@ impl Client {
     /// Stops the holders of the lock on `key`, and waits up to 3 s for them to let go.
     ///
     /// The key is never taken from under a running body. Its holders get [`Error::Lost`] and
-    /// release it themselves; one that cannot keeps it until its lease ends.
+    /// release it themselves; one that cannot keeps it until its lease ends. A cooldown is never
+    /// cut short, but waited for if it ends within the 3 s.
     ///
     /// # Errors
     ///
@@ -93,17 +95,18 @@ impl Client {
         let mut left = revoked.clone();
         while let Some(Ok(status)) = look().await {
             left = status.map(|status| status.holders).unwrap_or_default();
-            left.retain(|holding| revoked.iter().any(|revoked| revoked.id == holding.id));
-            if left.is_empty() {
-                return Ok(Revocation::Freed(revoked));
-            }
-            let may_let_go = |holding: &Holding| holding.holder.is_some() && !holding.finished;
-            if clock.now() >= deadline || !left.iter().any(may_let_go) {
+            left.retain(|holding| revoked.iter().any(|revoked| revoked.is_same_lease(holding)));
+            let time_left = deadline.since(clock.now());
+            let may_end = |holding: &Holding| match holding.finished {
+                true => holding.expires_in.is_some_and(|kept_for| kept_for < time_left),
+                false => holding.holder.is_some(),
+            };
+            if time_left.is_zero() || !left.iter().any(may_end) {
                 break;
             }
             clock.sleep(LOOK_EVERY).await;
         }
-        Ok(Revocation::StillHeld(left))
+        Ok(if left.is_empty() { Revocation::Freed(revoked) } else { Revocation::StillHeld(left) })
     }
 
     /// Asks the backend how it is set up, and what about that is bad for locks.

@@ -39,6 +39,7 @@ pub struct Quota {
 
 pub(crate) struct Check {
     engines: Engines,
+    client: u64,
     resource: Resource,
     rate: Rate,
     timeout: Duration,
@@ -46,12 +47,13 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    pub fn new(engines: Engines, key: Key, options: &Options) -> Result<Self, Error> {
+    pub fn new(engines: Engines, client: u64, key: Key, options: &Options) -> Result<Self, Error> {
         refuse_forked()?;
         let scope = options.name.clone();
         Ok(Self {
             rate: options.rate()?,
             engines,
+            client,
             resource: Resource { kind: Kind::Rate, scope, key },
             timeout: options.timeout,
             on_unavailable: options.on_unavailable,
@@ -65,13 +67,17 @@ impl Check {
 
     /// The outcome, if it takes neither a request nor a wait. Otherwise nothing is spent.
     pub fn at_once(&self) -> Option<Result<Quota, Error>> {
+        let engine = self.engines.current();
+        if engine.is_closed(self.client) {
+            return Some(Err(self.shutting_down(Duration::ZERO)));
+        }
         if self.rate.cost == 0 {
             return Some(Ok(self.uncounted()));
         }
         if !self.timeout.is_zero() {
             return None;
         }
-        let verdict = self.engines.current().backend.spend_now(&self.resource, &self.rate)?;
+        let verdict = engine.backend.spend_now(&self.resource, &self.rate)?;
         Some(self.conclude(Ok(verdict), Duration::ZERO))
     }
 
@@ -88,7 +94,14 @@ impl Check {
             convoy::spend(&engine, &self.resource, &self.rate, deadline).await
         } else {
             // Boxed, so that one-try calls do not carry its state.
-            Box::pin(self.wait(&engine, start)).await
+            let wait = Box::pin(async {
+                tokio::select! {
+                    biased;
+                    () = engine.until_closed(self.client) => None,
+                    outcome = self.wait(&engine, start) => Some(outcome),
+                }
+            });
+            wait.await.ok_or_else(|| self.shutting_down(engine.clock.now().since(start)))?
         };
         self.conclude(outcome, engine.clock.now().since(start))
     }
@@ -159,6 +172,11 @@ impl Check {
             Err(error) => telemetry::refused(name, error, waited),
         }
         outcome
+    }
+
+    fn shutting_down(&self, waited: Duration) -> Error {
+        telemetry::refused(&self.resource.scope, &Error::ShuttingDown, waited);
+        Error::ShuttingDown
     }
 
     fn uncounted(&self) -> Quota {

@@ -28,7 +28,7 @@ use crate::{Client, Count, Error, Run, Time};
 #[derive(Clone, Debug)]
 #[must_use = "a rate limit is applied by `run` or `check`"]
 pub struct RateLimit {
-    subject: Result<(Engines, Key), Error>,
+    subject: Result<(Engines, u64, Key), Error>,
     options: Result<Options, Error>,
 }
 
@@ -50,7 +50,7 @@ impl RateLimit {
         per: impl Time,
     ) -> Self {
         Self {
-            subject: client.and_then(|client| Ok((client.engines().clone(), key?))),
+            subject: client.and_then(|client| Ok((client.engines().clone(), client.id(), key?))),
             options: Options::new(limit, per),
         }
     }
@@ -68,6 +68,18 @@ impl RateLimit {
         Run::new(self.into_gate(), body)
     }
 
+    /// Runs a closure on the runtime's blocking pool once the call is admitted.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`check`](Self::check).
+    pub async fn run_blocking<T: Send + 'static>(
+        self,
+        body: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.into_gate().run_on_pool(body).await
+    }
+
     /// Spends from the quota, and tells what is left.
     ///
     /// # Errors
@@ -83,6 +95,21 @@ impl RateLimit {
         self.into_check()?.complete().await
     }
 
+    /// Like [`check`](Self::check), but blocks the thread. It needs no runtime.
+    ///
+    /// ```
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// assert_eq!(client.rate_limit("ann", 5, "1m").check_blocking()?.remaining, 4);
+    /// # Ok::<(), cluster_lock::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn check_blocking(self) -> Result<Quota, Error> {
+        crate::runtime::block_on(self.check())
+    }
+
     fn into_gate(self) -> Gate {
         match self.into_check() {
             Ok(check) => Gate::checking(Box::pin(async move { check.complete().await.map(drop) })),
@@ -92,7 +119,7 @@ impl RateLimit {
 
     fn into_check(self) -> Result<Check, Error> {
         let options = self.options?;
-        let (engines, key) = self.subject?;
-        Check::new(engines, key, &options)
+        let (engines, client, key) = self.subject?;
+        Check::new(engines, client, key, &options)
     }
 }

@@ -9,7 +9,7 @@ use once_cell::sync::Lazy;
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
-use super::keeper;
+use super::{current_runtime, is_blocked, keeper};
 
 /// A reading of a [`Clock`], in nanoseconds. Arithmetic saturates, so no time can overflow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,12 +79,11 @@ impl Clock {
 
     /// Where a task that waits on this clock runs.
     pub fn runtime(self) -> Handle {
-        let current = Handle::try_current().ok().filter(|_| self == Self::Tokio);
-        current.unwrap_or_else(|| keeper().clone())
+        if self == Self::Real || is_blocked() { keeper().clone() } else { current_runtime() }
     }
 
     pub fn sleep(self, span: Duration) -> Sleep {
-        let on_keeper = self == Self::Real || Handle::try_current().is_err();
+        let on_keeper = self == Self::Real || is_blocked() || Handle::try_current().is_err();
         let _entered = on_keeper.then(|| keeper().enter());
         tokio::time::sleep(span)
     }

@@ -12,6 +12,11 @@ pub(crate) fn keeper() -> &'static Handle {
     KEEPER.get_or_init(|| start().expect("the system refused the keeper thread"))
 }
 
+/// The runtime of this thread, or the keeper's if there is none.
+pub(crate) fn current_runtime() -> Handle {
+    Handle::try_current().unwrap_or_else(|_| keeper().clone())
+}
+
 /// Does `work` on the keeper: at once if this is the keeper, or else in a task.
 pub(crate) fn on_keeper(work: impl FnOnce() + Send + 'static) {
     if Handle::try_current().is_ok_and(|current| current.id() == keeper().id()) {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
-use tokio::runtime::Id;
+use tokio::runtime::{Handle, Id};
 
 use super::Clock;
 
@@ -18,15 +18,23 @@ impl<T> Default for PerRuntime<T> {
 }
 
 impl<T: Clone + Send + Sync + 'static> PerRuntime<T> {
-    /// The value of the current runtime, or of the keeper if there is none.
-    ///
-    /// `start` makes a missing value and a task to run beside it. The value is forgotten when
-    /// that task ends or its runtime drops it.
+    /// The value of the current runtime, or of the keeper if there is none or a blocking call
+    /// blocks it.
     pub fn current<F>(&self, start: impl FnOnce() -> (T, F)) -> T
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let runtime = Clock::Tokio.runtime();
+        self.of(&Clock::Tokio.runtime(), start)
+    }
+
+    /// The value of `runtime`.
+    ///
+    /// `start` makes a missing value and a task to run beside it. The value is forgotten when
+    /// that task ends or its runtime drops it.
+    pub fn of<F>(&self, runtime: &Handle, start: impl FnOnce() -> (T, F)) -> T
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         let id = runtime.id();
         if let Some(value) = self.0.read().get(&id) {
             return value.clone();

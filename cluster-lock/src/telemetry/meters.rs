@@ -91,6 +91,7 @@ fn outcome(error: &Error) -> &'static str {
         Error::Lost { .. } => "lost",
         Error::Deadlock { .. } => "deadlock",
         Error::Unavailable { .. } => "unavailable",
+        Error::ShuttingDown => "shutting_down",
         Error::Key { .. } => "key",
         Error::Config { .. } => "config",
     }

@@ -52,6 +52,17 @@ pub(crate) fn stopped(name: &str, error: &Error) {
     record!(name, Stopped(error));
 }
 
+/// The caller of such a body may be gone, and then nobody else would hear of it.
+pub(crate) fn panicked(panic: &dyn std::any::Any) {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let panic = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("not a text");
+    tracing::error!(panic, "the body panicked");
+}
+
+pub(crate) fn bad_grace(error: &Error) {
+    tracing::error!(%error, "shutting down with no grace");
+}
+
 pub(crate) fn paused<'a>(name: &str, keys: impl Iterator<Item = &'a Key>) {
     warn!(name, keys = ?list(keys), "the lease is unconfirmed; pausing the body");
     record!(name, Paused);

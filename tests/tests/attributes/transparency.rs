@@ -54,7 +54,7 @@ async fn returns_are_coerced_and_errors_converted() {
     assert_eq!(either(true).await.to_string(), "busy");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn every_way_out_frees_the_lock() {
     #[cluster_lock("'exit'")]
     async fn leave(by: &'static str) -> anyhow::Result<u8> {
@@ -71,8 +71,10 @@ async fn every_way_out_frees_the_lock() {
     for (by, outcome) in [("return", Some(true)), ("?", Some(false)), ("panic", None)] {
         assert_eq!(tokio::spawn(leave(by)).await.ok().map(|result| result.is_ok()), outcome);
         locks.flush().await;
-        assert!(!is_held("exit").await, "left by {by}");
+        assert_eq!(is_held("exit").await, by == "panic", "left by {by}");
     }
+    tokio::time::sleep(testbed::secs(1)).await;
+    assert!(!is_held("exit").await, "the cooldown is over");
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ async fn attributes_guard_handlers_with_extractors_in_the_key() {
 pub async fn errors() -> Vec<(Error, u16)> {
     let client = isolated();
     let lock = || client.lock("secret").timeout(0);
-    let expired = lock().duration(1).run(pending::<()>()).await.unwrap_err();
+    let expired = lock().duration(1).cooldown(0).run(pending::<()>()).await.unwrap_err();
     let deadlock = lock().shared().run(lock().run(async {})).await.unwrap().unwrap_err();
     let permit = || client.concurrency_limit("secret", 1).acquire();
     let _held = (lock().acquire().await.unwrap(), permit().await.unwrap());
@@ -77,6 +77,7 @@ pub async fn errors() -> Vec<(Error, u16)> {
         (rate.check().await.unwrap_err(), 429),
         (expired, 504),
         (deadlock, 500),
+        (Error::ShuttingDown, 503),
         (client.lock("secret".repeat(200)).acquire().await.unwrap_err(), 400),
         (lock().lease("secret").acquire().await.unwrap_err(), 500),
     ]

@@ -74,7 +74,7 @@ async fn a_healthy_call_says_nothing_above_debug() {
 }
 
 async fn an_overrun_is_a_warning() {
-    let lock = isolated().lock("key").duration(1);
+    let lock = isolated().lock("key").duration(1).cooldown(0);
     let cancelled = lock.clone().name("cancelled").run(pending::<()>());
     assert_error!(cancelled.await, Expired);
     let finished = lock.name("finished").on_lost(OnLost::Finish);

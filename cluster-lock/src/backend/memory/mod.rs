@@ -1,8 +1,8 @@
 //! `memory://`: a backend for this process alone.
 //!
 //! Each store has one engine in front of it, whose queues already keep live holders apart. So
-//! the store only records who holds what, and refuses a key that `at_least` still covers. Its
-//! leases never end, since a holder cannot crash without taking the store along.
+//! the store only records who holds what, and refuses a key that `at_least` or a cooldown still
+//! covers. Its leases never end, since a holder cannot crash without taking the store along.
 
 mod expiring;
 mod oversight;
@@ -23,6 +23,9 @@ use super::{
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
 
+/// The store has no queue to tell of a release, so a call that waits for a permit asks again.
+const PERMIT_RETRY: Duration = Duration::from_millis(50);
+
 pub(super) struct Memory {
     leases: Mutex<Leases>,
     quotas: rate::Quotas,
@@ -32,8 +35,9 @@ pub(super) struct Memory {
 #[derive(Default)]
 struct Leases {
     held: HashMap<Token, Grant>,
-    /// Released grants that `at_least` still covers, by whether they are shared.
-    kept: Expiring<(Resource, bool), (Grant, Moment)>,
+    /// Released grants that `at_least` or a cooldown still covers, and until when. Of the shared
+    /// grants of a key only the longest is kept.
+    kept: Expiring<Resource, Vec<(Grant, Moment)>>,
 }
 
 struct Grant {
@@ -46,11 +50,15 @@ impl Grant {
     fn holder(&self) -> Holder {
         Holder::here(&self.ticket.name, self.since)
     }
+
+    fn shares_with(&self, ticket: &Ticket) -> bool {
+        self.ticket.terms.rule == Rule::Shared && ticket.terms.rule == Rule::Shared
+    }
 }
 
-impl Ends for (Grant, Moment) {
+impl Ends for Vec<(Grant, Moment)> {
     fn ends(&self) -> Moment {
-        self.1
+        self.iter().map(|(_, until)| *until).fold(Moment::LONG_AGO, Moment::max)
     }
 }
 
@@ -75,13 +83,18 @@ impl Leases {
             return None;
         }
         let now = Clock::Tokio.now();
-        let rivals: &[bool] =
-            if ticket.terms.rule == Rule::Shared { &[false] } else { &[false, true] };
-        let (grant, until) = rivals
-            .iter()
-            .filter_map(|&shared| kept.get(&(ticket.resource.clone(), shared)))
-            .find(|(_, until)| *until > now)?;
-        Some(Answer::Refused { ask_again: until.since(now), holder: Some(grant.holder().into()) })
+        let rivals = kept.get(&ticket.resource)?.iter();
+        let rivals = rivals.filter(|(grant, until)| *until > now && !grant.shares_with(ticket));
+        let (grant, until) = rivals.clone().min_by_key(|(_, until)| *until)?;
+        let mut ask_again = until.since(now);
+        if let Rule::Permit { max } = ticket.terms.rule {
+            let held = self.held.values().filter(|grant| grant.ticket.resource == ticket.resource);
+            if held.count() + rivals.count() < max as usize {
+                return None;
+            }
+            ask_again = ask_again.min(PERMIT_RETRY);
+        }
+        Some(Answer::Refused { ask_again, holder: Some(grant.holder().into()) })
     }
 
     fn release(&mut self, ticket: &Ticket, keep: Duration) -> bool {
@@ -94,10 +107,14 @@ impl Leases {
         if !keep.is_zero() {
             let now = Clock::Tokio.now();
             let mut kept = self.kept.lock();
-            let key = (ticket.resource.clone(), ticket.terms.rule == Rule::Shared);
-            if kept.get(&key).is_none_or(|(_, until)| *until < now + keep) {
-                kept.insert(key, (grant, now + keep), now);
+            let mut grants = kept.remove(&ticket.resource).unwrap_or_default();
+            grants.retain(|(_, until)| *until > now);
+            match grants.iter_mut().find(|(other, _)| other.shares_with(ticket)) {
+                Some(shared) if shared.1 < now + keep => *shared = (grant, now + keep),
+                Some(_) => {}
+                None => grants.push((grant, now + keep)),
             }
+            kept.insert(ticket.resource.clone(), grants, now);
         }
         true
     }

@@ -13,7 +13,7 @@ impl Leases {
         let now = Clock::Tokio.now();
         let held = self.held.values().map(|grant| (grant, None));
         let released = self.kept.lock();
-        let kept = released.values().filter(|(_, until)| *until > now);
+        let kept = released.values().flatten().filter(|(_, until)| *until > now);
         let kept = kept.map(|(grant, until)| (grant, Some(until.since(now))));
 
         let mut statuses = HashMap::default();

@@ -80,6 +80,10 @@ impl Backend for ZooKeeper {
         ))
     }
 
+    fn can_keep(&self) -> bool {
+        false
+    }
+
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
         agent::send(&self.0, &ticket, Request::Acquire(ask, reply));
     }

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use tokio::task::coop;
 
 use super::hold::{Hold, Place};
-use super::{Tenure, chain};
-use crate::backend::{Fault, FaultKind, Kind, Name, Resource, Rule, Terms};
+use super::{Form, Plan, Tenure, chain};
+use crate::backend::{Fault, FaultKind, Resource, Rule};
+use crate::hold::Engine;
 use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Visit, Wish};
-use crate::hold::{Engine, Engines};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, Timer, refuse_forked};
 use crate::{Error, OnUnavailable, telemetry};
@@ -23,34 +23,6 @@ const RESERVE_EVERY: Duration = Duration::from_millis(400);
 /// Time for an answer to a request that was sent just before the deadline. Without it a healthy
 /// backend would be reported as unavailable.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
-
-/// Everything that a call asks for.
-pub(crate) struct Plan {
-    pub engines: Engines,
-    /// The chain holds keys for the client with this identity only.
-    pub client: u64,
-    /// It can enter what its call chain holds.
-    pub chained: bool,
-    /// Sorted, so that two calls cannot each hold a key that the other waits for.
-    pub keys: SmallVec<[Key; 1]>,
-    pub name: Name,
-    pub terms: Terms,
-    pub timeout: Duration,
-    pub duration: Duration,
-    pub on_unavailable: OnUnavailable,
-    /// The body is not polled while a lease is unconfirmed.
-    pub pauses: bool,
-}
-
-impl Plan {
-    fn resource(&self, key: &Key) -> Resource {
-        let (kind, scope) = match self.terms.rule {
-            Rule::Plain | Rule::Shared => (Kind::Lock, Name::default()),
-            Rule::Permit { .. } => (Kind::Permits, self.name.clone()),
-        };
-        Resource { kind, scope, key: key.clone() }
-    }
-}
 
 pub(crate) struct Admission {
     plan: Plan,
@@ -85,6 +57,11 @@ impl Admission {
         }
     }
 
+    /// It must come before the first poll.
+    pub fn set_form(&mut self, form: Form) {
+        self.plan.form = form;
+    }
+
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
         let clock = self.plan.engines.current().clock;
         let now = clock.now();
@@ -93,11 +70,18 @@ impl Admission {
             self.plan.engines.current().backend.supports(&self.plan.terms)?;
             telemetry::waiting(&self.plan.name, self.plan.keys.iter());
             self.start = now;
-            self.outer = self.plan.chained.then(chain::innermost).flatten();
+            self.outer = self.plan.form.is_body().then(chain::innermost).flatten();
         }
         // Calls that never have to wait must still let other tasks run.
         ready!(coop::poll_proceed(cx)).made_progress();
-        let outcome = ready!(self.poll_keys(clock, now, cx));
+        let outcome = match self.refuse_if_closed(now).map(|()| self.poll_keys(clock, now, cx)) {
+            Ok(Poll::Ready(outcome)) => outcome,
+            Ok(Poll::Pending) => match self.refuse_if_closed(now) {
+                Ok(()) => return Poll::Pending,
+                Err(error) => Err(error),
+            },
+            Err(error) => Err(error),
+        };
         Poll::Ready(outcome.or_else(|error| {
             self.stand_up();
             let now = clock.now();
@@ -131,7 +115,9 @@ impl Admission {
             let Some(key) = self.plan.keys.get(self.seated.len()) else {
                 match self.begin(clock, now) {
                     Ok(tenure) => return Poll::Ready(Ok(tenure)),
-                    Err(error) if now >= gives_up_at || matches!(error, Error::Lost { .. }) => {
+                    Err(error)
+                        if now >= gives_up_at || !matches!(error, Error::Unavailable { .. }) =>
+                    {
                         return Poll::Ready(Err(error));
                     }
                     Err(_) => self.stand_up(),
@@ -199,8 +185,7 @@ impl Admission {
         if let Rule::Permit { .. } = wish.terms.rule {
             wish.terms.rule = Rule::Plain;
         }
-        // The lender outlives its borrowers' entries, so its address is unique among them.
-        let resource = Resource { scope: format!("{:p}", *lender).into(), ..resource };
+        let resource = Resource { scope: lender.id().to_string().into(), ..resource };
         let (slot, call, turn) =
             Slot::join(Engine::nested(lender.clock), &resource, wish, visit, now);
         Ok((Waiting { slot, call, lender: Some(lender.clone()) }, turn))
@@ -223,6 +208,17 @@ impl Admission {
         upgrade.map_or(Ok(()), |key| Err(Error::Deadlock { key: key.to_string() }))
     }
 
+    /// During a shutdown, a body that is finishing may still enter the keys that it holds.
+    fn refuse_if_closed(&self, now: Moment) -> Result<(), Error> {
+        let is_lent = |key| self.lender(&self.plan.resource(key), now).is_some();
+        let closed = self.plan.engines.current().is_closed(self.plan.client);
+        if closed && !self.plan.keys.iter().all(is_lent) {
+            Err(Error::ShuttingDown)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Starts over if any key was lost while another was waited for.
     fn keep_seats(&mut self, now: Moment) {
         self.reserve_at = now + RESERVE_EVERY;
@@ -236,16 +232,19 @@ impl Admission {
     fn begin(&mut self, clock: Clock, now: Moment) -> Result<Tenure, Error> {
         let hold =
             Hold::new(&self.plan, clock, std::mem::take(&mut self.seated), self.outer.clone(), now);
-        if let Err((key, loss)) = hold.begin(now) {
-            let key = key.label(&self.plan.name);
-            hold.abandon(Parting::Unused);
-            return Err(match loss {
+        let begun = hold.begin(now).map_err(|(place, loss)| {
+            let key = hold.label(place);
+            match loss {
                 Loss::Outlived => Error::Lost { key, cause: loss.to_string(), started: false },
                 _ => Error::Unavailable {
                     key,
                     cause: format!("the lease ended before the body began: {loss}"),
                 },
-            });
+            }
+        });
+        if let Err(error) = begun.and_then(|()| self.refuse_if_closed(now)) {
+            hold.abandon(Parting::Unused);
+            return Err(error);
         }
         telemetry::admitted(&self.plan.name, self.plan.keys.iter(), now.since(self.start));
         Ok(Tenure::new(hold, self.plan.pauses))

@@ -4,10 +4,16 @@
 //! it, as under `join!`, are strangers, and so is anything that it spawns.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task;
 
 use super::hold::Hold;
+use crate::Error;
+
+/// How often a blocking body looks whether its lease is confirmed again. A hold wakes only its own
+/// call, which may be on another thread.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 scoped_tls::scoped_thread_local!(static INNERMOST: Link);
 
@@ -35,14 +41,33 @@ pub(super) fn innermost() -> Option<Arc<Hold>> {
 }
 
 /// The fencing token of the innermost lock, or failing that of the innermost permit.
-pub(crate) async fn fencing_token() -> Result<u64, crate::Error> {
-    let outside = || {
-        crate::Error::config(
-            "fencing_token",
-            "it is called outside any lock; a spawned task inherits none",
-        )
-    };
-    let innermost = innermost().ok_or_else(outside)?;
+pub(crate) async fn fencing_token() -> Result<u64, Error> {
+    let innermost = required_by("fencing_token")?;
     let hold = innermost.and_outer().find(|hold| hold.is_lock()).unwrap_or(&innermost);
     hold.fencing_token().await
+}
+
+/// Blocks until the innermost hold has a fresh confirmation, or has ended.
+pub(crate) fn wait_until_confirmed() -> Result<(), Error> {
+    let hold = required_by("confirmed_blocking")?;
+    loop {
+        let now = hold.clock.now();
+        if now < hold.check(now)? {
+            return Ok(());
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+/// From here on the innermost body counts as having returned, though it is still polled.
+#[cfg(feature = "tower")]
+pub(crate) fn mark_finished() {
+    if let Some(hold) = innermost() {
+        hold.unfinished.store(false, std::sync::atomic::Ordering::Relaxed);
+    }
+}
+
+fn required_by(function: &'static str) -> Result<Arc<Hold>, Error> {
+    const CAUSE: &str = "it is called outside any lock; a spawned task inherits none";
+    innermost().ok_or_else(|| Error::config(function, CAUSE))
 }

@@ -100,7 +100,7 @@ impl Hold {
 
 impl Place {
     /// This place, then those that it is borrowed from. The last has the lease.
-    fn and_lent(&self) -> impl Iterator<Item = &Self> {
+    pub fn and_lent(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |place| place.lender.as_ref()?.place(&place.slot.resource.key))
     }
 

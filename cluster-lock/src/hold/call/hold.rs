@@ -1,5 +1,6 @@
 //! What an admitted call holds, and whether it still does.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -7,13 +8,13 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::Plan;
 use super::fence::Fence;
+use super::{Form, Plan};
 use crate::backend::{Kind, Name, Resource, Rule};
 use crate::hold::queue::{Loss, Parting, Seat, Slot, Validity};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, SharedMoment, refuse_forked};
-use crate::{Error, telemetry};
+use crate::{Error, OnLost, telemetry};
 
 /// One key of a hold.
 pub(super) struct Place {
@@ -30,9 +31,21 @@ pub(super) struct Hold {
     pub clock: Clock,
     pub start: Moment,
     pub deadline: Moment,
-    client: u64,
+    pub cooldown: Duration,
+    pub form: Form,
+    pub on_lost: OnLost,
+    pub client: u64,
     rule: Rule,
     outer: Option<Arc<Hold>>,
+    /// The enclosing holds, if the body can outlive its caller. They keep their keys until this
+    /// one leaves, and it ends if they are lost.
+    pub pinned: Box<[Arc<Hold>]>,
+    /// The body has started and not returned, so what it sent may be under way.
+    pub unfinished: AtomicBool,
+    /// A poll of the body is in progress.
+    pub polling: AtomicBool,
+    /// How many blocking bodies have pinned this hold.
+    pub blocking_pins: AtomicU32,
     /// Until then every lease is confirmed, so a poll takes no lock and costs the same for any
     /// number of keys. It is written under `state`'s lock, and never raised after the end.
     safe_until: SharedMoment,
@@ -43,15 +56,23 @@ pub(super) struct Hold {
 pub(super) struct State {
     /// Counts wake-ups, so that a check cannot overwrite one that came while it looked.
     wakes: u32,
-    end: Option<End>,
+    pub end: Option<End>,
     /// Woken once, when the hold may have ended.
-    waker: Option<Waker>,
-    borrowers: Vec<Weak<Hold>>,
+    pub waker: Option<Waker>,
+    pub borrowers: Vec<Weak<Hold>>,
+    /// Zero until a nested call needs it.
+    id: u64,
+    /// How many holds have this one in their `pinned`.
+    pub pins: u32,
+    /// How its call left while it was pinned.
+    pub deferred: Option<Parting>,
+    /// Its places have been given up.
+    pub left: bool,
     pub fence: Fence,
 }
 
 #[derive(Clone, Copy)]
-enum End {
+pub(super) enum End {
     Expired,
     Lost { place: u16, loss: Loss },
     Left,
@@ -71,24 +92,34 @@ impl Hold {
             clock,
             start: now,
             deadline: now + plan.duration,
+            cooldown: plan.cooldown,
+            form: plan.form,
+            on_lost: plan.on_lost,
             client: plan.client,
             rule: plan.terms.rule,
+            pinned: match &outer {
+                Some(outer) if plan.form.outlives_its_caller() => outer.pin_chain(plan.form),
+                _ => Box::default(),
+            },
             outer,
+            unfinished: AtomicBool::new(false),
+            polling: AtomicBool::new(false),
+            blocking_pins: AtomicU32::new(0),
             safe_until: SharedMoment::default(),
             state: Mutex::default(),
         })
     }
 
     /// Turns the seats from reserved to used, if they are all still good.
-    pub fn begin(self: &Arc<Self>, now: Moment) -> Result<(), (&Key, Loss)> {
+    pub fn begin(self: &Arc<Self>, now: Moment) -> Result<(), (usize, Loss)> {
+        self.pinned.iter().for_each(|outer| outer.add_borrower(self));
         self.review(0, now, |place| {
             if let Some(lender) = &place.lender {
                 lender.add_borrower(self);
             }
-            place.slot.reserve(place.seat, self.deadline, Some(Waker::from(self.clone())), now)
+            place.slot.reserve(place.seat, self.deadline, Some(self.clone()), now)
         })
         .map(drop)
-        .map_err(|(place, loss)| (self.key(place), loss))
     }
 
     /// Fails if the hold has ended, and then always will. Otherwise it is confirmed up to the
@@ -145,13 +176,11 @@ impl Hold {
         let mut safe_until = self.deadline;
         for (index, place) in self.places.iter().enumerate() {
             let own = validity(place).map_err(|loss| (index, loss))?.confirmed_until;
-            let lent = match place.lender.as_ref().map(|lender| lender.confirmed_until(now)) {
-                None => Moment::NEVER,
-                Some(Ok(until)) => until,
-                Some(Err(End::Lost { loss, .. })) => return Err((index, loss)),
-                Some(Err(End::Expired | End::Left)) => return Err((index, Loss::Outlived)),
-            };
-            safe_until = safe_until.min(own).min(lent);
+            let lent = place.lender.as_ref().map_or(Ok(own), |lender| lender.covers_until(now));
+            safe_until = safe_until.min(own).min(lent.map_err(|loss| (index, loss))?);
+        }
+        for outer in self.ends_with() {
+            safe_until = safe_until.min(outer.covers_until(now).map_err(|loss| (0, loss))?);
         }
         let state = self.state.lock();
         if state.wakes == wakes {
@@ -160,32 +189,35 @@ impl Hold {
         Ok(safe_until)
     }
 
+    /// How long it is confirmed for the calls nested in it.
+    fn covers_until(&self, now: Moment) -> Result<Moment, Loss> {
+        self.confirmed_until(now).map_err(|end| match end {
+            End::Lost { loss, .. } => loss,
+            End::Expired | End::Left => Loss::Outlived,
+        })
+    }
+
+    /// The pinned holds that would have stopped this body if it were still a part of theirs.
+    /// The readings of two clocks cannot be compared, so those on another are left out.
+    fn ends_with(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.pinned.iter().filter(|it| it.on_lost == OnLost::Cancel && it.clock == self.clock)
+    }
+
+    /// When the first `duration` ends that applies to its body.
+    pub fn expires_at(&self) -> Moment {
+        self.ends_with().map(|outer| outer.deadline).fold(self.deadline, Moment::min)
+    }
+
     /// Records the first reason for the end, and returns it.
-    fn end(&self, end: End) -> End {
+    pub fn end(&self, end: End) -> End {
         let mut state = self.state.lock();
         if let Some(earlier) = state.end {
             return earlier;
         }
         state.end = Some(end);
-        if let End::Left = end {
-            state.waker = None;
-            self.signal(state);
-        } else {
-            self.signal(state);
-            telemetry::stopped(&self.name, &self.error(end));
-        }
+        self.signal(state);
+        telemetry::stopped(&self.name, &self.error(end));
         end
-    }
-
-    /// Ends the hold for its nested calls. It must come before any place is given up.
-    pub fn leave(&self) {
-        self.end(End::Left);
-    }
-
-    /// Gives up every place without waiting for the backend.
-    pub fn abandon(&self, parting: Parting) {
-        self.leave();
-        self.places.iter().for_each(|place| place.slot.abandon(place.seat, parting));
     }
 
     /// Records what the backend said about one of the places.
@@ -207,7 +239,7 @@ impl Hold {
         }
     }
 
-    fn signal(&self, mut state: MutexGuard<'_, State>) {
+    pub fn signal(&self, mut state: MutexGuard<'_, State>) {
         self.safe_until.set(Moment::LONG_AGO);
         state.wakes = state.wakes.wrapping_add(1);
         let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
@@ -230,6 +262,16 @@ impl Hold {
             borrowers.reserve(borrowers.len());
         }
         borrowers.push(Arc::downgrade(borrower));
+    }
+
+    /// Tells it from every other hold. Its address would not, since a cooldown can outlast it.
+    pub fn id(&self) -> u64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        let mut state = self.state.lock();
+        if state.id == 0 {
+            state.id = LAST.fetch_add(1, Relaxed) + 1;
+        }
+        state.id
     }
 
     /// Whether a nested call on `resource` enters through this hold.
@@ -269,10 +311,6 @@ impl Hold {
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.places.iter().map(|place| &place.slot.resource.key)
-    }
-
-    fn key(&self, place: usize) -> &Key {
-        &self.places[place].slot.resource.key
     }
 
     pub fn label(&self, place: usize) -> String {

@@ -4,11 +4,14 @@
 
 mod admission;
 pub(crate) mod chain;
+mod ending;
 mod fence;
 mod hold;
+mod plan;
 mod release;
 mod tenure;
 
-pub(crate) use admission::{Admission, Plan};
+pub(crate) use admission::Admission;
+pub(crate) use plan::{Form, Plan};
 pub(crate) use release::Release;
 pub(crate) use tenure::Tenure;

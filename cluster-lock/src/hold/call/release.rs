@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::Tenure;
+use super::{Form, Tenure};
 use crate::hold::queue::{Loss, Parting};
 use crate::runtime::Moment;
 use crate::{Error, telemetry};
@@ -24,16 +24,17 @@ impl Release {
         let hold = tenure.hold();
         let outcome = hold.check(now).map(drop);
         let mut pending = SmallVec::new();
+        hold.cut_short();
         if let Err(Error::Lost { .. } | Error::Config { .. }) = outcome {
             // The backend may be out of reach, and the caller should hear of the loss now.
             hold.abandon(Parting::Stopped);
         } else {
             let parting = if outcome.is_ok() { Parting::Returned } else { Parting::Stopped };
-            hold.leave();
-            let places = hold.places.iter().enumerate();
-            pending.extend(places.filter_map(|(index, place)| {
-                Some((index, place.slot.vacate(place.seat, parting, now)?))
-            }));
+            let in_background = hold.form == Form::BlockingGuard;
+            hold.leave(parting, |index, place| {
+                let intact = place.slot.vacate(place.seat, parting, in_background, now);
+                pending.extend(intact.map(|intact| (index, intact)));
+            });
         }
         Self { tenure, outcome: outcome.map_err(Box::new), pending }
     }

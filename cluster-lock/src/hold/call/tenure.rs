@@ -1,24 +1,26 @@
 //! The time during which a call is inside.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::time::Sleep;
 
-use super::Release;
 use super::chain::Link;
 use super::hold::Hold;
+use super::{Form, Release};
 use crate::hold::queue::Parting;
-use crate::runtime::{Moment, Timer};
+use crate::runtime::{Moment, Timer, block_on};
 use crate::{Error, telemetry};
 
-/// The owner of a [`Hold`]. Dropping it releases in the background.
+/// The owner of a [`Hold`]. Dropping it releases, after the cooldown if the body is unfinished.
 pub(crate) struct Tenure {
     link: Link,
     timer: Timer,
     pauses: bool,
     paused_since: Option<Moment>,
+    started: bool,
     left: bool,
 }
 
@@ -29,12 +31,25 @@ impl Tenure {
             timer: Timer::default(),
             pauses,
             paused_since: None,
+            started: false,
             left: false,
         }
     }
 
     /// Polls a body inside the call chain, unless the hold has ended or the body is paused.
     pub fn poll_guarded<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Error>> {
+        // Set before the check, so that a hold which has ended and is not polling stays idle.
+        self.hold().polling.store(true, Relaxed);
+        let outcome = self.poll_checked(cx, body);
+        self.hold().polling.store(false, Relaxed);
+        outcome
+    }
+
+    fn poll_checked<T>(
         &mut self,
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
@@ -51,7 +66,7 @@ impl Tenure {
         }
         self.is_confirmed(cx.waker())?;
         if self.hold().needs_a_timer() {
-            let Hold { clock, deadline, .. } = *self.hold();
+            let (clock, deadline) = (self.hold().clock, self.hold().expires_at());
             ready!(self.timer.poll_until(clock, deadline, cx));
             self.hold().check(deadline)?;
         }
@@ -77,7 +92,26 @@ impl Tenure {
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        self.link.within(|| body(cx))
+        if !std::mem::replace(&mut self.started, true) {
+            self.hold().unfinished.store(true, Relaxed);
+        }
+        self.link.within(|| body(cx)).map(|output| {
+            self.hold().unfinished.store(false, Relaxed);
+            output
+        })
+    }
+
+    /// Runs a blocking body inside the call chain.
+    pub fn run_blocking<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        self.hold().unfinished.store(true, Relaxed);
+        let output = self.link.within(body);
+        self.hold().unfinished.store(false, Relaxed);
+        output
+    }
+
+    /// Whether the body has started and not returned.
+    pub fn is_unfinished(&self) -> bool {
+        self.hold().unfinished.load(Relaxed)
     }
 
     /// Whether every lease has a fresh confirmation, or else why the hold has ended.
@@ -112,7 +146,7 @@ impl Tenure {
         Release::new(self, now)
     }
 
-    /// Frees the keys without waiting for the backend.
+    /// Frees the keys without waiting for the backend, and with no cooldown.
     pub fn abandon(&mut self) {
         if !self.left {
             self.leave();
@@ -134,6 +168,15 @@ impl Tenure {
 
 impl Drop for Tenure {
     fn drop(&mut self) {
-        self.abandon();
+        if self.left {
+            return;
+        }
+        if self.hold().form == Form::BlockingGuard {
+            // The hold reports a loss by itself, and nobody is left to return it to.
+            _ = block_on(Self::new(self.link.hold.clone(), false).release());
+        } else {
+            self.hold().cut_short();
+            self.abandon();
+        }
     }
 }

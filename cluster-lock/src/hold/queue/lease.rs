@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::Occupant;
 use super::roll::CallId;
 use super::step::{Request, Step};
 use crate::backend::{
@@ -87,9 +88,24 @@ pub(super) struct User {
     /// The lease is taken from it after this.
     pub until: Moment,
     /// Woken if the lease is lost, and at `until`. Set when the body starts.
-    pub watcher: Option<Waker>,
-    /// It has found the lease unconfirmed, so the next confirmation must wake its watcher.
+    pub occupant: Option<Arc<dyn Occupant>>,
+    /// It has found the lease unconfirmed, so the next confirmation must wake its occupant.
     pub awaits_confirmation: bool,
+    /// A body under this lease was cut short, so no other call may have the key before this.
+    pub cooldown_until: Moment,
+}
+
+impl User {
+    pub fn waker(&self) -> Option<Waker> {
+        self.occupant.clone().map(Occupant::waker)
+    }
+
+    /// Starts the cooldown of a body that is cut short without its call knowing.
+    pub fn cut_short(&mut self, now: Moment) {
+        if let Some(occupant) = &self.occupant {
+            self.cooldown_until = self.cooldown_until.max(now + occupant.cooldown());
+        }
+    }
 }
 
 /// How long a lease can be relied on.
@@ -104,6 +120,10 @@ pub(in crate::hold) struct Validity {
 
 pub(super) struct Leaving {
     keep_until: Moment,
+    /// A backend that cannot keep a released key is not told before this.
+    pub not_before: Moment,
+    /// Until then, or until the backend has answered, the entry still counts the lease as held.
+    pub cooldown_until: Option<Moment>,
     /// By now the backend has forgotten the ticket by itself.
     give_up: Moment,
     attempts: u8,
@@ -124,6 +144,8 @@ pub(in crate::hold) enum Loss {
     Gone,
     #[error("the enclosing call has ended")]
     Outlived,
+    #[error("its client is shutting down")]
+    Shutdown,
 }
 
 impl Held {
@@ -173,6 +195,9 @@ impl Held {
 
     /// When the user has had its chance to leave by itself.
     pub fn evict_at(&self) -> Moment {
+        if self.user.occupant.as_ref().is_some_and(|occupant| occupant.is_blocking()) {
+            return Moment::NEVER;
+        }
         self.valid_until.min(self.user.until) + GRACE
     }
 
@@ -191,7 +216,7 @@ impl Held {
 
     fn lose(&mut self, loss: Loss, step: &mut Step) {
         self.loss.get_or_insert(loss);
-        step.wake(self.user.watcher.clone());
+        step.wake(self.user.waker());
     }
 }
 
@@ -245,17 +270,20 @@ impl Lease {
     pub fn leave(
         &mut self,
         keep_until: Moment,
+        not_before: Moment,
         caller: Option<oneshot::Sender<bool>>,
         now: Moment,
     ) {
-        let lease = match &self.stage {
-            Stage::Held(held) => held.valid_for,
-            _ => self.ticket.terms.lease,
+        let (lease, cooldown_until) = match &self.stage {
+            Stage::Held(held) => (held.valid_for, Some(held.user.cooldown_until)),
+            _ => (self.ticket.terms.lease, None),
         };
-        let give_up = now + lease + SILENCE;
+        let give_up = now.max(not_before) + lease + SILENCE;
 
         self.stage = Stage::Leaving(Leaving {
             keep_until,
+            not_before,
+            cooldown_until: cooldown_until.filter(|&until| until > now),
             give_up,
             attempts: 0,
             stray: caller.is_none(),
@@ -282,7 +310,7 @@ impl Lease {
                 self.asks.last_sent = now;
                 self.send_at = now + SILENCE;
             }
-            Stage::Leaving(leaving) if now >= self.send_at => {
+            Stage::Leaving(leaving) if now >= self.send_at.max(leaving.not_before) => {
                 let overdue = self.asks.unanswered > 0 && now >= self.asks.last_sent + SILENCE;
                 let bury = self.asks.in_doubt || overdue;
                 let exit = Exit { keep: leaving.keep_until.since(now), bury };
@@ -303,7 +331,7 @@ impl Lease {
                 if now < held.user.until {
                     due = due.min(held.user.until);
                 } else {
-                    step.wake(held.user.watcher.clone());
+                    step.wake(held.user.waker());
                 }
                 return match held.loss {
                     Some(_) => due,
@@ -312,11 +340,14 @@ impl Lease {
             }
             _ => {}
         }
-        if let Stage::Leaving(Leaving { caller, .. }) = &mut self.stage {
+        if let Stage::Leaving(Leaving { caller, not_before, cooldown_until, .. }) = &mut self.stage
+        {
             if let Some((caller, _)) = caller.take_if(|(_, until)| now >= *until) {
                 step.tell(caller, true);
             }
-            return caller.as_ref().map_or(self.send_at, |(_, until)| self.send_at.min(*until));
+            let others =
+                caller.as_ref().map(|(_, until)| *until).into_iter().chain(*cooldown_until);
+            return others.fold(self.send_at.max(*not_before), Moment::min);
         }
         self.send_at
     }
@@ -369,7 +400,7 @@ impl Lease {
             Ok(Some(confirmation)) => {
                 held.confirm(sent, confirmation, window);
                 if std::mem::take(&mut held.user.awaits_confirmation) {
-                    step.wake(held.user.watcher.clone());
+                    step.wake(held.user.waker());
                 }
                 self.send_at = self.send_at.max(sent + held.renew_every());
                 self.failures = 0;

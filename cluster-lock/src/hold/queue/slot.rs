@@ -1,11 +1,12 @@
 //! An entry behind a mutex, wired to its backend and its alarm.
 
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
+use super::Occupant;
 use super::alarm::Alarm;
 use super::entry::{Entry, Parting, Seat, Turn, Visit};
 use super::lease::{Loss, Validity};
@@ -50,7 +51,10 @@ impl Slot {
                     resource: resource.clone(),
                     hash,
                     state: Mutex::new(State {
-                        entry: Entry::new(engine.backend.confirmation_window()),
+                        entry: Entry::new(
+                            engine.backend.confirmation_window(),
+                            engine.backend.can_keep(),
+                        ),
                         alarm: Alarm::default(),
                         outbox: None,
                         retired: false,
@@ -103,11 +107,11 @@ impl Slot {
         self: &Arc<Self>,
         seat: Seat,
         until: Moment,
-        watcher: Option<Waker>,
+        occupant: Option<Arc<dyn Occupant>>,
         now: Moment,
     ) -> Result<Validity, Loss> {
         let mut state = self.state.lock();
-        let validity = state.entry.reserve(seat, until, watcher, now);
+        let validity = state.entry.reserve(seat, until, occupant, now);
         self.set_alarm(&mut state, now);
         validity
     }
@@ -120,14 +124,22 @@ impl Slot {
         self.state.lock().entry.ticket(seat)
     }
 
+    /// See [`Entry::cool_down`].
+    pub fn cool_down(&self, seat: Seat, until: Moment) {
+        self.state.lock().entry.cool_down(seat, until);
+    }
+
     /// Gives up a seat. If that takes a release, the receiver tells whether the lease was intact.
+    /// A destructor must have it sent `in_background`.
     pub fn vacate(
         self: &Arc<Self>,
         seat: Seat,
         parting: Parting,
+        in_background: bool,
         now: Moment,
     ) -> Option<oneshot::Receiver<bool>> {
         self.apply(self.state.lock(), now, |state, step| {
+            step.in_background = in_background;
             state.entry.vacate(seat, parting, true, step)
         })
     }
@@ -144,6 +156,22 @@ impl Slot {
 
     pub fn releases(&self) -> Vec<oneshot::Receiver<bool>> {
         self.state.lock().entry.releases()
+    }
+
+    pub fn wake_waiters(self: &Arc<Self>) {
+        self.in_background(Entry::wake_waiters);
+    }
+
+    /// The calls that are inside, of one client or of all.
+    pub fn occupants(&self, client: Option<u64>) -> Vec<Arc<dyn Occupant>> {
+        let state = self.state.lock();
+        let occupants = state.entry.occupants();
+        occupants.filter(|it| client.is_none_or(|client| it.client() == client)).cloned().collect()
+    }
+
+    /// See [`Entry::exit`].
+    pub fn exit(self: &Arc<Self>) {
+        self.in_background(Entry::exit);
     }
 
     pub fn notify(self: &Arc<Self>, token: Token, notice: Notice) {
@@ -234,7 +262,7 @@ impl Slot {
     }
 
     fn send(self: &Arc<Self>, origin: Origin, request: Request) {
-        let (slot, backend, ticket) = (self.clone(), &self.engine.backend, origin.ticket.clone());
+        let (slot, ticket) = (self.clone(), origin.ticket.clone());
         match request {
             Request::Acquire(ask) => {
                 let reply = Reply::new(move |outcome| {
@@ -242,7 +270,7 @@ impl Slot {
                     slot.engine.note(&outcome);
                     slot.update(|state, step| state.entry.asked(origin, outcome, step));
                 });
-                backend.acquire(ticket, ask, reply);
+                self.engine.send(|backend| backend.acquire(ticket, ask, reply));
             }
             Request::Renew { successor } => {
                 let reply = Reply::new(move |outcome| {
@@ -257,7 +285,7 @@ impl Slot {
                 let reply = Reply::new(move |outcome| {
                     slot.update(|state, step| state.entry.released(origin, last, outcome, step));
                 });
-                backend.release(ticket, exit, reply);
+                self.engine.send(|backend| backend.release(ticket, exit, reply));
             }
         }
     }

@@ -19,8 +19,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::body::{BoxError, Next, ResponseBody};
+use crate::hold::chain;
 use crate::http::refusal::Refusal;
-use crate::{Error, Run, lock, telemetry};
+use crate::{Error, OnDrop, Run, RunToEnd, lock, telemetry};
 
 /// An exchange whose head has been sent and whose body is still being made.
 pub(super) struct Exchange<D> {
@@ -38,13 +39,14 @@ struct Relay<D> {
 /// Runs `handler` and the body of its response under `guard`.
 pub(super) async fn respond<B, E>(
     guard: lock::Request,
+    on_drop: OnDrop,
     handler: impl Future<Output = Result<Response<B>, E>> + Send + 'static,
 ) -> Result<Response<ResponseBody<B>>, E>
 where
     B: Body<Data: From<String> + Send, Error: Into<BoxError>> + Send + 'static,
     E: Send + 'static,
 {
-    let (send_head, mut head) = oneshot::channel();
+    let (send_head, head) = oneshot::channel();
     let relay = Arc::new(Mutex::new(Relay { streaming: false, frame: None }));
 
     let outlet = relay.clone();
@@ -52,7 +54,9 @@ where
         let mut body = None;
         let head =
             handler.await.map(|response| response.map(|whole| body.insert(whole).size_hint()));
-        _ = send_head.send(head);
+        // A response body that is cut short needs no cooldown, and nobody would read the rest of it.
+        chain::mark_finished();
+        send_head.send(head).ok()?;
 
         let mut frames = pin!(relay_frames(body?, &outlet));
         poll_fn(|cx| {
@@ -62,7 +66,12 @@ where
         })
         .await
     };
-    let mut run = Box::pin(Run::new(guard.into_gate(), serving));
+    let mut run: BoxFuture<'static, _> = match on_drop {
+        OnDrop::Cancel => Box::pin(Run::new(guard.into_gate(), serving)),
+        OnDrop::Finish => Box::pin(RunToEnd::new(guard.into_gate(), serving)),
+    };
+    // It is dropped before `run`, so a handler that outlives this future finds nobody to answer.
+    let mut head = head;
 
     let outcome = poll_fn(|cx| match run.as_mut().poll(cx) {
         Poll::Pending if !relay.lock().streaming => Poll::Pending,

@@ -18,7 +18,7 @@ use super::{KeyBy, Subject, check_name, exchange, take_ready};
 use crate::backend::{Name, Rule};
 use crate::http::refusal::Refusal;
 use crate::lock::{self, Options, option_methods};
-use crate::{Client, Count, Error, OnUnavailable, config};
+use crate::{Client, Count, Error, OnDrop, OnUnavailable, config};
 
 /// Serves one request at a time for each key, across all processes. Others get a 423, at
 /// once unless it is given a `timeout`.
@@ -60,6 +60,7 @@ pub struct ConcurrencyLimitLayer(Settings);
 struct Settings {
     subject: Subject,
     options: Result<Options, Error>,
+    on_drop: OnDrop,
 }
 
 impl Settings {
@@ -67,7 +68,7 @@ impl Settings {
         let options = rule.map(Options::new).and_then(|options| {
             Ok(Options { name: check_name(name)?, timeout: Some(Duration::ZERO), ..options })
         });
-        Self { subject, options }
+        Self { subject, options, on_drop: OnDrop::default() }
     }
 
     /// The call that guards `request`.
@@ -116,6 +117,13 @@ macro_rules! hold_layer {
             }
 
             option_methods!();
+
+            /// Whether a handler that has started runs to its end when its client hangs up.
+            /// The response body is dropped in either case.
+            pub fn on_drop(mut self, on_drop: OnDrop) -> Self {
+                self.0.on_drop = on_drop;
+                self
+            }
 
             /// Keeps the first error for when a request comes.
             fn set<T>(
@@ -169,7 +177,8 @@ where
         match self.settings.guard(request) {
             Ok((guard, request)) => {
                 let mut inner = take_ready(&mut self.inner);
-                Box::pin(exchange::respond(guard, async move { inner.call(request).await }))
+                let handler = async move { inner.call(request).await };
+                Box::pin(exchange::respond(guard, self.settings.on_drop, handler))
             }
             Err(refusal) => Box::pin(ready(Ok(refusal.into()))),
         }

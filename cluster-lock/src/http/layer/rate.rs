@@ -70,7 +70,7 @@ impl RateLimitLayer {
     fn guard<B>(&self, request: Request<B>) -> Result<(Check, Request<B>), Refusal> {
         let options = self.options.as_ref().map_err(Refusal::new)?;
         let (client, key, request) = self.subject.of(request)?;
-        Ok((Check::new(client.engines().clone(), key, options)?, request))
+        Ok((Check::new(client.engines().clone(), client.id(), key, options)?, request))
     }
 }
 

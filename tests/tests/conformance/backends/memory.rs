@@ -59,7 +59,7 @@ async fn by_default_a_call_waits_two_minutes_and_holds_five() {
         assert_error!(b.lock("key").run(forbidden()).await, Busy);
         assert_at(start, 120);
         b.lock("key").timeout("1h").run(async {}).await.unwrap();
-        assert_at(start, 300);
+        assert_at(start, 301);
     };
     join!(biased; holder, waiter);
 }

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::{Entry, Waiting};
 use crate::Holder;
 use crate::backend::{Fault, Ticket};
+use crate::hold::queue::Occupant;
 use crate::hold::queue::lease::{Held, Lease, Loss, Stage, Validity};
 use crate::hold::queue::line::Wish;
 use crate::hold::queue::roll::CallId;
@@ -59,7 +60,7 @@ pub(in crate::hold) enum Parting {
     Unused,
     /// The body ran to its end.
     Returned,
-    /// The body was cut short, so what it sent elsewhere may still be under way.
+    /// The hold ended in any other way, so its lease is not passed on inside the process.
     Stopped,
 }
 
@@ -118,18 +119,18 @@ impl Entry {
     }
 
     /// Keeps the seat for its call until `until`, and tells how long its lease is good for.
-    /// A `watcher` means that the body starts, which takes a fresh confirmation.
+    /// An `occupant` means that the body starts, which takes a fresh confirmation.
     pub fn reserve(
         &mut self,
         seat: Seat,
         until: Moment,
-        watcher: Option<Waker>,
+        occupant: Option<Arc<dyn Occupant>>,
         now: Moment,
     ) -> Result<Validity, Loss> {
         let held = self.held_by(seat).ok_or(Loss::Lapsed)?;
         held.user.until = until;
-        held.user.watcher = watcher;
-        let (starts, validity) = (held.user.watcher.is_some(), held.validity(now)?);
+        held.user.occupant = occupant;
+        let (starts, validity) = (held.user.occupant.is_some(), held.validity(now)?);
         self.due = self.due.min(until);
         if starts && now >= validity.confirmed_until { Err(Loss::Lapsed) } else { Ok(validity) }
     }
@@ -143,6 +144,13 @@ impl Entry {
         Some(self.leases[seat.lease].ticket.clone())
     }
 
+    /// Keeps the key from every other call until `until`, however the seat is given up.
+    pub fn cool_down(&mut self, seat: Seat, until: Moment) {
+        if let Some(Held { user, .. }) = self.held_by(seat) {
+            user.cooldown_until = user.cooldown_until.max(until);
+        }
+    }
+
     /// Hands the lease to the next call, or releases it. A caller that `waits` can hear how that went.
     pub fn vacate(
         &mut self,
@@ -153,9 +161,12 @@ impl Entry {
     ) -> Option<oneshot::Receiver<bool>> {
         let held = self.held_by(seat)?;
         let (since, valid) = (held.since, held.validity(step.now));
+        let cooldown_until = held.user.cooldown_until;
+        let cools = cooldown_until > step.now;
         let terms = self.leases[seat.lease].ticket.terms;
 
         if parting != Parting::Stopped
+            && !cools
             && let Ok(Validity { valid_until, .. }) = valid
             && terms.at_least.is_zero()
             && step.now < since + TURN
@@ -168,10 +179,15 @@ impl Entry {
             return None;
         }
 
-        self.held -= 1;
-        self.held_plain = false;
-        let keep_until =
-            if parting == Parting::Unused { Moment::LONG_AGO } else { since + terms.at_least };
+        if !cools {
+            self.make_room();
+        }
+        let keep_until = match parting {
+            Parting::Unused => Moment::LONG_AGO,
+            _ => cooldown_until.max(since + terms.at_least),
+        };
+        // No caller waits for a release that is put off until the end of the cooldown.
+        let waits = waits && (self.can_keep || !cools);
         let (watcher, outcome) = waits.then(oneshot::channel).unzip();
         self.release(seat.lease, keep_until, watcher, step);
         outcome

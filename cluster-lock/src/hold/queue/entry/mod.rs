@@ -5,6 +5,7 @@
 //! ever queues there, however many calls wait.
 
 mod calls;
+mod closing;
 mod replies;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn, Visit};
+pub(in crate::hold) use closing::EXIT_WAIT;
 
 use super::lease::{Lease, Stage, User, Wanted};
 use super::line::Line;
@@ -32,11 +34,13 @@ const MAX_WIDTH: u16 = 256;
 pub(super) struct Entry {
     /// The backend's confirmation window.
     window: Duration,
+    /// The backend can keep a key taken after its release.
+    can_keep: bool,
     leases: Slab<Lease>,
     /// Present while any call waits.
     waiting: Option<Box<Waiting>>,
     last_call: CallId,
-    /// How many leases are held, and whether that is one plain lease.
+    /// How many leases are held or in their cooldown, and whether that is one plain lease.
     held: u32,
     held_plain: bool,
     /// How many releases are under way that no caller waits for.
@@ -74,9 +78,10 @@ impl Waiting {
 }
 
 impl Entry {
-    pub fn new(window: Duration) -> Self {
+    pub fn new(window: Duration, can_keep: bool) -> Self {
         Self {
             window,
+            can_keep,
             leases: Slab::with_capacity(1),
             waiting: None,
             last_call: CallId::default(),
@@ -135,8 +140,9 @@ impl Entry {
             call,
             successor: (!same_text(&wish.name, &ticket.name)).then(|| wish.name.clone().into()),
             until: Moment::NEVER,
-            watcher: None,
+            occupant: None,
             awaits_confirmation: false,
+            cooldown_until: Moment::LONG_AGO,
         })
     }
 
@@ -166,7 +172,8 @@ impl Entry {
         step: &mut Step,
     ) {
         self.strays += u32::from(caller.is_none());
-        self.leases[index].leave(keep_until, caller, step.now);
+        let not_before = if self.can_keep { Moment::LONG_AGO } else { keep_until };
+        self.leases[index].leave(keep_until, not_before, caller, step.now);
         self.drive(index, step);
     }
 
@@ -176,9 +183,18 @@ impl Entry {
         self.forget(index, true, step);
     }
 
+    /// Counts one lease less as held.
+    fn make_room(&mut self) {
+        self.held -= 1;
+        self.held_plain = false;
+    }
+
     fn forget(&mut self, index: usize, intact: bool, step: &mut Step) {
         if let Stage::Leaving(leaving) = self.leases.remove(index).stage {
             self.strays -= u32::from(leaving.stray);
+            if leaving.cooldown_until.is_some() {
+                self.make_room();
+            }
             if let Some((caller, _)) = leaving.caller {
                 step.tell(caller, intact);
             }

@@ -16,7 +16,7 @@ fn a_refusal_does_not_turn_away_a_call_whose_grant_it_overtook() {
     let (now, lease) = (Clock::Real.now(), Duration::from_secs(30));
     let resource = Resource { kind: Kind::Permits, scope: Name::default(), key: Key::whole() };
     let terms = Terms { rule: Rule::Permit { max: 5 }, lease, at_least: Duration::ZERO };
-    let mut entry = Entry::new(Duration::MAX);
+    let mut entry = Entry::new(Duration::MAX, true);
     let [(first, granted), (_, refused)] = [(); 2].map(|()| {
         let mut step = Step::new(now);
         let call = entry.join(Wish { terms, name: Name::default(), timeout_at: now }, now);
@@ -43,7 +43,7 @@ fn a_refusal_does_not_turn_away_a_call_whose_grant_it_overtook() {
 fn a_call_that_waited_for_a_ticket_is_woken_when_that_is_discarded() {
     let (now, lease) = (Clock::Real.now(), Duration::from_secs(30));
     let resource = Resource { kind: Kind::Lock, scope: Name::default(), key: Key::whole() };
-    let (mut entry, mut step) = (Entry::new(Duration::MAX), Step::new(now));
+    let (mut entry, mut step) = (Entry::new(Duration::MAX, true), Step::new(now));
     let mut join = |rule, timeout_at| {
         let terms = Terms { rule, lease, at_least: Duration::ZERO };
         entry.join(Wish { terms, name: Name::default(), timeout_at }, now)

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Entry, Parting, Seat, Waiting};
 use crate::backend::{Fault, Resource, Ticket, Token};
-use crate::hold::queue::lease::{Lease, Stage, Wanted};
+use crate::hold::queue::lease::{Held, Lease, Stage, Wanted};
 use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
 
@@ -30,16 +30,7 @@ impl Entry {
             let (unanswered, given_up) =
                 (lease.is_unanswered(step.now), lease.has_given_up(step.now));
             match &mut lease.stage {
-                Stage::Held(held) if step.now >= held.evict_at() => {
-                    let parting = if held.user.watcher.is_some() {
-                        Parting::Stopped
-                    } else {
-                        Parting::Unused
-                    };
-                    step.wake(held.user.watcher.clone());
-                    let seat = Seat { lease: index, call: held.user.call };
-                    self.vacate(seat, parting, false, step);
-                }
+                Stage::Held(held) if step.now >= held.evict_at() => self.evict(index, step),
                 Stage::Wanted(wanted) if unanswered => {
                     wanted.refused = false;
                     if let Some(waiting) = &mut self.waiting {
@@ -47,6 +38,11 @@ impl Entry {
                     }
                 }
                 Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence(), step),
+                Stage::Leaving(leaving) => {
+                    if leaving.cooldown_until.take_if(|until| step.now >= *until).is_some() {
+                        self.make_room();
+                    }
+                }
                 _ => {}
             }
             self.drive(index, step);
@@ -57,6 +53,17 @@ impl Entry {
             if let Some(lease) = absent.offer {
                 self.vacate(Seat { lease, call }, Parting::Unused, false, step);
             }
+        }
+    }
+
+    /// Takes a held lease from its user.
+    pub(super) fn evict(&mut self, index: usize, step: &mut Step) {
+        if let Stage::Held(Held { user, .. }) = &mut self.leases[index].stage {
+            let parting = if user.occupant.is_some() { Parting::Stopped } else { Parting::Unused };
+            user.cut_short(step.now);
+            step.wake(user.waker());
+            let seat = Seat { lease: index, call: user.call };
+            self.vacate(seat, parting, false, step);
         }
     }
 

@@ -1,4 +1,9 @@
 //! The future that runs a body under a lock or a limit.
+//!
+//! [`to_end`] lets it outlive its caller, and [`blocking`] takes a closure through the same gate.
+
+mod blocking;
+mod to_end;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -7,7 +12,9 @@ use std::{fmt, mem};
 use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 
-use crate::hold::{Admission, Release, Tenure};
+pub use to_end::RunToEnd;
+
+use crate::hold::{Admission, Form, Release, Tenure};
 use crate::{Error, OnLost};
 
 pin_project! {
@@ -18,7 +25,7 @@ pin_project! {
     /// # Cancel safety
     ///
     /// It can be dropped at any point. The body is dropped first, and the key is then freed in
-    /// the background; [`Client::flush`](crate::Client::flush) waits for that.
+    /// the background: after the [`cooldown`](crate::Lock::cooldown), if the body had started.
     #[must_use = "futures do nothing unless they are awaited"]
     pub struct Run<F: Future> {
         // Fields are dropped in this order, so the body never outlives its lock.
@@ -99,26 +106,43 @@ impl Gate {
         Stage::Refused(error).into()
     }
 
+    /// Says what will run, if that is not a future which is dropped with its caller.
+    fn set_form(&mut self, form: Form) {
+        if let Stage::Waiting(admission) = &mut self.stage {
+            admission.set_form(form);
+        }
+    }
+
+    /// Ready when the call is admitted or refused.
+    fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stage = match &mut self.stage {
+            Stage::Waiting(admission) => {
+                ready!(admission.poll(cx)).map_or_else(Stage::Refused, Stage::Guarded)
+            }
+            Stage::Checking(check) => {
+                ready!(check.as_mut().poll(cx)).map_or_else(Stage::Refused, |()| Stage::Unguarded)
+            }
+            _ => return Poll::Ready(()),
+        };
+        Poll::Ready(())
+    }
+
     /// Ready when the body has finished, or must not be polled again.
     pub(crate) fn poll_body(
         &mut self,
         cx: &mut Context<'_>,
         body: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> Poll<()> {
+        ready!(self.poll_admission(cx));
         loop {
             self.stage = match &mut self.stage {
-                Stage::Waiting(admission) => {
-                    ready!(admission.poll(cx)).map_or_else(Stage::Refused, Stage::Guarded)
-                }
-                Stage::Checking(check) => ready!(check.as_mut().poll(cx))
-                    .map_or_else(Stage::Refused, |()| Stage::Unguarded),
                 Stage::Guarded(tenure) => match ready!(tenure.poll_guarded(cx, &mut *body)) {
                     Err(_) if self.on_lost == OnLost::Finish => self.take().overrun(),
                     _ => return Poll::Ready(()),
                 },
                 Stage::Overrunning(tenure) => return tenure.poll_unguarded(cx, body),
                 Stage::Unguarded => return body(cx),
-                Stage::Refused(_) | Stage::Releasing(_) | Stage::Done => return Poll::Ready(()),
+                _ => return Poll::Ready(()),
             };
         }
     }

@@ -1,0 +1,52 @@
+//! Shortening this process's leases when it exits without a shutdown.
+//!
+//! The hook runs after `main` has returned or in `process::exit`, when the thread's locals may
+//! already be destroyed. So it only waits, and the keeper does the work.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+
+use futures_util::future::join_all;
+
+use super::Engine;
+use super::engine::REMOTE;
+use super::queue::EXIT_WAIT;
+use crate::runtime::{is_forked, keeper};
+
+dtor::declarative::dtor! {
+    #[dtor(unsafe)]
+    fn hook() {
+        at_exit();
+    }
+}
+
+fn at_exit() {
+    static DONE: (Mutex<bool>, Condvar) = (Mutex::new(false), Condvar::new());
+
+    // The leases in a forked child's table are its parent's.
+    if is_forked() {
+        return;
+    }
+    let engines: Vec<_> = REMOTE.lock().iter().filter_map(Weak::upgrade).collect();
+    engines.iter().for_each(|engine| engine.refuse(None));
+    if engines.iter().all(|engine| engine.table.slots().is_empty()) {
+        // Dropping the last handle to an engine would run its backend's destructors here.
+        return std::mem::forget(engines);
+    }
+    keeper().spawn(async move {
+        join_all(engines.iter().map(give_up_leases)).await;
+        *DONE.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        DONE.1.notify_one();
+    });
+    let done = DONE.0.lock().unwrap_or_else(PoisonError::into_inner);
+    drop(DONE.1.wait_timeout_while(done, EXIT_WAIT, |done| !*done));
+}
+
+async fn give_up_leases(engine: &Arc<Engine>) {
+    for slot in engine.table.slots() {
+        // A stopped call may leave at once, with no regard for the threads that still run.
+        let occupants = slot.occupants(None);
+        slot.exit();
+        occupants.iter().for_each(|occupant| occupant.stop());
+    }
+    engine.flush().await;
+}
