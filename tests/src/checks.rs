@@ -71,6 +71,12 @@ impl Room {
         stay.await
     }
 
+    /// Counts as inside while `stay` blocks.
+    pub fn block_during<T>(&self, stay: impl FnOnce() -> T) -> T {
+        futures_util::FutureExt::now_or_never(self.during(async { stay() }))
+            .expect("it has no await")
+    }
+
     pub async fn stay(&self, span: Duration) {
         self.during(tokio::time::sleep(span)).await;
     }

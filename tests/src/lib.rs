@@ -11,6 +11,7 @@ mod clients;
 #[cfg(doctest)]
 mod docs;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 mod redis_server;
@@ -25,6 +26,7 @@ pub use checks::{Room, SLACK, assert_took, forbidden, stays_pending};
 pub use child::{Child, Parent};
 pub use clients::{STORED, client, isolated};
 pub use port::Port;
+pub use postgres::PostgresServer;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use redis_server::RedisServer;

@@ -55,6 +55,11 @@ impl Process {
         waitid(WaitId::Pid(pid), stopped).expect("a running program");
     }
 
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        kill_process(Pid::from_child(&self.program), Signal::TERM).expect("a running program");
+    }
+
     pub fn resume(&self) {
         kill_process(Pid::from_child(&self.program), Signal::CONT).expect("a running program");
     }

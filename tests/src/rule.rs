@@ -1,6 +1,6 @@
 //! Plain locks, shared locks and permits behind one type, so that a test is written once for all.
 
-use cluster_lock::{Client, ConcurrencyLimit, Error, Guard, Lock, OnLost, Run, Time};
+use cluster_lock::{Client, ConcurrencyLimit, Error, Guard, Lock, OnLost, Run, RunToEnd, Time};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,12 +39,42 @@ macro_rules! options {
 }
 
 impl Hold {
-    options!(timeout(impl Time), duration(impl Time), lease(impl Time), on_lost(OnLost));
+    options!(
+        timeout(impl Time),
+        duration(impl Time),
+        lease(impl Time),
+        cooldown(impl Time),
+        on_lost(OnLost)
+    );
 
     pub fn run<F: Future>(self, body: F) -> Run<F> {
         match self {
             Self::Lock(lock) => lock.run(body),
             Self::Limit(limit) => limit.run(body),
+        }
+    }
+
+    pub fn run_to_end<F: Future<Output: Send> + Send + 'static>(self, body: F) -> RunToEnd<F> {
+        match self {
+            Self::Lock(lock) => lock.run_to_end(body),
+            Self::Limit(limit) => limit.run_to_end(body),
+        }
+    }
+
+    pub async fn run_blocking<T: Send + 'static>(
+        self,
+        body: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        match self {
+            Self::Lock(lock) => lock.run_blocking(body).await,
+            Self::Limit(limit) => limit.run_blocking(body).await,
+        }
+    }
+
+    pub fn acquire_blocking(self) -> Result<Guard, Error> {
+        match self {
+            Self::Lock(lock) => lock.acquire_blocking(),
+            Self::Limit(limit) => limit.acquire_blocking(),
         }
     }
 

@@ -1,6 +1,8 @@
 //! What the attributes add to the `Client` API: keys, function forms, options and stacking.
 
+mod blocking;
 mod chains;
+mod cut_short;
 mod default_names;
 mod drop_order;
 mod forms;

@@ -41,6 +41,11 @@ impl Site {
         Node { client: builder.build().unwrap(), rule: self.rule }
     }
 
+    pub fn node_with_cooldown(&self, cooldown: Duration) -> Node {
+        let builder = self.backend.builder().prefix(&self.prefix).cooldown(cooldown);
+        Node { client: builder.build().unwrap(), rule: self.rule }
+    }
+
     /// The same backend under another prefix.
     pub fn neighbour(&self) -> Self {
         Self::new(self.backend.clone(), format!("{}x", self.prefix), self.rule)

@@ -3,9 +3,11 @@
 mod actix;
 mod client_ip;
 mod handlers;
+mod hang_ups;
 mod holds;
 mod keys;
 mod two_servers;
+mod webhook;
 mod wire;
 
 use std::net::SocketAddr;

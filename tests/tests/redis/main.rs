@@ -8,6 +8,7 @@ mod clocks;
 mod crowds;
 mod deadpool;
 mod environment;
+mod exit;
 mod fixtures;
 mod fork;
 mod growth;

@@ -23,6 +23,9 @@ pub fn add_all(suite: &mut Suite) {
     add!(suite.crowds, ONCE: a_list_can_be_dropped_at_every_poll);
 }
 
+/// These cases drop many calls in a row, and the default cooldown would only slow them.
+const BRIEF: Duration = ms(20);
+
 /// When to drop a call: after so many polls, either at once or when it is next woken.
 #[derive(Clone, Copy, Debug)]
 struct Cut {
@@ -69,7 +72,7 @@ async fn a_call_can_be_dropped_at_every_poll(site: &Site) {
     let a = site.node();
     at_every_poll(async |cut| {
         a.hold("key").run(async {}).await.unwrap();
-        let ended = cut.apply(a.hold("key").run(body())).await;
+        let ended = cut.apply(a.hold("key").cooldown(BRIEF).run(body())).await;
         // A grant that is still on its way would arrive after an immediate check.
         a.hold("other").run(async {}).await.unwrap();
         site.assert_freed("key").await;
@@ -80,7 +83,7 @@ async fn a_call_can_be_dropped_at_every_poll(site: &Site) {
 
 async fn a_first_call_can_be_dropped_at_every_poll(site: &Site) {
     at_every_poll(async |cut| {
-        let ended = cut.apply(site.node().hold("key").run(body())).await;
+        let ended = cut.apply(site.node().hold("key").cooldown(BRIEF).run(body())).await;
         site.assert_freed("key").await;
         ended
     })
@@ -93,7 +96,7 @@ async fn a_waiter_can_be_dropped_at_every_poll(site: &Site) {
         at_every_poll(async |cut| {
             let guard = holder.take("key").await;
             let release = tokio::spawn(sleep(ms(30)).then(|()| guard.release()));
-            let ended = cut.apply(a.hold("key").run(body())).await;
+            let ended = cut.apply(a.hold("key").cooldown(BRIEF).run(body())).await;
             release.await.unwrap().unwrap();
             site.assert_freed("key").await;
             ended
@@ -105,7 +108,7 @@ async fn a_waiter_can_be_dropped_at_every_poll(site: &Site) {
 async fn a_list_can_be_dropped_at_every_poll(site: &Site) {
     let (a, keys) = (site.node(), ["x", "y", "z"]);
     at_every_poll(async |cut| {
-        let ended = cut.apply(a.lock_all(keys).run(body())).await;
+        let ended = cut.apply(a.lock_all(keys).cooldown(BRIEF).run(body())).await;
         for key in keys {
             site.assert_freed(key).await;
         }
@@ -157,7 +160,7 @@ async fn random_cancellation_keeps_exclusion(site: &Site) {
         let (node, room, mut random) = (node.clone(), room.clone(), fastrand::Rng::with_seed(seed));
         tokio::spawn(async move {
             while room.visits() < 150 {
-                let call = node.hold("key").run(room.stay(ms(random.u64(0..3))));
+                let call = node.hold("key").cooldown(0).run(room.stay(ms(random.u64(0..3))));
                 if let Ok(result) = tokio::time::timeout(ms(random.u64(0..30)), call).await {
                     result.unwrap();
                 }
