@@ -1,9 +1,10 @@
 //! The command, and all that it started, runs only on a fresh confirmation of its lease.
 
+use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, getpgid, kill_process_group};
-use testbed::{Proxy, ZooKeeperServer, concurrently, eventually, ms, secs};
+use testbed::{Proxy, ZooKeeperServer, assert_error, concurrently, eventually, ms, secs};
 use tokio::time::sleep;
 
 use crate::rig::{
@@ -31,6 +32,7 @@ fn unconfirmed() {
         a_full_standard_error_delays_nothing,
         on_unconfirmed_run_is_never_stopped,
         memory_and_zookeeper_never_stop_it,
+        after_a_restart_the_command_starts_once_the_old_holders_are_still,
     ];
 }
 
@@ -241,4 +243,34 @@ async fn memory_and_zookeeper_never_stop_it() {
     let zookeeper = ZooKeeperServer::start();
     let on = |url| assert_never_stopped(Rig::new().with("CLUSTER_LOCK_URL", url), &[]);
     tokio::join!(on("memory://".to_owned()), on(zookeeper.url()));
+}
+
+/// Readers, so that one key has two old holders: a body that can reach Redis, and a command that
+/// is cut off from it.
+async fn after_a_restart_the_command_starts_once_the_old_holders_are_still() {
+    let (rig, proxy) = rig();
+    let (old_job, _) = ticking(&rig, &["--shared"], "").await;
+    let url = rig.redis.url();
+    let mut rig = rig.with("CLUSTER_LOCK_URL", url).with("CLUSTER_LOCK_RESTART_PAUSE", "on");
+    let last_poll = Cell::new(None);
+    let old_body = rig.client.lock("job").shared().run(async {
+        loop {
+            last_poll.set(Some(SystemTime::now()));
+            sleep(ms(5)).await;
+        }
+    });
+    let successor = async {
+        eventually("the body runs", || last_poll.get().is_some()).await;
+        proxy.refuse();
+        rig.redis.restart();
+        // The restart pause does not turn one try into a refusal.
+        let mut job = rig.job(&["--timeout", "0"], "date '+at %s%N'");
+        job.end().await.ok();
+        last_tick(&job)
+    };
+    let (old_body, started): (Result<(), _>, _) = tokio::join!(old_body, successor);
+    assert_error!(old_body, Lost);
+    sleep(RESTART_PAUSE).await;
+    assert!(last_poll.get() < Some(started), "the old body ran beside the new command");
+    assert!(last_tick(&old_job) < started, "the old command ran beside the new one");
 }
