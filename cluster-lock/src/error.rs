@@ -67,7 +67,7 @@ pub enum Error {
         key: String,
         /// What ended the lease.
         cause: String,
-        /// Whether the body had begun. Only a nested call can be lost before it has.
+        /// Whether the body had begun. Only a nested or a blocking call can be lost before it has.
         started: bool,
     },
 

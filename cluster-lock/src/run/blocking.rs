@@ -28,7 +28,12 @@ impl Gate {
             Stage::Guarded(tenure) | Stage::Overrunning(tenure) => tenure.run_blocking(body),
             _ => body(),
         });
-        block_on(poll_fn(|cx| self.poll_outcome(cx, &mut output)))
+        let mut outcome = block_on(poll_fn(|cx| self.poll_outcome(cx, &mut output)));
+        // A closure can lose its hold while it waits for a thread of the pool.
+        if let Err(Error::Lost { started, .. }) = &mut outcome {
+            *started = admitted;
+        }
+        outcome
     }
 
     /// Waits for admission, and then hands the hold to a thread of the runtime's blocking pool.

@@ -44,8 +44,7 @@ impl Hold {
         // Nested calls must find the hold ended before any place is given up.
         state.end.get_or_insert(End::Left);
         state.waker = None;
-        let nested = state.borrowers.clone();
-        self.signal(state);
+        let nested = self.signal(state);
         nested.iter().filter_map(Weak::upgrade).for_each(|nested| nested.cut_short());
 
         self.places.iter().enumerate().for_each(|(index, place)| vacate(index, place));

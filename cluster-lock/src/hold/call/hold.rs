@@ -1,7 +1,7 @@
 //! What an admitted call holds, and whether it still does.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
@@ -35,6 +35,8 @@ pub(super) struct Hold {
     pub form: Form,
     pub on_lost: OnLost,
     pub client: u64,
+    /// Drawn when a nested call first needs it.
+    id: OnceLock<u64>,
     rule: Rule,
     outer: Option<Arc<Hold>>,
     /// The enclosing holds, if the body can outlive its caller. They keep their keys until this
@@ -60,8 +62,6 @@ pub(super) struct State {
     /// Woken once, when the hold may have ended.
     pub waker: Option<Waker>,
     pub borrowers: Vec<Weak<Hold>>,
-    /// Zero until a nested call needs it.
-    id: u64,
     /// How many holds have this one in their `pinned`.
     pub pins: u32,
     /// How its call left while it was pinned.
@@ -96,6 +96,7 @@ impl Hold {
             form: plan.form,
             on_lost: plan.on_lost,
             client: plan.client,
+            id: OnceLock::new(),
             rule: plan.terms.rule,
             pinned: match &outer {
                 Some(outer) if plan.form.outlives_its_caller() => outer.pin_chain(plan.form),
@@ -239,17 +240,18 @@ impl Hold {
         }
     }
 
-    pub fn signal(&self, mut state: MutexGuard<'_, State>) {
+    /// Has this call and those nested in it look at their holds again. Returns the nested ones.
+    pub fn signal(&self, mut state: MutexGuard<'_, State>) -> Vec<Weak<Self>> {
         self.safe_until.set(Moment::LONG_AGO);
         state.wakes = state.wakes.wrapping_add(1);
         let (waker, borrowers) = (state.waker.take(), state.borrowers.clone());
         drop(state);
         waker.into_iter().for_each(Waker::wake);
 
+        for borrower in borrowers.iter().filter_map(Weak::upgrade) {
+            borrower.signal(borrower.state.lock());
+        }
         borrowers
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|borrower| borrower.signal(borrower.state.lock()));
     }
 
     fn add_borrower(&self, borrower: &Arc<Self>) {
@@ -266,12 +268,8 @@ impl Hold {
 
     /// Tells it from every other hold. Its address would not, since a cooldown can outlast it.
     pub fn id(&self) -> u64 {
-        static LAST: AtomicU64 = AtomicU64::new(0);
-        let mut state = self.state.lock();
-        if state.id == 0 {
-            state.id = LAST.fetch_add(1, Relaxed) + 1;
-        }
-        state.id
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *self.id.get_or_init(|| NEXT.fetch_add(1, Relaxed))
     }
 
     /// Whether a nested call on `resource` enters through this hold.

@@ -38,10 +38,11 @@ impl Entry {
                     }
                 }
                 Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence(), step),
-                Stage::Leaving(leaving) => {
-                    if leaving.cooldown_until.take_if(|until| step.now >= *until).is_some() {
-                        self.make_room();
-                    }
+                Stage::Leaving(leaving)
+                    if leaving.cooldown_until.is_some_and(|it| step.now >= it) =>
+                {
+                    leaving.cooldown_until = None;
+                    self.make_room();
                 }
                 _ => {}
             }
