@@ -13,8 +13,8 @@ pub const PEERS: &str = "peers";
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        peers(), wide(), memory(), limits(), features(), http(), topologies(), zookeeper(),
-        zookeeper_features(), scale(), footprint(),
+        peers(), wide(), memory(), limits(), features(), forms(), http(), topologies(),
+        zookeeper(), zookeeper_features(), scale(), footprint(),
     ]
 }
 
@@ -187,6 +187,31 @@ fn features() -> Suite {
         rounds: 3,
         span: ms(150),
         rows: places.into_iter().flat_map(rows).collect(),
+    }
+}
+
+fn forms() -> Suite {
+    const ASYNC: &[Column] = &["async attribute"];
+    let forms = [
+        ("`on_drop = \"finish\"`", Form::Finish),
+        ("`run_to_end`", Form::RunToEnd),
+        ("`blocking`", Form::Blocking),
+        ("`run_blocking`", Form::RunBlocking),
+        ("`acquire_blocking`", Form::AcquireBlocking),
+    ];
+    let loads = [("one caller", ONE_CALLER), ("16 callers", Load { tasks: 16, ..DISTINCT })];
+    let rows = |(name, form)| loads.map(|(callers, load)| {
+        let field = [(US, OursIn(form)), (ASYNC[0], ours(Plain))];
+        race(&format!("{name}, {callers}"), load, field).compare(Rate, ASYNC).target(0.5)
+    });
+    Suite {
+        name: "forms",
+        about: "A plain lock on Redis in each form that outlives its caller or blocks a thread, \
+            with an empty body on distinct keys. With `blocking` and `acquire_blocking` each \
+            caller is a thread.",
+        rounds: 5,
+        span: ms(400),
+        rows: forms.into_iter().flat_map(rows).collect(),
     }
 }
 

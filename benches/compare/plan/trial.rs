@@ -69,6 +69,8 @@ pub enum Body {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Contender {
     Ours(Feature, Interface),
+    /// A plain lock, in a form that outlives its caller or blocks a thread.
+    OursIn(Form),
     Rslock,
     AsyncRedisLock,
     Distkit,
@@ -103,6 +105,18 @@ pub enum Interface {
     /// A guard, or for a rate limit, `check`.
     Guard,
     Layer,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Form {
+    /// The attribute with `on_drop = "finish"`.
+    Finish,
+    RunToEnd,
+    /// The attribute with `blocking`, on a thread for each caller.
+    Blocking,
+    RunBlocking,
+    /// On a thread for each caller.
+    AcquireBlocking,
 }
 
 /// What stands before an HTTP route.

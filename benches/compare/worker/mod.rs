@@ -1,6 +1,7 @@
 //! A child process. It does one job, and lives until the driver ends it.
 
 mod call;
+mod forms;
 mod layers;
 mod ours;
 mod peers;

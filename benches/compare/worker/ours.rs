@@ -143,7 +143,7 @@ pub fn algorithm(feature: Feature) -> Algorithm {
     }
 }
 
-fn running<F>(run: impl Fn(Call) -> F + Copy + Send + 'static) -> Routine
+pub fn running<F>(run: impl Fn(Call) -> F + Copy + Send + 'static) -> Routine
 where
     F: Future<Output = Result<Result<Entered>, Error>> + Send + 'static,
 {

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::call::{Call, Entered, Workplace};
 use crate::plan::{Backend, Body, Keys};
@@ -19,6 +20,14 @@ impl Routine {
         F: Future<Output = Result<Entered>> + Send + 'static,
     {
         Self(Box::new(move |caller| tokio::spawn(caller.repeat(call))))
+    }
+
+    /// Gives each caller a thread, which `call` may block.
+    pub fn blocking(call: impl Fn(Call) -> Result<Entered> + Copy + Send + 'static) -> Self {
+        Self(Box::new(move |caller| {
+            let calls = caller.repeat(move |it| std::future::ready(call(it)));
+            spawn_blocking(|| Handle::current().block_on(calls))
+        }))
     }
 
     pub fn spawn(&self, caller: Caller) -> JoinHandle<Result<Record>> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::call::Workplace;
 use super::routine::{Caller, Progress, Record, Routine};
-use super::{forever, layers, ours, peers, say};
+use super::{forever, forms, layers, ours, peers, say};
 use crate::plan::{Contender, Interface, Load};
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +61,7 @@ impl Shift {
             Contender::Ours(feature, Interface::Run) => ours::run(feature),
             Contender::Ours(feature, Interface::Guard) => ours::guard(feature),
             Contender::Ours(feature, Interface::Layer) => layers::layer(feature),
+            Contender::OursIn(form) => forms::routine(form),
             Contender::Rslock => peers::rslock(&url),
             Contender::AsyncRedisLock => peers::async_redis_lock(&url).await,
             Contender::Distkit => peers::distkit(&url).await,
