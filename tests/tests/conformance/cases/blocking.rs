@@ -59,7 +59,8 @@ async fn a_closure_keeps_its_key_past_its_duration(site: &Site) {
 async fn a_nested_closure_keeps_the_key_when_its_outer_call_is_dropped(site: &Site) {
     let (a, room) = (site.node(), Room::default());
     let (body, finish) = until_told(&room);
-    drop_inside(&room, a.hold("key").cooldown(0).run(a.hold("key").run_blocking(body))).await;
+    drop_inside(&room, a.hold("key").cooldown(0).run(a.hold("key").cooldown(0).run_blocking(body)))
+        .await;
     sleep(SETTLE).await;
     site.assert_held("key").await;
     drop(finish);
