@@ -18,7 +18,7 @@ use crate::runtime::{Clock, Moment, PerRuntime, current_runtime, is_blocked, kee
 
 /// How long a call waits for a backend that does not answer, however short its `timeout`.
 /// Half a second under the documented five, so that a late timer cannot break the bound.
-pub(crate) const PATIENCE: Duration = Duration::from_millis(4500);
+pub(crate) const BACKEND_TIMEOUT: Duration = Duration::from_millis(4500);
 
 /// The engines whose keys would outlive this process.
 pub(super) static REMOTE: Mutex<Vec<Weak<Engine>>> = Mutex::new(Vec::new());
@@ -81,7 +81,7 @@ impl Engine {
     /// answered is more likely a wrong address than an outage, so `timeout` does not cover it.
     pub fn gives_up(&self, start: Moment, timeout: Duration) -> Moment {
         let answered = self.answered.load(Ordering::Relaxed);
-        start + if answered { timeout.max(PATIENCE) } else { PATIENCE }
+        start + if answered { timeout.max(BACKEND_TIMEOUT) } else { BACKEND_TIMEOUT }
     }
 
     pub(super) fn note<T>(&self, outcome: &Result<T, Fault>) {

@@ -11,5 +11,5 @@ mod exit;
 mod queue;
 mod shutdown;
 
-pub(crate) use call::{Admission, Form, Plan, Release, Tenure, chain};
-pub(crate) use engine::{Engine, Engines, PATIENCE};
+pub(crate) use call::{Admission, Form, HoldGuard, Plan, Release, chain};
+pub(crate) use engine::{BACKEND_TIMEOUT, Engine, Engines};

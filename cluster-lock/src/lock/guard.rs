@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use crate::Error;
-use crate::hold::Tenure;
+use crate::hold::HoldGuard;
 use crate::runtime::block_on;
 
 /// A lock or permit that is held until it is released or dropped, or its `duration` ends.
@@ -33,7 +33,7 @@ use crate::runtime::block_on;
 /// ```
 #[must_use = "dropping a guard releases it"]
 pub struct Guard {
-    tenure: Tenure,
+    hold: HoldGuard,
     bell: OnceLock<Arc<Bell>>,
 }
 
@@ -48,8 +48,8 @@ impl Wake for Bell {
 }
 
 impl Guard {
-    pub(super) fn new(tenure: Tenure) -> Self {
-        Self { tenure, bell: OnceLock::new() }
+    pub(super) fn new(hold: HoldGuard) -> Self {
+        Self { hold, bell: OnceLock::new() }
     }
 
     /// The [fencing token](crate::fencing_token) of this hold.
@@ -58,7 +58,7 @@ impl Guard {
     ///
     /// [`Error::Lost`] or [`Error::Expired`] if it is no longer held, and [`Error::Unavailable`].
     pub async fn fencing_token(&self) -> Result<u64, Error> {
-        self.tenure.fencing_token().await
+        self.hold.fencing_token().await
     }
 
     /// Waits until the hold ends by itself, and returns [`Error::Lost`] or [`Error::Expired`].
@@ -96,14 +96,14 @@ impl Guard {
     ///
     /// It is at most 2 s on Redis, and never more than [`expires_in`](Self::expires_in).
     pub fn confirmed_for(&self) -> Duration {
-        self.tenure.confirmed_for()
+        self.hold.confirmed_for()
     }
 
     /// How long the hold lasts if its lease is never renewed again, or zero once it has ended.
     ///
     /// It never reaches past `duration`. Work that takes time to stop can use it to stop early.
     pub fn expires_in(&self) -> Duration {
-        self.tenure.expires_in()
+        self.hold.expires_in()
     }
 
     /// Frees the key, and waits up to a second for the backend. A release that takes longer goes
@@ -113,7 +113,7 @@ impl Guard {
     ///
     /// [`Error::Lost`] or [`Error::Expired`] if the hold had ended before this call.
     pub async fn release(self) -> Result<(), Error> {
-        self.tenure.release().await
+        self.hold.release().await
     }
 
     /// [`fencing_token`](Self::fencing_token), for code that is not async.
@@ -148,12 +148,12 @@ impl Guard {
         let bell = self.bell.get_or_init(Arc::default);
         loop {
             let rung = bell.0.notified();
-            if let Some(picked) = pick(self.tenure.is_confirmed(&bell.clone().into())?) {
+            if let Some(picked) = pick(self.hold.is_confirmed(&bell.clone().into())?) {
                 return Ok(picked);
             }
             tokio::select! {
                 () = rung => {}
-                () = self.tenure.deadline() => {}
+                () = self.hold.deadline() => {}
             }
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Pattern, Reply, Resource};
-use crate::hold::PATIENCE;
+use crate::hold::BACKEND_TIMEOUT;
 use crate::key::Key;
 use crate::runtime::refuse_forked;
 use crate::{Client, Diagnosis, Error, Holding, LockStatus};
@@ -134,7 +134,7 @@ impl Client {
         refuse_forked()?;
         let engine = self.engine();
         engine
-            .request(engine.clock.now() + PATIENCE, send)
+            .request(engine.clock.now() + BACKEND_TIMEOUT, send)
             .await
             .map_err(|fault| fault.to_error(key))
     }

@@ -25,7 +25,7 @@ impl Gate {
             })
         }));
         let mut output = admitted.then(|| match &mut self.stage {
-            Stage::Guarded(tenure) | Stage::Overrunning(tenure) => tenure.run_blocking(body),
+            Stage::Guarded(guard) | Stage::Overrunning(guard) => guard.run_blocking(body),
             _ => body(),
         });
         let mut outcome = block_on(poll_fn(|cx| self.poll_outcome(cx, &mut output)));

@@ -14,7 +14,7 @@ use pin_project_lite::pin_project;
 
 pub use to_end::RunToEnd;
 
-use crate::hold::{Admission, Form, Release, Tenure};
+use crate::hold::{Admission, Form, HoldGuard, Release};
 use crate::{Error, OnLost};
 
 pin_project! {
@@ -47,9 +47,9 @@ enum Stage {
     Waiting(Box<Admission>),
     Checking(BoxFuture<'static, Result<(), Error>>),
     Refused(Error),
-    Guarded(Tenure),
+    Guarded(HoldGuard),
     /// The hold has ended, and the body is allowed to finish.
-    Overrunning(Tenure),
+    Overrunning(HoldGuard),
     Unguarded,
     Releasing(Release),
     Done,
@@ -136,11 +136,11 @@ impl Gate {
         ready!(self.poll_admission(cx));
         loop {
             self.stage = match &mut self.stage {
-                Stage::Guarded(tenure) => match ready!(tenure.poll_guarded(cx, &mut *body)) {
+                Stage::Guarded(guard) => match ready!(guard.poll_guarded(cx, &mut *body)) {
                     Err(_) if self.on_lost == OnLost::Finish => self.take().overrun(),
                     _ => return Poll::Ready(()),
                 },
-                Stage::Overrunning(tenure) => return tenure.poll_unguarded(cx, body),
+                Stage::Overrunning(guard) => return guard.poll_unguarded(cx, body),
                 Stage::Unguarded => return body(cx),
                 _ => return Poll::Ready(()),
             };
@@ -165,9 +165,9 @@ impl Gate {
     /// Frees what is held. The body must have been dropped.
     fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if matches!(self.stage, Stage::Guarded(_))
-            && let Stage::Guarded(tenure) = self.take()
+            && let Stage::Guarded(guard) = self.take()
         {
-            self.stage = Stage::Releasing(tenure.release());
+            self.stage = Stage::Releasing(guard.release());
         }
         let released = match &mut self.stage {
             Stage::Releasing(release) => ready!(Pin::new(release).poll(cx)),
@@ -188,9 +188,9 @@ impl Stage {
     /// Frees what is held, and lets the body go on.
     fn overrun(self) -> Self {
         match self {
-            Self::Guarded(mut tenure) => {
-                tenure.abandon();
-                Self::Overrunning(tenure)
+            Self::Guarded(mut guard) => {
+                guard.abandon();
+                Self::Overrunning(guard)
             }
             other => other,
         }

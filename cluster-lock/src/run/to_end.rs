@@ -79,7 +79,7 @@ impl Gate {
     /// Whether the body of a call that has been polled has started and not returned.
     fn is_unfinished(&self) -> bool {
         match &self.stage {
-            Stage::Guarded(tenure) | Stage::Overrunning(tenure) => tenure.is_unfinished(),
+            Stage::Guarded(guard) | Stage::Overrunning(guard) => guard.is_unfinished(),
             Stage::Unguarded => true,
             _ => false,
         }

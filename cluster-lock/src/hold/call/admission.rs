@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tokio::task::coop;
 
 use super::hold::{Hold, Place};
-use super::{Form, Plan, Tenure, chain};
+use super::{Form, HoldGuard, Plan, chain};
 use crate::backend::{Fault, FaultKind, Resource, Rule};
 use crate::hold::Engine;
 use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Visit, Wish};
@@ -62,7 +62,7 @@ impl Admission {
         self.plan.form = form;
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Tenure, Error>> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<HoldGuard, Error>> {
         let clock = self.plan.engines.current().clock;
         let now = clock.now();
         refuse_forked()?;
@@ -101,7 +101,7 @@ impl Admission {
         clock: Clock,
         mut now: Moment,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Tenure, Error>> {
+    ) -> Poll<Result<HoldGuard, Error>> {
         let timeout_at = self.start + self.plan.timeout;
 
         loop {
@@ -114,7 +114,7 @@ impl Admission {
             }
             let Some(key) = self.plan.keys.get(self.seated.len()) else {
                 match self.begin(clock, now) {
-                    Ok(tenure) => return Poll::Ready(Ok(tenure)),
+                    Ok(guard) => return Poll::Ready(Ok(guard)),
                     Err(error)
                         if now >= gives_up_at || !matches!(error, Error::Unavailable { .. }) =>
                     {
@@ -229,7 +229,7 @@ impl Admission {
         }
     }
 
-    fn begin(&mut self, clock: Clock, now: Moment) -> Result<Tenure, Error> {
+    fn begin(&mut self, clock: Clock, now: Moment) -> Result<HoldGuard, Error> {
         let hold =
             Hold::new(&self.plan, clock, std::mem::take(&mut self.seated), self.outer.clone(), now);
         let begun = hold.begin(now).map_err(|(place, loss)| {
@@ -247,7 +247,7 @@ impl Admission {
             return Err(error);
         }
         telemetry::admitted(&self.plan.name, self.plan.keys.iter(), now.since(self.start));
-        Ok(Tenure::new(hold, self.plan.pauses))
+        Ok(HoldGuard::new(hold, self.plan.pauses))
     }
 
     fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::hold::{Hold, Place};
 use crate::Error;
 use crate::backend::FaultKind;
-use crate::hold::PATIENCE;
+use crate::hold::BACKEND_TIMEOUT;
 
 /// How often a backend that is down is asked again.
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -77,9 +77,9 @@ impl Hold {
         let place = self.places[index].and_lent().last().unwrap_or(&self.places[index]);
         let ticket = place.slot.ticket(place.seat).ok_or_else(|| self.lose(index))?;
         // An outage shorter than half the lease costs the holder nothing.
-        let gives_up = self.clock.now() + PATIENCE.max(ticket.terms.lease / 2);
+        let gives_up = self.clock.now() + BACKEND_TIMEOUT.max(ticket.terms.lease / 2);
         loop {
-            let deadline = gives_up.min(self.clock.now() + PATIENCE);
+            let deadline = gives_up.min(self.clock.now() + BACKEND_TIMEOUT);
             let answer = place
                 .slot
                 .engine

@@ -6,22 +6,22 @@ use std::task::{Context, Poll, ready};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::{Form, Tenure};
+use super::{Form, HoldGuard};
 use crate::hold::queue::{Loss, Parting};
 use crate::runtime::Moment;
 use crate::{Error, telemetry};
 
 /// Ends with the reason why the hold did not last, if it did not.
 pub(crate) struct Release {
-    tenure: Tenure,
+    guard: HoldGuard,
     outcome: Result<(), Box<Error>>,
     /// The places whose release is unanswered.
     pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
 }
 
 impl Release {
-    pub(super) fn new(tenure: Tenure, now: Moment) -> Self {
-        let hold = tenure.hold();
+    pub(super) fn new(guard: HoldGuard, now: Moment) -> Self {
+        let hold = guard.hold();
         let outcome = hold.check(now).map(drop);
         let mut pending = SmallVec::new();
         hold.cut_short();
@@ -36,7 +36,7 @@ impl Release {
                 pending.extend(intact.map(|intact| (index, intact)));
             });
         }
-        Self { tenure, outcome: outcome.map_err(Box::new), pending }
+        Self { guard, outcome: outcome.map_err(Box::new), pending }
     }
 }
 
@@ -47,8 +47,8 @@ impl Future for Release {
         let this = self.get_mut();
         while let Some((place, intact)) = this.pending.last_mut() {
             if ready!(Pin::new(intact).poll(cx)) == Ok(false) && this.outcome.is_ok() {
-                let error = this.tenure.hold().lost(*place, Loss::Gone);
-                telemetry::stopped(&this.tenure.hold().name, &error);
+                let error = this.guard.hold().lost(*place, Loss::Gone);
+                telemetry::stopped(&this.guard.hold().name, &error);
                 this.outcome = Err(error.into());
             }
             this.pending.pop();
@@ -61,7 +61,7 @@ impl Drop for Release {
     fn drop(&mut self) {
         for (place, intact) in &mut self.pending {
             if intact.try_recv().is_err() {
-                let place = &self.tenure.hold().places[*place];
+                let place = &self.guard.hold().places[*place];
                 place.slot.hurry(place.seat);
             }
         }

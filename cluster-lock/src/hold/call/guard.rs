@@ -15,7 +15,7 @@ use crate::runtime::{Moment, Timer, block_on};
 use crate::{Error, telemetry};
 
 /// The owner of a [`Hold`]. Dropping it releases, after the cooldown if the body is unfinished.
-pub(crate) struct Tenure {
+pub(crate) struct HoldGuard {
     link: Link,
     timer: Timer,
     pauses: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Tenure {
     left: bool,
 }
 
-impl Tenure {
+impl HoldGuard {
     pub(super) fn new(hold: Arc<Hold>, pauses: bool) -> Self {
         Self {
             link: Link::new(hold),
@@ -166,7 +166,7 @@ impl Tenure {
     }
 }
 
-impl Drop for Tenure {
+impl Drop for HoldGuard {
     fn drop(&mut self) {
         if self.left {
             return;
