@@ -13,12 +13,14 @@ use testbed::{PostgresServer, RedisServer, client, ms, secs, soon};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_postgres::NoTls;
 
 use crate::{serve, wire};
 
 const EVENTS: i32 = 1000;
+/// In a burst, no duplicate would be served quickly enough to overtake a commit of 5 ms.
+const APART: Duration = ms(12);
 
 /// A deferred trigger makes the commit slow. No constraint keeps a second credit out.
 const SCHEMA: &str = "
@@ -33,7 +35,8 @@ struct Replica {
     locks: Client,
     database: tokio_postgres::Client,
     commit_takes: Duration,
-    committing: Notify,
+    /// Rings when a new event is found, and again when its commit is sent.
+    progress: Notify,
 }
 
 impl Replica {
@@ -41,10 +44,13 @@ impl Replica {
         let check = format!("BEGIN; SELECT 1 FROM credits WHERE event = {event}");
         let answer = self.database.simple_query(&check).await.unwrap();
         if !answer.iter().any(|it| matches!(it, tokio_postgres::SimpleQueryMessage::Row(_))) {
+            self.progress.notify_one();
+            // Meanwhile the duplicate joins the line.
+            sleep(ms(20)).await;
             let pause = self.commit_takes.as_secs_f64();
             let insert = format!("INSERT INTO credits VALUES ({event}, {pause})");
             self.database.batch_execute(&insert).await.unwrap();
-            self.committing.notify_one();
+            self.progress.notify_one();
         }
         self.database.batch_execute("COMMIT").await.unwrap();
     }
@@ -83,8 +89,7 @@ async fn deliver_twice(route: &str, commit_takes: Duration, side_by_side: i32) {
         let (locks, database) = (locks.clone(), connect(&postgres).await);
         // The first commit of a connection loads the trigger's language, which is slow.
         database.batch_execute("INSERT INTO credits VALUES (-1, 0)").await.unwrap();
-        let replica =
-            Arc::new(Replica { locks, database, commit_takes, committing: Notify::new() });
+        let replica = Arc::new(Replica { locks, database, commit_takes, progress: Notify::new() });
         let app = Router::new()
             .route("/default/{event}", get(by_default))
             .route("/finish/{event}", get(to_end));
@@ -96,15 +101,20 @@ async fn deliver_twice(route: &str, commit_takes: Duration, side_by_side: i32) {
         pairs.push((start(&locks[0]).await, start(&locks[pair % 2]).await.1));
     }
 
+    let first_event = Instant::now();
     join_all(pairs.iter().zip(0..).map(async |(((replica, first), second), offset)| {
         for event in (offset..EVENTS).step_by(side_by_side as usize) {
+            sleep_until(first_event + APART * event as u32).await;
             let path = format!("/{route}/{event}");
             let mut sender = TcpStream::connect(first).await.unwrap();
             let request = format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n");
             sender.write_all(request.as_bytes()).await.unwrap();
-            soon("the handler commits", replica.committing.notified()).await;
+            soon("the handler enters", replica.progress.notified()).await;
             let hang_up = async {
-                sleep(ms(event as u64 % 5)).await;
+                soon("the handler commits", replica.progress.notified()).await;
+                if event % 2 == 1 {
+                    sleep(ms(1)).await;
+                }
                 drop(sender);
             };
             let (status, ()) = tokio::join!(wire::status(*second, &path, &[]), hang_up);
@@ -120,7 +130,7 @@ async fn deliver_twice(route: &str, commit_takes: Duration, side_by_side: i32) {
 
 #[tokio::test]
 async fn by_default_a_quick_commit_is_never_repeated() {
-    deliver_twice("default", ms(5), 50).await;
+    deliver_twice("default", ms(5), 100).await;
 }
 
 #[tokio::test]
