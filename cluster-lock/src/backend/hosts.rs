@@ -13,7 +13,7 @@ pub(super) struct Host {
     pub port: u16,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Hosts(pub Vec<Host>);
 
 impl Hosts {

@@ -1,6 +1,7 @@
 //! What an operator asks of a backend.
 
 use std::any::Any;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -142,5 +143,26 @@ impl LockStatus {
             _ => Mode::Permits { name: resource.scope.to_string() },
         };
         Self { key: resource.key.to_string(), mode, holders, waiters }
+    }
+}
+
+impl Diagnosis {
+    /// Servers that are alike are described once.
+    pub(crate) fn fact(&mut self, name: &'static str, value: String) {
+        let fact = (name, value);
+        self.facts.extend((!self.facts.contains(&fact)).then_some(fact));
+    }
+
+    pub(crate) fn serious(&mut self, summary: impl Display, fix: impl Display) {
+        self.report(true, summary, fix);
+    }
+
+    pub(crate) fn minor(&mut self, summary: impl Display, fix: impl Display) {
+        self.report(false, summary, fix);
+    }
+
+    fn report(&mut self, serious: bool, summary: impl Display, fix: impl Display) {
+        let problem = Problem { summary: summary.to_string(), fix: fix.to_string(), serious };
+        self.problems.extend((!self.problems.contains(&problem)).then_some(problem));
     }
 }

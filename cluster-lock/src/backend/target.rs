@@ -93,7 +93,7 @@ impl Target {
     pub fn open(&self, setup: Setup) -> Box<dyn Backend> {
         match self {
             Self::Memory { .. } => Box::new(Memory::new(setup)),
-            Self::Redis(address) => Box::new(redis::Redis::new((**address).clone(), setup)),
+            Self::Redis(address) => redis::open((**address).clone(), setup),
             #[cfg(feature = "zookeeper")]
             Self::ZooKeeper(address) => super::zookeeper::open(address.clone(), setup),
         }

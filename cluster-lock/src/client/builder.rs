@@ -182,9 +182,14 @@ impl ClientBuilder {
         super::tls::set_certificates(&mut target, self.certificates)?;
         #[cfg(feature = "sentinel")]
         if let Some((user, password)) = self.sentinel_credentials {
-            target.adjust("sentinel_credentials", |address| {
-                address.set_sentinel_credentials(user, password)
-            })?;
+            let mut login = redis::RedisConnectionInfo::default();
+            if !user.is_empty() {
+                login = login.set_username(user);
+            }
+            if !password.is_empty() {
+                login = login.set_password(password);
+            }
+            target.adjust("sentinel_credentials", |address| address.set_sentinel_login(login))?;
         }
         Ok(Client::open(target, self.prefix?, self.lease?, self.cooldown?))
     }

@@ -11,6 +11,7 @@ fn eviction_keeps_holders_apart() {
     concurrently![
         an_evicted_key_stays_closed_until_its_holders_have_stopped,
         an_evicted_key_stays_closed_in_a_cluster,
+        a_holder_stays_protected_when_its_slot_moves_to_a_primary_that_it_has_never_used,
         a_full_server_lets_no_two_bodies_in,
         a_server_that_may_evict_frees_keys_at_once_and_keeps_no_record,
     ];
@@ -53,6 +54,22 @@ async fn an_evicted_key_stays_closed_in_a_cluster() {
         let (old, new) = join!(connected(at(cluster.url())), connected(at(cluster.url())));
         assert_orderly_succession(&old, &new, || evict(node)).await;
     }
+}
+
+async fn a_holder_stays_protected_when_its_slot_moves_to_a_primary_that_it_has_never_used() {
+    let cluster = Cluster::start();
+    cluster
+        .nodes
+        .iter()
+        .for_each(|it| it.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]));
+    let (new, slot) = (connected(at(cluster.url())).await, cluster.slot(STORED));
+    let old = at(cluster.url()).build().unwrap();
+    let (guard, to) = (old.lock("key").acquire().await.unwrap(), (cluster.owner(slot) + 1) % 3);
+    cluster.begin_move(slot, to).finish();
+    sleep(secs(3)).await;
+    guard.confirmed().await.unwrap();
+    evict(&cluster.nodes[to]);
+    assert!(new.lock("key").run(async { guard.confirmed_for().is_zero() }).await.unwrap());
 }
 
 /// The other keys have no time to live, so each write evicts locks.

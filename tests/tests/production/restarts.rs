@@ -13,6 +13,7 @@ fn clients_pause_after_a_restart() {
         a_restart_that_changes_the_right_to_info_is_waited_out,
         without_info_a_process_waits_once_and_again_after_a_restart,
         without_info_a_slow_link_is_not_taken_for_a_restart,
+        a_user_that_may_not_read_the_marker_pauses_nobody,
         a_marker_that_is_junk_is_replaced,
     ];
 }
@@ -64,6 +65,15 @@ async fn the_pause_can_be_turned_off() {
     }
     // They have left no marker, which would spare other clients their pause.
     assert_pauses_once_it_serves(&at(server.url()).build().unwrap(), &server).await;
+}
+
+async fn a_user_that_may_not_read_the_marker_pauses_nobody() {
+    let server = RedisServer::start();
+    connected(at(server.url())).await;
+    assert_misconfigured(at(user(&server, &["-zscore"])), &[]).await;
+    let opens_at: Vec<(Vec<u8>, i64)> =
+        server.send(redis::cmd("ZRANGE").arg((MARKER, 0, -1, "WITHSCORES"))).unwrap();
+    assert!(opens_at.iter().any(|(_, time)| *time == -1), "{opens_at:?}");
 }
 
 async fn a_marker_that_is_junk_is_replaced() {

@@ -171,8 +171,8 @@ impl Primary {
         }
         drop(state);
 
-        if let Some(problem) = info.ok().as_ref().and_then(Info::eviction_problem) {
-            let warn = || telemetry::risky_server(&dialer, &problem.summary, &problem.fix);
+        if let Some((summary, fix)) = info.ok().as_ref().and_then(Info::eviction_problem) {
+            let warn = || telemetry::risky_server(&dialer, &summary, fix);
             self.context.eviction_warning.call_once(warn);
         }
         Ok(Socket { inner, id: Token::new(), server, info: support })

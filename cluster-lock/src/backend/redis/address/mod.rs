@@ -62,19 +62,19 @@ impl Address {
         let (form, parsed) = match kind {
             #[cfg(feature = "sentinel")]
             "sentinel" => (
-                "host:port,host:port/NAME[/database]",
-                several::Sentinels::parse(family, rest)
-                    .map(|(sentinels, info)| (Shape::Sentinel(sentinels), info)),
+                "/NAME[/database]",
+                several::Sentinels::parse(family, rest).map(|it| (Shape::Sentinel(it.0), it.1)),
             ),
             #[cfg(feature = "cluster")]
-            "cluster" => (
-                "host:port,host:port",
-                several::cluster(family, rest).map(|(seeds, info)| (Shape::Cluster(seeds), info)),
-            ),
+            "cluster" => {
+                ("", several::cluster(family, rest).map(|it| (Shape::Cluster(it.0), it.1)))
+            }
             _ => ("", Some((Shape::Single, one_server(scheme, rest)?))),
         };
         let (shape, info) = parsed.ok_or_else(|| {
-            format!("it is malformed; write redis+{kind}://[user:password@]{form}")
+            format!(
+                "it is malformed; write redis+{kind}://[user:password@]host:port,host:port{form}"
+            )
         })?;
         Ok(Self { shape, ..Self::direct(setting, info) })
     }
@@ -117,15 +117,14 @@ impl Address {
     }
 
     #[cfg(feature = "sentinel")]
-    pub fn set_sentinel_credentials(
+    pub fn set_sentinel_login(
         &mut self,
-        user: String,
-        password: String,
+        login: redis::RedisConnectionInfo,
     ) -> Result<(), &'static str> {
         let Shape::Sentinel(sentinels) = &mut self.shape else {
             return Err("it needs a Sentinel URL");
         };
-        (sentinels.user, sentinels.password) = (user, password);
+        sentinels.login = login;
         Ok(())
     }
 }
@@ -179,12 +178,8 @@ impl fmt::Display for Address {
         match &self.shape {
             Shape::Single => self.dialer.fmt(f),
             #[cfg(feature = "sentinel")]
-            Shape::Sentinel(sentinels) => {
-                write!(
-                    f,
-                    "the primary {:?} of the Sentinels at {}",
-                    sentinels.name, sentinels.hosts
-                )
+            Shape::Sentinel(url) => {
+                write!(f, "the primary {:?} of the Sentinels at {}", url.name, url.hosts)
             }
             #[cfg(feature = "cluster")]
             Shape::Cluster(seeds) => write!(f, "Redis Cluster at {seeds}"),

@@ -6,13 +6,12 @@ use crate::backend::hosts::Hosts;
 
 /// The Sentinels of a URL.
 #[cfg(feature = "sentinel")]
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Sentinels {
     pub hosts: Hosts,
     /// What they call the primary.
     pub name: String,
-    pub user: String,
-    pub password: String,
+    pub login: redis::RedisConnectionInfo,
 }
 
 #[cfg(feature = "sentinel")]
@@ -26,25 +25,25 @@ impl Sentinels {
         let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
         let template = url.template(scheme, database)?;
         let name = decode(name).filter(|name| !name.is_empty())?;
-        let mut sentinels = Self { hosts: url.hosts, name, ..Self::default() };
+        let mut login = redis::RedisConnectionInfo::default();
         for pair in url.query.split_terminator('&') {
-            match pair.split_once('=')? {
-                ("sentinel_username", user) => sentinels.user = decode(user)?,
-                ("sentinel_password", password) => sentinels.password = decode(password)?,
+            login = match pair.split_once('=')? {
+                ("sentinel_username" | "sentinel_password", "") => login,
+                ("sentinel_username", user) => login.set_username(decode(user)?),
+                ("sentinel_password", password) => login.set_password(decode(password)?),
                 _ => return None,
-            }
+            };
         }
-        Some((sentinels, template))
+        Some((Self { hosts: url.hosts, name, login }, template))
     }
 }
 
 /// The seeds of a cluster's URL.
 #[cfg(feature = "cluster")]
 pub fn cluster(scheme: &str, rest: &str) -> Option<(Hosts, ConnectionInfo)> {
-    let url =
-        Url::parse(rest, 6379).filter(|url| matches!((url.path, url.query), ("" | "0", "")))?;
+    let url = Url::parse(rest, 6379)?;
     let template = url.template(scheme, "")?;
-    Some((url.hosts, template))
+    matches!((url.path, url.query), ("" | "0", "")).then_some((url.hosts, template))
 }
 
 /// `//[user:password@]host[:port],host[:port][/path][?query]`

@@ -22,8 +22,8 @@ const PAGE: usize = 1000;
 // which keys of others count as locks.
 const INSPECT_OURS: &str = "inspect x 0 1000 0";
 const INSPECT_EXPIRING: &str = "inspect x 0 1000 1";
-const INSPECT_ANY: &str = "inspect x 0 1000 2";
-const REVOKE: &str = "revoke x 0 1000 0";
+pub const INSPECT_ANY: &str = "inspect x 0 1000 2";
+pub const REVOKE: &str = "revoke x 0 1000 0";
 
 /// Where a listing has got to.
 #[derive(Clone)]
@@ -31,16 +31,6 @@ struct Position {
     /// The scans that are left, each a primary and a glob. The last is under way.
     scans: Vec<(Arc<Node>, Vec<u8>)>,
     cursor: u64,
-}
-
-pub fn inspect(resource: &Resource, reply: Reply<Option<LockStatus>>) -> Job {
-    look(INSPECT_ANY, resource, reply)
-}
-
-pub fn revoke(resource: &Resource, reply: Reply<Vec<Holding>>) -> Job {
-    Job::new(&ADMIN, (resource.clone(), REVOKE), reply, |(of, _), result, _| {
-        Some(status(of, result)?.map(|status| status.holders).unwrap_or_default())
-    })
 }
 
 pub async fn scan(
@@ -56,14 +46,15 @@ pub async fn scan(
         (&topology.context.keys, at.scans.last().ok_or_else(fault::garbled)?);
     let mut scan = redis::cmd("SCAN");
     scan.arg(at.cursor).arg("MATCH").arg(glob).arg("COUNT").arg(PAGE).arg("TYPE").arg("string");
-    let (cursor, found): (u64, Vec<Vec<u8>>) = node.console.query(scan).await?;
+    let socket = node.console.socket(TIMEOUT).await?;
+    let (cursor, found): (u64, Vec<Vec<u8>>) = node.console.query(&socket, scan).await?;
 
     // Without a prefix, another library's lock looks just like an entry in a cache.
     let order = if keys.prefix().is_empty() { INSPECT_OURS } else { INSPECT_EXPIRING };
     let resources = found.iter().filter_map(|key| keys.resource(key));
     let statuses = resources.filter(|resource| pattern.matches(&resource.key)).map(|resource| {
         let (reply, status) = Reply::channel();
-        topology.submit(look(order, &resource, reply));
+        look(topology, order, resource, reply);
         status
     });
     let statuses = try_join_all(statuses.collect::<Vec<_>>()).await?;
@@ -94,8 +85,10 @@ async fn first_position(topology: &Topology, pattern: &Pattern) -> Result<Positi
     Ok(Position { scans, cursor: 0 })
 }
 
-fn look(order: &'static str, resource: &Resource, reply: Reply<Option<LockStatus>>) -> Job {
-    Job::new(&ADMIN, (resource.clone(), order), reply, |(of, _), result, _| status(of, result))
+pub fn look(topology: &Topology, order: &str, of: Resource, reply: Reply<Option<LockStatus>>) {
+    let mut subject = [Vec::new(), order.into(), Vec::new()];
+    topology.context.keys.write_key(&of, &mut subject[0]);
+    topology.submit(Job::new(&ADMIN, subject, reply, move |result, _| status(&of, result)));
 }
 
 fn status(resource: &Resource, result: &Value) -> Option<Option<LockStatus>> {

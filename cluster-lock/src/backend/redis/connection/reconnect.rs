@@ -24,7 +24,6 @@ const KNOWN_DOWN: Duration = Duration::from_secs(5);
 const QUICK_DIAL: Duration = Duration::from_millis(100);
 /// The shortest time between dials.
 const DIAL_GAP: Duration = Duration::from_millis(10);
-const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Few<T> = SmallVec<[T; 1]>;
 
@@ -151,16 +150,8 @@ impl Connection {
     }
 
     /// Sends one command that is not a job.
-    pub async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, Fault> {
-        self.query_on(&self.socket(QUERY_TIMEOUT).await?, command).await
-    }
-
-    pub async fn query_on<T: FromRedisValue>(
-        &self,
-        socket: &Socket,
-        command: Cmd,
-    ) -> Result<T, Fault> {
-        match self.send(socket, smallvec![command], QUERY_TIMEOUT).await?.remove(0) {
+    pub async fn query<T: FromRedisValue>(&self, socket: &Socket, cmd: Cmd) -> Result<T, Fault> {
+        match self.send(socket, smallvec![cmd], TIMEOUT).await?.remove(0) {
             Value::ServerError(error) => Err(self.refused(socket, &fault::words(&error))),
             value => redis::from_redis_value(value).map_err(|_| fault::garbled()),
         }
@@ -176,7 +167,7 @@ impl Connection {
         fault
     }
 
-    fn discard(&self, socket: &Socket) {
+    pub fn discard(&self, socket: &Socket) {
         self.primary.locator.recheck();
         self.if_current(socket, |state| state.socket = None);
     }

@@ -37,7 +37,7 @@ pub(super) struct RoundTrip<'a> {
 /// of the round trip counts.
 type Outcome = Result<(Policy, u32), Fault>;
 
-/// Admissions that met the restart pause, with what the script said about the marker.
+/// Jobs that met the restart pause, with what the script said about the marker.
 type Paused = Vec<(Job, Option<Duration>, Fault)>;
 
 impl<'a> RoundTrip<'a> {
@@ -63,11 +63,11 @@ impl<'a> RoundTrip<'a> {
     }
 
     pub async fn run(&self, jobs: Vec<Job>) {
-        let (mut calls, mut with_source, mut paused) =
-            (group(jobs, self.socket.info), false, Vec::new());
-        while !calls.is_empty() {
-            calls = self.exchange(calls, with_source, &mut paused).await;
-            with_source = true;
+        let (mut calls, mut paused) = (group(jobs, self.socket.info), Vec::new());
+        for with_source in [false, true] {
+            if !calls.is_empty() {
+                calls = self.exchange(calls, with_source, &mut paused).await;
+            }
         }
         if !paused.is_empty() {
             self.recover(paused).boxed().await;
@@ -99,10 +99,11 @@ impl<'a> RoundTrip<'a> {
                 return Calls::new();
             }
         };
-        if policy.survey_is_due
-            && let Some(Ok(info)) = replies.pop().map(redis::from_redis_value)
-        {
-            connection.primary.survey(socket, &Info(info));
+        match policy.survey_is_due.then(|| replies.pop().map(redis::from_redis_value)).flatten() {
+            Some(Ok(info)) => connection.primary.survey(socket, &Info(info)),
+            // The right to `INFO` may be gone, which a new handshake would find out.
+            Some(Err(_)) => connection.discard(socket),
+            None => {}
         }
         let outcome = self.outcome(replies.last());
 
@@ -124,11 +125,9 @@ impl<'a> RoundTrip<'a> {
         let acknowledged = match last_reply.filter(|_| self.wait_for > 0) {
             Some(Value::Int(replicas)) => *replicas as u32,
             Some(Value::ServerError(error)) if fault::is_denial(&fault::words(error)) => {
-                let cause = "refuses WAIT; allow it, or set the number of replicas to 0";
-                return Err(fault::rejected(
-                    "replicas",
-                    format_args!("{} {cause}", primary.locator),
-                ));
+                let cure = "allow it, or set the number of replicas to 0";
+                let cause = format!("{} refuses WAIT; {cure}", primary.locator);
+                return Err(fault::rejected("replicas", cause));
             }
             _ => 0,
         };
@@ -167,9 +166,7 @@ impl<'a> RoundTrip<'a> {
                 Value::BulkString(text) if text.starts_with(b"-") => {
                     Err(refused(&String::from_utf8_lossy(&text[1..])))
                 }
-                Value::BulkString(text)
-                    if text.starts_with(b"!") && job.stake == Stake::Admission =>
-                {
+                Value::BulkString(text) if text.starts_with(b"!") => {
                     // An obstacle that will outlast the pause is the better cause to give.
                     let obstacle = self.judge(job.stake, outcome).err();
                     let fault =
@@ -201,11 +198,11 @@ impl<'a> RoundTrip<'a> {
     async fn recover(&self, paused: Paused) {
         let primary = &self.connection.primary;
         let mut failure = None;
-        let unmarked = paused.iter().find(|it| !primary.note_pause(&self.socket, it.1));
-        // A cluster would redirect a call for a key whose slot is being moved.
-        let key =
-            unmarked.map(|it| it.0.route.tag.is_none().then(|| it.0.key(&primary.context.keys)));
-        if let Some(key) = key {
+        let unmarked = paused.iter().position(|it| !primary.note_pause(&self.socket, it.1));
+        if let Some(at) = unmarked {
+            // A cluster would redirect a call for a key whose slot is being moved.
+            let key =
+                paused[at].0.route.tag.is_none().then(|| paused[at].0.key(&primary.context.keys));
             failure = self.ensure_marker(key).await.err().map(fault::not_carried_out);
         }
         paused.into_iter().for_each(|(job, _, fault)| job.fail(failure.clone().unwrap_or(fault)));
@@ -219,12 +216,12 @@ impl<'a> RoundTrip<'a> {
         let primary = &connection.primary;
         primary.await_quorum(CONFIRM_WITHIN).await?;
         if socket.info == InfoSupport::Answers {
-            primary.survey(socket, &Info(connection.query_on(socket, redis::cmd("INFO")).await?));
+            primary.survey(socket, &Info(connection.query(socket, redis::cmd("INFO")).await?));
         }
         let identity = primary.policy(socket, Clock::Real.now())?.marker.identity;
         let ensure =
             marker::ensure(&primary.context.keys, identity, key, primary.locator.marker_tags()?);
-        primary.note_marker(socket, connection.query_on(socket, ensure).await?);
+        primary.note_marker(socket, connection.query(socket, ensure).await?);
         Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use redis::InfoDict;
 use sha1_smol::Sha1;
 
-use crate::backend::Problem;
 use crate::backend::redis::recovery::Identity;
 
 pub struct Info(pub InfoDict);
@@ -37,15 +36,12 @@ impl Info {
     }
 
     /// Locks have a time to live, so every policy but `noeviction` may pick them.
-    pub fn eviction_problem(&self) -> Option<Problem> {
+    pub fn eviction_problem(&self) -> Option<(String, &'static str)> {
         let policy = self.field("maxmemory_policy")?.escape_debug().to_string();
-        (policy != "noeviction" && self.0.get::<u64>("maxmemory") != Some(0)).then(|| Problem {
-            summary: format!(
-                "the eviction policy {policy} can drop a held lock when memory is full"
-            ),
-            fix: "set maxmemory-policy to noeviction, or keep locks on a server of their own"
-                .into(),
-            serious: true,
-        })
+        let summary =
+            format!("the eviction policy {policy} can drop a held lock when memory is full");
+        let fix = "set maxmemory-policy to noeviction, or keep locks on a server of their own";
+        (policy != "noeviction" && self.0.get::<u64>("maxmemory") != Some(0))
+            .then_some((summary, fix))
     }
 }

@@ -8,7 +8,7 @@ use super::keys::Keys;
 use super::source::Script;
 use crate::backend::redis::fault;
 use crate::backend::redis::replication::Stake;
-use crate::backend::{Fault, Reply, Resource};
+use crate::backend::{Fault, Reply};
 use crate::runtime::Moment;
 
 /// What a job tells its script. It is written straight into the call, when the batch leaves.
@@ -19,17 +19,6 @@ pub trait Subject: Send {
     fn write_order(&self, out: &mut Vec<u8>);
 
     fn write_value(&self, _sent_at: SystemTime, _out: &mut Vec<u8>) {}
-}
-
-/// A resource and an order.
-impl Subject for (Resource, &'static str) {
-    fn write_key(&self, keys: &Keys, out: &mut Vec<u8>) {
-        keys.write_key(&self.0, out);
-    }
-
-    fn write_order(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.1.as_bytes());
-    }
 }
 
 /// A key, an order and a value.
@@ -99,16 +88,15 @@ trait Request: Send {
 impl<S: Subject, T, R> Request for (S, Reply<T>, R)
 where
     Reply<T>: Send,
-    R: FnOnce(&S, &Value, Receipt) -> Option<T> + Send,
+    R: FnOnce(&Value, Receipt) -> Option<T> + Send,
 {
     fn subject(&self) -> &dyn Subject {
         &self.0
     }
 
     fn finish(self: Box<Self>, outcome: Result<(&Value, Receipt), Fault>) {
-        let (subject, reply, read) = *self;
-        let read = |(value, receipt)| read(&subject, value, receipt).ok_or_else(fault::garbled);
-        reply.send(outcome.and_then(read));
+        let (_, reply, read) = *self;
+        reply.send(outcome.and_then(|(value, it)| read(value, it).ok_or_else(fault::garbled)));
     }
 }
 
@@ -118,7 +106,7 @@ impl Job {
         script: &'static Script,
         subject: S,
         reply: Reply<T>,
-        read: impl FnOnce(&S, &Value, Receipt) -> Option<T> + Send + 'static,
+        read: impl FnOnce(&Value, Receipt) -> Option<T> + Send + 'static,
     ) -> Self {
         Self {
             script,

@@ -21,16 +21,12 @@ impl Keys {
         Self { root: [prefix.as_bytes(), &[NOT_TEXT]].concat() }
     }
 
-    fn root(&self) -> &[u8] {
-        &self.root
-    }
-
     /// The root for a script. In a cluster it ends in the hash tag of the lock's slot, which comes
     /// before any braces of the key's. Any in the prefix decide the slot of both.
     pub fn root_with(&self, tag: Option<[u8; 2]>) -> Cow<'_, [u8]> {
         match tag {
-            Some(tag) => [self.root(), b"{", &tag, b"}"].concat().into(),
-            None => self.root().into(),
+            Some(tag) => [&self.root[..], b"{", &tag, b"}"].concat().into(),
+            None => self.root[..].into(),
         }
     }
 
@@ -40,7 +36,7 @@ impl Keys {
 
     /// A new name, for a channel or a short-lived key.
     pub fn unique(&self, kind: &str) -> Vec<u8> {
-        [self.root(), kind.as_bytes(), b":", &Token::new().to_hex()].concat()
+        [&self.root[..], kind.as_bytes(), b":", &Token::new().to_hex()].concat()
     }
 
     /// The marker's name, split where a cluster needs a hash tag. Each primary has a marker of its
@@ -56,14 +52,17 @@ impl Keys {
         let (name, key) = (resource.scope.as_bytes(), resource.key.as_bytes());
         match resource.kind {
             Kind::Lock => write([self.prefix(), key], out),
-            _ => write([self.root(), PERMITS, name, &[NOT_TEXT], key], out),
+            _ => write([&self.root[..], PERMITS, name, &[NOT_TEXT], key], out),
         }
     }
 
     /// A state means nothing under another algorithm or period, so both are in its key.
     pub fn write_quota_key(&self, limit: &Resource, algorithm: &str, per: u64, out: &mut Vec<u8>) {
         let mut digits = itoa::Buffer::new();
-        write([self.root(), RATE, algorithm.as_bytes(), b":", digits.format(per).as_bytes()], out);
+        write(
+            [&self.root[..], RATE, algorithm.as_bytes(), b":", digits.format(per).as_bytes()],
+            out,
+        );
         write([b":", limit.scope.as_bytes(), &[NOT_TEXT], limit.key.as_bytes()], out);
     }
 
@@ -74,13 +73,13 @@ impl Keys {
                 |&byte| b"*?[]\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
             parts.concat().iter().flat_map(escaped).chain([b'*']).collect()
         };
-        [literal(&[self.prefix(), start.as_bytes()]), literal(&[self.root(), PERMITS])]
+        [literal(&[self.prefix(), start.as_bytes()]), literal(&[&self.root[..], PERMITS])]
     }
 
     /// The lock or the permits that live at `key`.
     pub fn resource(&self, key: &[u8]) -> Option<Resource> {
         let text = |bytes| std::str::from_utf8(bytes).ok();
-        let Some(bookkeeping) = key.strip_prefix(self.root()) else {
+        let Some(bookkeeping) = key.strip_prefix(&self.root[..]) else {
             let key = Key::new(text(key.strip_prefix(self.prefix())?)?).ok()?;
             return Some(Resource { kind: Kind::Lock, scope: Name::default(), key });
         };

@@ -60,7 +60,7 @@ pub fn fence(ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) -> Job 
 #[cfg(feature = "cluster")]
 pub fn start_pause(key: &[u8]) -> Job {
     let subject = [key, b"gate x 0 0 0", b""].map(<[u8]>::to_vec);
-    let mut job = Job::new(&LOCK, subject, Reply::new(drop), |_, _, _| Some(()));
+    let mut job = Job::new(&LOCK, subject, Reply::new(drop), |_, _| Some(()));
     job.stake = Stake::Admission;
     job
 }
@@ -79,8 +79,7 @@ fn job<T: Send>(
     read: impl FnOnce(&Value, Receipt) -> Option<T> + Send + 'static,
 ) -> Job {
     let timeout = ticket.terms.retry_every();
-    let request = Request { ticket, verb };
-    let mut job = Job::new(&LOCK, request, reply, |_, result, receipt| read(result, receipt));
+    let mut job = Job::new(&LOCK, Request { ticket, verb }, reply, read);
     (job.stake, job.timeout) = (stake, timeout);
     job
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::Cmd;
+use smallvec::SmallVec;
 
 use super::keys::Keys;
 use super::source::MARKER;
@@ -22,9 +23,7 @@ impl Marker {
     /// The key; the member that stands for this server; the gate; and how long an evicted key stays
     /// closed, or 0 on a server that cannot evict.
     pub(super) fn write_arguments(&self, call: &mut Cmd) {
-        call.arg(&*self.key);
-        write_member(self.identity, call);
-        call.arg(match self.gate {
+        call.arg(&*self.key).arg(&member(self.identity)[..]).arg(match self.gate {
             Gate::Open => "open",
             Gate::Marker => "marker",
             Gate::Closed => "closed",
@@ -41,8 +40,7 @@ pub fn ensure(keys: &Keys, identity: Identity, key: Option<Vec<u8>>, tags: [Vec<
     let mut call = Cmd::new();
     MARKER.write_name(true, &mut call);
     call.arg(usize::from(key.is_some())).arg(key).arg(&keys.marker()).arg(&tags);
-    write_member(identity, &mut call);
-    call.arg(PAUSE_MILLIS).take()
+    call.arg(&member(identity)[..]).arg(PAUSE_MILLIS).take()
 }
 
 /// What a refusal says is left of the marker's pause. `None` if the marker is missing or outdated.
@@ -50,9 +48,6 @@ pub fn pause_left(refusal: &[u8]) -> Option<Duration> {
     std::str::from_utf8(&refusal[1..]).ok()?.parse().ok().map(Duration::from_millis)
 }
 
-fn write_member(identity: Identity, call: &mut Cmd) {
-    let mut member = [0xFF; 22];
-    let digest = identity.digest.as_ref().map_or(&[][..], |digest| digest);
-    member[2..][..digest.len()].copy_from_slice(digest);
-    call.arg(&member[..2 + digest.len()]);
+fn member(identity: Identity) -> SmallVec<[u8; 22]> {
+    [0xFF; 2].into_iter().chain(identity.digest.into_iter().flatten()).collect()
 }

@@ -11,7 +11,7 @@ use crate::backend::{Algorithm, Rate, Reply, Resource, Spending};
 
 pub fn spend(resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) -> Job {
     let check = Check { resource: resource.clone(), rate: *rate, calls };
-    Job::new(&RATE, check, reply, |_, value, _| spending(value))
+    Job::new(&RATE, check, reply, |value, _| spending(value))
 }
 
 struct Check {

@@ -15,14 +15,15 @@ use crate::runtime::Clock;
 const IDLE_SOCKETS: usize = 3;
 
 pub(super) struct Peers {
+    pub setting: &'static str,
     /// Has the credentials and certificates for them all.
     template: Dialer,
     idle: Mutex<HashMap<Host, Vec<MultiplexedConnection>>>,
 }
 
 impl Peers {
-    pub fn new(template: Dialer) -> Self {
-        Self { template, idle: Mutex::default() }
+    pub fn new(setting: &'static str, template: Dialer) -> Self {
+        Self { setting, template, idle: Mutex::default() }
     }
 
     /// A socket serves one question at a time, so one that falls silent delays no later question.

@@ -64,15 +64,9 @@ type Fields = HashMap<String, String>;
 impl Monitor {
     pub fn new(address: &Address, url: &Sentinels) -> Self {
         // Sentinels share the certificates of the data servers, but not their credentials.
-        let mut login = redis::RedisConnectionInfo::default();
-        if !url.user.is_empty() {
-            login = login.set_username(&url.user);
-        }
-        if !url.password.is_empty() {
-            login = login.set_password(&url.password);
-        }
+        let template = address.dialer.with(|info| info.set_redis_settings(url.login.clone()));
         let shared = Shared {
-            peers: Peers::new(address.dialer.with(|info| info.set_redis_settings(login))),
+            peers: Peers::new(address.setting, template),
             address: address.clone(),
             url: url.clone(),
             reports: Mutex::default(),
@@ -170,23 +164,20 @@ impl Shared {
     }
 
     async fn ask(&self, host: &Host, listed: usize) -> Result<Report, Fault> {
-        let (setting, title) = (self.address.setting, format!("the Sentinel at {host}"));
-        let problem = match self.query(host, listed).await {
-            Ok(report) => return Ok(report),
-            Err(error) if error.to_string().contains("No such master") => {
-                format!("knows no primary named {:?}", self.url.name)
-            }
-            Err(error) if error.to_string().contains("unknown command") => {
-                "is not a Sentinel".into()
-            }
-            Err(error) if fault::is_bad_login(&error) => {
+        self.query(host, listed).await.map_err(|error| {
+            let (title, words) = (format!("the Sentinel at {host}"), error.to_string());
+            let problem = if words.contains("No such master") {
+                &format!("knows no primary named {:?}", self.url.name)
+            } else if words.contains("unknown command") {
+                "is not a Sentinel"
+            } else if fault::is_bad_login(&error) {
                 "rejects the user name or password; Sentinels take theirs from \
                  ?sentinel_username=…&sentinel_password=… or `sentinel_credentials`"
-                    .into()
-            }
-            Err(error) => return Err(fault::of_dial(setting, title, &error)),
-        };
-        Err(fault::rejected(setting, format_args!("{title} {problem}")))
+            } else {
+                return fault::of_dial(self.peers.setting, title, &error);
+            };
+            fault::rejected(self.peers.setting, format_args!("{title} {problem}"))
+        })
     }
 
     async fn query(&self, host: &Host, listed: usize) -> RedisResult<Report> {

@@ -37,7 +37,6 @@ if not is_open then
 end
 
 -- Notes that a holder may rely on the key for `millis`, so that it stays closed if it is evicted.
--- If this fails the marker is gone, and the pause for the next one covers the holder.
 local function record(key, millis)
   if evicted_ms then try('ZADD', marker, 'GT', now + math.min(millis, evicted_ms), key) end
 end

@@ -17,7 +17,10 @@ end
 
 local homes, valid = #candidates == 0 and { head .. tail } or keys(candidates), {}
 for _, key in ipairs(homes) do
-  if tonumber(try('ZSCORE', key, identity)) then valid[#valid + 1] = key end
+  local score = try('ZSCORE', key, identity)
+  if tonumber(score) then valid[#valid + 1] = key end
+  -- A client that may not read the marker would start a new pause at each try.
+  if type(score) == 'table' and not score.err:find('WRONGTYPE') and try('EXISTS', key) == 1 then return score end
 end
 if #valid == 1 then
   -- A replica has the marker too, and must not pass for the primary.

@@ -53,7 +53,7 @@ if moving then
     if not lock.split then return renew(lock, value, rule, max, millis, flag) end
     extend(lock.key, millis)
     record(lock.key, millis)
-    return follow(lock.group, 'prolong', millis, sub(value, 1, ID))
+    return evicted_ms and paused == '!' and paused or follow(lock.group, 'prolong', millis, sub(value, 1, ID))
   end
 
   function verbs.release(lock, ...)

@@ -43,7 +43,8 @@ function verbs.renew(lock, value, _, _, millis, flag)
     lock.lone = match(lock.lone, '^%S+ %S+') .. match(value, '^%S+ %S+(.*)')
     call('SET', lock.key, lock.lone, 'KEEPTTL')
   end
-  return 1
+  -- The record protects the holder only in the marker that others read.
+  return evicted_ms and paused == '!' and paused or 1
 end
 
 -- What `keep` leaves behind no longer answers to its id, so a late renewal cannot prolong it.

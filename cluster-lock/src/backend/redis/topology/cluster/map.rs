@@ -9,7 +9,6 @@ use redis::Value;
 
 use super::slot::SLOTS;
 use crate::backend::hosts::Host;
-use crate::backend::redis::address::Address;
 use crate::backend::redis::fault;
 use crate::backend::redis::topology::peers::Peers;
 use crate::backend::{Fault, FaultKind};
@@ -24,43 +23,38 @@ pub(super) struct Range {
     pub replicas: Vec<Host>,
 }
 
-/// The map according to the first of `hosts` that has one.
-pub(super) async fn fetch(
-    address: &Address,
-    peers: &Peers,
-    hosts: &[Host],
-) -> Result<Vec<Range>, Fault> {
-    let (mut hosts, mut asked, mut faults) = (hosts.iter(), FuturesUnordered::new(), Vec::new());
-    loop {
-        asked.extend(hosts.next().map(|host| ask(address, peers, host)));
-        match Clock::Real.within(HEAD_START, asked.next()).await {
-            Some(Some(Ok(ranges))) => return Ok(ranges),
-            Some(Some(Err(fault))) => faults.push(fault),
-            Some(None) => return Err(fault::most_telling(faults)),
-            None => {}
+impl Peers {
+    /// The map according to the first of `hosts` that has one.
+    pub(super) async fn first_map(&self, hosts: &[Host]) -> Result<Vec<Range>, Fault> {
+        let (mut hosts, mut asked, mut faults) =
+            (hosts.iter(), FuturesUnordered::new(), Vec::new());
+        loop {
+            asked.extend(hosts.next().map(|host| self.map(host)));
+            match Clock::Real.within(HEAD_START, asked.next()).await {
+                Some(Some(Ok(ranges))) => return Ok(ranges),
+                Some(Some(Err(fault))) => faults.push(fault),
+                Some(None) => return Err(fault::most_telling(faults)),
+                None => {}
+            }
         }
     }
-}
 
-pub(super) async fn ask(
-    address: &Address,
-    peers: &Peers,
-    host: &Host,
-) -> Result<Vec<Range>, Fault> {
-    let server = format!("Redis at {host}");
-    let answer = peers.ask(host, redis::cmd("CLUSTER").arg("SLOTS")).await;
-    let ranges: Vec<Vec<Value>> = answer.map_err(|error| match error.detail() {
-        Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
-            address.setting,
-            format_args!("{server} is not part of a cluster; write redis://"),
-        ),
-        _ => fault::of_dial(address.setting, &server, &error),
-    })?;
-    let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
-    if ranges.is_empty() {
-        return Err(Fault::new(FaultKind::Down, format_args!("{server} knows of no slots")));
+    pub(super) async fn map(&self, host: &Host) -> Result<Vec<Range>, Fault> {
+        let server = format!("Redis at {host}");
+        let answer = self.ask(host, redis::cmd("CLUSTER").arg("SLOTS")).await;
+        let ranges: Vec<Vec<Value>> = answer.map_err(|error| match error.detail() {
+            Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
+                self.setting,
+                format!("{server} is not part of a cluster; write redis://"),
+            ),
+            _ => fault::of_dial(self.setting, &server, &error),
+        })?;
+        let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
+        if ranges.is_empty() {
+            return Err(Fault::new(FaultKind::Down, format_args!("{server} knows of no slots")));
+        }
+        Ok(ranges)
     }
-    Ok(ranges)
 }
 
 fn range(fields: &[Value], asked: &Host) -> Option<Range> {

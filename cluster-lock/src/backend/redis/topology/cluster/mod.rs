@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join};
 use futures_util::stream::FuturesUnordered;
 use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
@@ -47,13 +47,15 @@ pub(super) struct Cluster {
     seeds: Hosts,
     peers: Peers,
     /// Ranges of slots, in order. Empty until the first map.
-    owners: RwLock<Vec<(RangeInclusive<usize>, Member)>>,
+    owners: RwLock<Vec<Owner>>,
     directory: Mutex<Directory>,
     map_wanted: Arc<Notify>,
     poll_wanted: Arc<Notify>,
     /// Started at first use, and aborted with the client.
-    tasks: OnceCell<JoinSet<()>>,
+    tasks: OnceCell<JoinSet<((), ())>>,
 }
+
+type Owner = (RangeInclusive<usize>, Member);
 
 #[derive(Clone)]
 struct Member {
@@ -89,7 +91,7 @@ impl Cluster {
         Arc::new(Self {
             context: context.clone(),
             seeds: seeds.clone(),
-            peers: Peers::new(context.address.dialer.clone()),
+            peers: Peers::new(context.address.setting, context.address.dialer.clone()),
             owners: RwLock::default(),
             directory: Mutex::default(),
             map_wanted: Arc::default(),
@@ -141,13 +143,13 @@ impl Cluster {
     fn start(self: &Arc<Self>) {
         self.tasks.get_or_init(|| {
             let (mut tasks, this) = (JoinSet::new(), Arc::downgrade(self));
-            tasks.spawn_on(
-                serve(this.clone(), self.map_wanted.clone(), MAP_GAP, Self::route_waiting),
-                keeper(),
-            );
             // Polls overlap, so that a silent primary delays none.
             let poll = async |this: Arc<Self>| drop(keeper().spawn(this.poll()));
-            tasks.spawn_on(serve(this, self.poll_wanted.clone(), POLL_GAP, poll), keeper());
+            let maps = serve(this.clone(), self.map_wanted.clone(), MAP_GAP, Self::route_waiting);
+            tasks.spawn_on(
+                join(maps, serve(this, self.poll_wanted.clone(), POLL_GAP, poll)),
+                keeper(),
+            );
             tasks
         });
     }
@@ -155,12 +157,8 @@ impl Cluster {
     fn member(self: &Arc<Self>, host: &Host) -> Member {
         let new = || {
             let (cluster, dialer) = (Arc::downgrade(self), self.context.address.dialer.to(host));
-            let shard = Arc::new(Shard {
-                cluster,
-                host: host.clone(),
-                dialer,
-                quorum: watch::Sender::default(),
-            });
+            let (host, quorum) = (host.clone(), watch::Sender::default());
+            let shard = Arc::new(Shard { cluster, host, dialer, quorum });
             (Member { node: Node::new(&self.context, shard.clone()), shard }, Moment::LONG_AGO)
         };
         let mut directory = self.directory.lock();
@@ -184,7 +182,7 @@ impl Cluster {
 
     async fn refresh(self: &Arc<Self>) -> Result<(), Fault> {
         self.start();
-        let outcome = map::fetch(&self.context.address, &self.peers, &self.hosts_to_ask()).await;
+        let outcome = self.peers.first_map(&self.hosts_to_ask()).await;
         let outcome = outcome.map(|ranges| self.install(ranges));
         self.directory.lock().failure =
             outcome.clone().err().map(|fault| (fault, Clock::Real.now()));
@@ -229,29 +227,24 @@ impl Cluster {
     /// Asks every primary for its map, and notes each member that a majority names.
     async fn poll(self: Arc<Self>) {
         self.map_wanted.notify_one();
-        let (voters, shards) = {
-            let directory = self.directory.lock();
-            let shards = directory.members.values().map(|(member, _)| (member.shard.clone(), 0, 0));
-            (directory.primaries.clone(), shards.collect::<Vec<_>>())
-        };
-        let (polled_at, mut tally) = (Clock::Real.now(), shards);
-        let ask = |host| map::ask(&self.context.address, &self.peers, host);
+        let (polled_at, voters) = (Clock::Real.now(), self.directory.lock().primaries.clone());
+        let no_votes = |(member, _): &(Member, _)| (member.shard.clone(), 0, 0);
+        let mut tally: Vec<_> = self.directory.lock().members.values().map(no_votes).collect();
+        let ask = |host| self.peers.map(host);
         let mut answers: FuturesUnordered<_> = voters.iter().map(ask).collect();
         while let Some(answer) = answers.next().await {
             let Ok(ranges) = answer else { continue };
             let named: HashMap<_, _> =
-                ranges.iter().map(|it| (&it.primary, it.replicas.len())).collect();
+                ranges.iter().map(|it| (&it.primary, it.replicas.len() as u32)).collect();
             for (shard, votes, replicas) in &mut tally {
                 // No map lists a node that is getting its first slot, and nobody can replace it.
-                let is_new = shard.quorum.borrow().term == 0;
-                let Some(&listed) = named.get(&shard.host).or(is_new.then_some(&0)) else {
-                    continue;
-                };
+                let unlisted = (shard.quorum.borrow().term == 0).then_some(&0);
+                let Some(&listed) = named.get(&shard.host).or(unlisted) else { continue };
                 (*votes, *replicas) = (*votes + 1, listed.max(*replicas));
                 if *votes > voters.len() / 2 && polled_at >= shard.quorum.borrow().polled_at {
-                    shard.quorum.send_modify(|it| {
-                        (it.polled_at, it.replicas) = (polled_at, *replicas as u32)
-                    });
+                    shard
+                        .quorum
+                        .send_modify(|it| (it.polled_at, it.replicas) = (polled_at, *replicas));
                 }
             }
         }
@@ -289,15 +282,10 @@ impl Locator for Shard {
     /// A list of keys meets the shards one by one, and must not wait out their pauses in turn.
     fn note_pause(&self) {
         let Some(cluster) = self.cluster.upgrade() else { return };
-        let slots: HashMap<_, _> = cluster
-            .owners
-            .read()
-            .iter()
-            .map(|(slots, it)| (it.shard.host.clone(), *slots.end()))
-            .collect();
-        for slot in slots.into_values() {
-            cluster
-                .submit(lock::start_pause(&cluster.context.keys.root_with(Some(slot::tag(slot)))));
+        let last_slot = |(slots, it): &Owner| (it.shard.host.clone(), *slots.end());
+        let slots: HashMap<_, _> = cluster.owners.read().iter().map(last_slot).collect();
+        for tag in slots.into_values().map(slot::tag) {
+            cluster.submit(lock::start_pause(&cluster.context.keys.root_with(Some(tag))));
         }
     }
 
