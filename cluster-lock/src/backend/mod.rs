@@ -60,14 +60,8 @@ pub(crate) trait Backend: Oversight + Send + Sync {
     /// Tries, joins the queue, checks in, or confirms a hand-over.
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
 
-    /// Prolongs a lease, and never creates one. Answers `None` if it is gone or revoked.
-    /// `successor` names the call that inherited the lease.
-    fn renew(
-        &self,
-        ticket: Arc<Ticket>,
-        successor: Option<Name>,
-        reply: Reply<Option<Confirmation>>,
-    );
+    /// Confirms a lease, and never creates one. Answers `None` if it is gone or revoked.
+    fn renew(&self, ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>);
 
     /// Gives up the lease or the place in the queue. Answers `false` only if it is sure that the
     /// ticket held nothing.
@@ -94,6 +88,14 @@ pub(crate) struct Ask {
     pub first: bool,
 }
 
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Renewal {
+    /// The lease must be prolonged too. A backend for which that is free may always do it.
+    pub prolong: bool,
+    /// Names the call that inherited the lease.
+    pub successor: Option<Name>,
+}
+
 /// Times count from when the request was sent.
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
@@ -104,7 +106,7 @@ pub(crate) enum Answer {
 /// The store's word that a ticket holds its lease.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Confirmation {
-    /// Counted from when the request was sent.
+    /// Counted from when the request was sent. It is zero if the lease was not prolonged.
     pub valid_for: Duration,
     /// The confirmation window counts from here, if that is earlier than the request. It is the
     /// last time at which the server that answered was known to be the primary.
@@ -133,8 +135,9 @@ pub(crate) trait Listener: Send + Sync {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice {
-    /// The queued ticket has been handed its whole lease.
-    Granted,
+    /// The queued ticket has been handed the key, for at most this long. The process may have
+    /// frozen since it asked, so it gets its whole lease only from a renewal.
+    Granted { claim: Duration },
     /// Something has changed: a waiter should ask again, and a holder should renew.
     Changed,
 }

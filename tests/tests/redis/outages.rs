@@ -15,6 +15,7 @@ fn admission_ends_in_time_and_never_without_the_server() {
         a_server_known_to_be_down_fails_one_try_calls_at_once,
         a_server_that_starts_late_is_found,
         a_full_server_is_an_outage_that_names_its_cause,
+        a_holder_outlasts_a_server_that_takes_no_more_clients,
         a_waiter_rides_out_an_outage,
         a_closed_or_silent_connection_is_replaced,
         a_short_stall_fails_no_one_try_call,
@@ -114,6 +115,16 @@ async fn a_full_server_is_an_outage_that_names_its_cause() {
         server.run(&["CONFIG", "SET", "maxclients", "100"]);
         assert!(a.lock("key").run(async { server.exists(STORED) }).await.unwrap());
     }
+}
+
+async fn a_holder_outlasts_a_server_that_takes_no_more_clients() {
+    let server = RedisServer::start();
+    let client = client(server.url());
+    client.lock("warm-up").run(async {}).await.unwrap();
+    // The fixture's, the caller's and the one for renewals.
+    eventually("it has connected", || server.info::<u32>("connected_clients") >= Some(3)).await;
+    server.run(&["CONFIG", "SET", "maxclients", "1"]);
+    client.lock("key").lease(3).run(sleep(secs(5))).await.unwrap();
 }
 
 async fn a_waiter_rides_out_an_outage() {

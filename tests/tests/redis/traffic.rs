@@ -8,6 +8,9 @@ fn redis_sees_little_and_waiters_learn_quickly() {
         a_lock_is_a_string_with_a_ttl,
         all_bookkeeping_is_under_the_prefix_and_expires,
         an_uncontended_call_costs_two_requests,
+        a_tombstone_slows_no_other_token,
+        a_holder_prolongs_its_lease_only_as_needed,
+        a_waiter_that_freezes_as_it_is_handed_the_key_holds_nobody_up,
         a_nested_call_costs_nothing,
         a_thousand_waiters_cost_as_much_as_one,
         waiters_are_woken_not_polled,
@@ -80,6 +83,51 @@ async fn an_uncontended_call_costs_two_requests() {
     let requests = rig.server.script_calls();
     assert!((180..=180 + start.elapsed().as_secs() * 2).contains(&requests), "{requests} requests");
     assert_eq!(rig.server.calls("PUBLISH"), 0);
+}
+
+async fn a_tombstone_slows_no_other_token() {
+    let rig = Rig::start().await;
+    let _revoked = rig.a.lock("job").at_least("1d").acquire().await.unwrap();
+    rig.b.revoke("job").await.unwrap();
+    rig.server.reset_counts();
+    for _ in 0..50 {
+        rig.b.lock("key").run(async {}).await.unwrap();
+    }
+    // Only the long way through the script looks at the queue.
+    assert!(rig.server.calls("ZCARD") < 10, "{}", rig.server.calls("ZCARD"));
+}
+
+async fn a_holder_prolongs_its_lease_only_as_needed() {
+    let rig = Rig::start().await;
+    let guards =
+        try_join_all((0..100).map(|key| rig.a.lock(key).lease(12).acquire())).await.unwrap();
+    let first = rig.server.pttl("cluster-lock:0");
+    eventually("the leases are confirmed", || rig.server.calls("MGET") > 0).await;
+    assert!(rig.server.pttl("cluster-lock:99") < first);
+    sleep(secs(7)).await;
+    assert!(guards.iter().all(|guard| guard.expires_in() > secs(6)));
+    assert!(rig.server.calls("PEXPIRE") < 500, "{}", rig.server.calls("PEXPIRE"));
+}
+
+async fn a_waiter_that_freezes_as_it_is_handed_the_key_holds_nobody_up() {
+    let rig = Rig::start().await;
+    let mut actor =
+        actor!([("CLUSTER_LOCK_URL", &*rig.server.url()), ("CLUSTER_LOCK_RESTART_PAUSE", "off")]);
+    // The first round opens its subscription. In the others it has only just asked.
+    for round in 0..4 {
+        let guard = rig.b.lock("key").acquire().await.unwrap();
+        actor.call(Rule::Plain, "key");
+        eventually("it is in line", || rig.server.leftovers("cluster-lock").len() > 1).await;
+        eventually("it listens", || rig.server.info::<u32>("pubsub_channels") > Some(0)).await;
+        actor.freeze();
+        guard.release().await.unwrap();
+        if round > 0 {
+            rig.assert_freed().await;
+        }
+        actor.resume();
+        actor.entered().await;
+        actor.leave().await;
+    }
 }
 
 async fn a_nested_call_costs_nothing() {

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 
 use self::expiring::{Ends, Expiring};
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Listener, Name, Notice, Rate, Reply, Resource, Rule,
-    Setup, Spending, Ticket, Token, Verdict,
+    Answer, Ask, Backend, Confirmation, Exit, Listener, Notice, Rate, Renewal, Reply, Resource,
+    Rule, Setup, Spending, Ticket, Token, Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -136,7 +136,7 @@ impl Backend for Memory {
         }
     }
 
-    fn renew(&self, ticket: Arc<Ticket>, _: Option<Name>, reply: Reply<Option<Confirmation>>) {
+    fn renew(&self, ticket: Arc<Ticket>, _: Renewal, reply: Reply<Option<Confirmation>>) {
         let held = self.leases.lock().held.get(&ticket.token).is_some_and(|grant| !grant.revoked);
         reply.send(Ok(held.then_some(Confirmation::new(Duration::MAX))));
     }

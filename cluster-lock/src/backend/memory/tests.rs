@@ -36,6 +36,6 @@ fn a_repeated_acquire_does_not_erase_a_revocation() {
     acquire(false);
     assert_eq!(*log.0.lock(), ["granted", "changed", "granted", "changed"]);
     let (reply, renewal) = Reply::channel();
-    memory.renew(ticket, None, reply);
+    memory.renew(ticket, Default::default(), reply);
     assert!(matches!(renewal.now_or_never(), Some(Ok(None))));
 }

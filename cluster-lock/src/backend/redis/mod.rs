@@ -34,7 +34,8 @@ use self::primary::Context;
 use self::script::{lock, rate};
 use self::topology::Topology;
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Name, Rate, Reply, Resource, Setup, Spending, Ticket,
+    Answer, Ask, Backend, Confirmation, Exit, Rate, Renewal, Reply, Resource, Setup, Spending,
+    Ticket,
 };
 
 pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
@@ -50,13 +51,8 @@ impl Backend for Topology {
         self.submit(lock::acquire(ticket, ask, reply));
     }
 
-    fn renew(
-        &self,
-        ticket: Arc<Ticket>,
-        successor: Option<Name>,
-        reply: Reply<Option<Confirmation>>,
-    ) {
-        self.submit(lock::renew(ticket, successor, reply));
+    fn renew(&self, ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>) {
+        self.submit(lock::renew(ticket, renewal, reply));
     }
 
     fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {

@@ -25,7 +25,7 @@ use session::Session;
 use zookeeper_client::CreateMode;
 
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Fault, FaultKind, Listener, Name, Rate, Reply,
+    Answer, Ask, Backend, Confirmation, Exit, Fault, FaultKind, Listener, Rate, Renewal, Reply,
     Resource, Setup, Spending, Terms, Ticket,
 };
 use crate::Error;
@@ -88,13 +88,8 @@ impl Backend for ZooKeeper {
         agent::send(&self.0, &ticket, Request::Acquire(ask, reply));
     }
 
-    fn renew(
-        &self,
-        ticket: Arc<Ticket>,
-        successor: Option<Name>,
-        reply: Reply<Option<Confirmation>>,
-    ) {
-        let successor = successor.map(Name::into_owned);
+    fn renew(&self, ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>) {
+        let successor = renewal.successor.map(Into::into);
         agent::send(&self.0, &ticket, Request::Renew(successor, reply));
     }
 

@@ -15,7 +15,7 @@ use super::Occupant;
 use super::roll::CallId;
 use super::step::{Request, Step};
 use crate::backend::{
-    Answer, Ask, Confirmation, Exit, Fault, FaultKind, Name, RENEW_EVERY, Terms, Ticket,
+    Answer, Ask, Confirmation, Exit, Fault, FaultKind, Name, RENEW_EVERY, Renewal, Terms, Ticket,
 };
 use crate::runtime::Moment;
 use crate::telemetry;
@@ -24,6 +24,9 @@ use crate::telemetry;
 const SILENCE: Duration = Duration::from_secs(1);
 /// Time for a stopped call to drop its body, before its key is freed without it.
 const GRACE: Duration = Duration::from_millis(200);
+
+/// Most bodies that start on a claim are over by then, and need no renewal.
+const RENEW_CLAIM_AFTER: Duration = Duration::from_millis(10);
 
 /// After this a caller goes on, and its release is retried in the background.
 const CALLER_WAITS: Duration = Duration::from_secs(1);
@@ -209,6 +212,11 @@ impl Held {
         }
     }
 
+    /// Confirming is cheaper than prolonging, which only has to keep three quarters of the lease.
+    fn needs_prolonging(&self, now: Moment) -> bool {
+        self.valid_until <= now + self.valid_for / 4 * 3 + self.renew_every()
+    }
+
     /// A renewal may go this much early, so that many holders of one key share a wake-up.
     fn slack(&self) -> Duration {
         RENEW_EVERY.min(self.valid_for / 4) / 8
@@ -267,6 +275,16 @@ impl Lease {
         self.stage = Stage::Held(held);
     }
 
+    /// An outage before the first renewal costs the holder its lock, so that comes very soon.
+    pub fn renew_claim_early(&mut self, now: Moment) {
+        if let Stage::Held(held) = &mut self.stage
+            && held.valid_for < self.ticket.terms.lease
+        {
+            held.valid_for = self.ticket.terms.lease;
+            self.send_at = now + RENEW_CLAIM_AFTER;
+        }
+    }
+
     pub fn leave(
         &mut self,
         keep_until: Moment,
@@ -319,11 +337,16 @@ impl Lease {
                 self.send_at = now + SILENCE;
             }
             Stage::Held(held) => {
-                let slack = if self.failures == 0 { held.slack() } else { Duration::ZERO };
+                let is_routine = self.failures == 0 && held.valid_until > now + held.valid_for / 2;
+                let slack = if is_routine { held.slack() } else { Duration::ZERO };
                 if held.loss.is_none() && now >= held.valid_until {
                     held.lose(Loss::Lapsed, step);
                 } else if held.loss.is_none() && now + slack >= self.send_at {
-                    send(Request::Renew { successor: held.user.successor.as_deref().cloned() });
+                    let successor = held.user.successor.as_deref().cloned();
+                    send(Request::Renew(Renewal {
+                        prolong: held.needs_prolonging(now),
+                        successor,
+                    }));
                     let terms = Terms { lease: held.valid_for, ..self.ticket.terms };
                     self.send_at = now + terms.retry_every();
                 }

@@ -272,12 +272,12 @@ impl Slot {
                 });
                 self.engine.send(|backend| backend.acquire(ticket, ask, reply));
             }
-            Request::Renew { successor } => {
+            Request::Renew(renewal) => {
                 let reply = Reply::new(move |outcome| {
                     slot.update(|state, step| state.entry.renewed(origin, outcome, step));
                 });
                 let engine = self.engine.clone();
-                let renew = move || engine.backend.renew(ticket, successor, reply);
+                let renew = move || engine.backend.renew(ticket, renewal, reply);
                 // Any caller may find it due, and that caller's runtime may be blocked.
                 if self.engine.answers_at_once { renew() } else { on_keeper(renew) }
             }

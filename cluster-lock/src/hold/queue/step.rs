@@ -6,7 +6,7 @@ use std::task::Waker;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use crate::backend::{Ask, Exit, Name, Ticket};
+use crate::backend::{Ask, Exit, Renewal, Ticket};
 use crate::runtime::Moment;
 
 pub(super) struct Step {
@@ -59,9 +59,7 @@ pub(super) struct Origin {
 
 pub(super) enum Request {
     Acquire(Ask),
-    Renew {
-        successor: Option<Name>,
-    },
+    Renew(Renewal),
     /// `last` is false while an acquire that could undo this release is unanswered.
     Release {
         exit: Exit,

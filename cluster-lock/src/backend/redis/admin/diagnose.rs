@@ -119,6 +119,6 @@ fn describe(node: &Node, info: &Info, wanted: u32, found: &mut Diagnosis) {
 }
 
 fn no_channels(found: &mut Diagnosis) {
-    let fix = "grant it +publish +subscribe +ping +pubsub|numsub and the channels under the prefix";
+    let fix = "grant it +publish +subscribe +ping and the channels under the prefix";
     found.minor("the user may not use channels, so waiters poll", fix);
 }

@@ -77,9 +77,11 @@ impl<'a> RoundTrip<'a> {
     /// Gives back the calls whose script the server does not know.
     async fn exchange(&self, calls: Calls, with_source: bool, paused: &mut Paused) -> Calls {
         let Self { connection, socket, policy, .. } = self;
-        // A lease that is handed over has nothing to back it but the primary's word.
-        let takes_leases = policy.replication.quorum.is_none() && policy.replication.wanted() == 0;
-        let (keys, inbox) = (&connection.primary.context.keys, self.subscriber.inbox(takes_leases));
+        // A claim that is handed over has nothing to back it but the primary's word.
+        let starts_at_once =
+            policy.replication.quorum.is_none() && policy.replication.wanted() == 0;
+        let (keys, inbox) =
+            (&connection.primary.context.keys, self.subscriber.inbox(starts_at_once));
 
         let mut commands = SmallVec::<[Cmd; 1]>::new();
         for jobs in &calls {

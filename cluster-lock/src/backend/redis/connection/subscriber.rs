@@ -12,7 +12,6 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 
-use crate::backend::Notice;
 use crate::backend::redis::dial::{Dialer, TIMEOUT};
 use crate::backend::redis::primary::Primary;
 use crate::backend::redis::script::lock;
@@ -25,7 +24,7 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Subscriber {
     primary: Arc<Primary>,
-    /// A letter that `waiters.lua` explains, and a name: for claims only, and for leases too.
+    /// A letter that `waiters.lua` explains, and a name: for claims to confirm, and for claims to use.
     addresses: [Vec<u8>; 2],
     listening: AtomicBool,
     wake_up: Notify,
@@ -36,15 +35,15 @@ impl Subscriber {
         // A pool gives out no connection that can subscribe, so its inbox is a list to block on.
         let kinds = match primary.context.address.dialer {
             Dialer::Pool(_) => [b"L", b"L"],
-            Dialer::Direct(_) => [b"C", b"D"],
+            Dialer::Direct(_) => [b"C", b"E"],
         };
         let name = primary.context.keys.unique("inbox");
         let addresses = kinds.map(|kind| [kind, &name[..]].concat());
         Self { primary, addresses, listening: AtomicBool::new(false), wake_up: Notify::new() }
     }
 
-    pub fn inbox(&self, takes_leases: bool) -> &[u8] {
-        &self.addresses[usize::from(takes_leases)]
+    pub fn inbox(&self, starts_at_once: bool) -> &[u8] {
+        &self.addresses[usize::from(starts_at_once)]
     }
 
     pub fn is_listening(&self) -> bool {
@@ -124,8 +123,7 @@ impl Subscriber {
     }
 
     fn deliver(&self, message: &[u8]) {
-        let notice = if message.starts_with(b"G") { Notice::Granted } else { Notice::Changed };
-        if let Some((token, key)) = message.get(1..).and_then(lock::addressee)
+        if let Some((notice, token, key)) = lock::wake_up(message)
             && let Some(resource) = self.primary.context.keys.resource(key)
             && let Some(listener) = self.primary.context.listener.upgrade()
         {

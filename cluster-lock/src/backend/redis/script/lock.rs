@@ -10,13 +10,17 @@ use super::keys::Keys;
 use super::source::LOCK;
 use crate::Holder;
 use crate::backend::redis::replication::Stake;
-use crate::backend::{Answer, Ask, Confirmation, Exit, Name, Reply, Rule, Ticket, Token};
+use crate::backend::{
+    Answer, Ask, Confirmation, Exit, Notice, Renewal, Reply, Rule, Ticket, Token,
+};
 
 /// Begins every id. The digit is the version of the layout.
 const FORMAT: &[u8] = b"cl1 ";
 /// A waiter asks again this often. That keeps its place, and finds a key that was freed without a
 /// message: by expiry, or by another library.
 const CHECK_IN: Duration = Duration::from_millis(500);
+/// How long a key that is handed over is kept for a waiter: `PLACE_MS` in the scripts.
+const CLAIM: Duration = Duration::from_millis(1500);
 /// This leaves time to replace a silent connection before the holder has to be paused.
 const RENEWAL_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -32,16 +36,12 @@ pub fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Job {
     job
 }
 
-pub fn renew(
-    ticket: Arc<Ticket>,
-    successor: Option<Name>,
-    reply: Reply<Option<Confirmation>>,
-) -> Job {
-    let valid_for = ticket.terms.lease;
+pub fn renew(ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>) -> Job {
+    let valid_for = if renewal.prolong { ticket.terms.lease } else { Duration::ZERO };
     let read = move |result: &Value, Receipt { as_of, .. }| {
         Some((number(result)? > 0).then_some(Confirmation { valid_for, as_of }))
     };
-    let mut job = job(ticket, Verb::Renew { successor }, Stake::Renewal, reply, read);
+    let mut job = job(ticket, Verb::Renew(renewal), Stake::Renewal, reply, read);
     job.timeout = job.timeout.min(RENEWAL_TIMEOUT);
     job
 }
@@ -56,19 +56,20 @@ pub fn fence(ticket: Arc<Ticket>, floor: u64, reply: Reply<Option<u64>>) -> Job 
     })
 }
 
-/// An admission that takes nothing, but meets the gate of the server that has `key`.
-#[cfg(feature = "cluster")]
-pub fn start_pause(key: &[u8]) -> Job {
+/// A job that changes nothing, but goes the way of any with this `stake` on `key`.
+pub fn probe(key: &[u8], stake: Stake) -> Job {
     let subject = [key, b"gate x 0 0 0", b""].map(<[u8]>::to_vec);
     let mut job = Job::new(&LOCK, subject, Reply::new(drop), |_, _| Some(()));
-    job.stake = Stake::Admission;
+    job.stake = stake;
     job
 }
 
-/// Splits a message from the script into its token and key.
-pub fn addressee(message: &[u8]) -> Option<(Token, &[u8])> {
-    let (token, key) = message.strip_prefix(FORMAT)?.split_at_checked(32)?;
-    Some((Token::from_hex(token)?, key))
+/// Splits a wake-up from `lua/waiters.lua` into its notice, token and key.
+pub fn wake_up(message: &[u8]) -> Option<(Notice, Token, &[u8])> {
+    let (kind, rest) = message.split_first()?;
+    let notice = if *kind == b'G' { Notice::Granted { claim: CLAIM } } else { Notice::Changed };
+    let (token, key) = rest.strip_prefix(FORMAT)?.split_at_checked(32)?;
+    Some((notice, Token::from_hex(token)?, key))
 }
 
 fn job<T: Send>(
@@ -91,7 +92,7 @@ struct Request {
 
 enum Verb {
     Acquire(Ask),
-    Renew { successor: Option<Name> },
+    Renew(Renewal),
     Release(Exit),
     Fence { floor: u64 },
 }
@@ -119,12 +120,15 @@ impl Subject for Request {
                 return out.extend(b"free");
             }
             Verb::Release(Exit { keep, bury }) => ("release", millis(*keep), *bury),
+            Verb::Renew(Renewal { prolong: false, successor: None }) => {
+                return out.extend(b"check");
+            }
             Verb::Acquire(Ask { first, queue }) => (
                 if *first { "try" } else { "ask" },
                 millis(terms.lease.max(terms.at_least)),
                 *queue,
             ),
-            Verb::Renew { successor } => ("renew", millis(terms.lease), successor.is_some()),
+            Verb::Renew(it) => ("renew", millis(terms.lease), it.successor.is_some()),
             Verb::Fence { floor } => ("fence", *floor, false),
         };
         let (rule, max) = self.rule();
@@ -139,7 +143,7 @@ impl Subject for Request {
         out.push(b'.');
         let name = match &self.verb {
             Verb::Acquire(_) => &self.ticket.name,
-            Verb::Renew { successor: Some(name) } => name,
+            Verb::Renew(Renewal { successor: Some(name), .. }) => name,
             _ => return,
         };
         out.push(self.rule().0);

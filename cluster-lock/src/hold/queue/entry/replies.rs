@@ -98,10 +98,16 @@ impl Entry {
 
         let lease = &mut self.leases[index];
         match (&lease.stage, notice, lease.sole_ask()) {
-            (Stage::Wanted(_), Notice::Granted, Some(sent)) => {
-                let grant = Confirmation::new(lease.ticket.terms.lease);
+            // `at_least` must hold from the start, which takes the whole lease.
+            (Stage::Wanted(_), Notice::Granted { claim }, Some(sent))
+                if lease.ticket.terms.at_least.is_zero() =>
+            {
+                let whole = lease.ticket.terms.lease;
                 lease.send_at = step.now;
-                self.granted(index, sent, grant, step);
+                self.granted(index, sent, Confirmation::new(whole.min(claim)), step);
+                if let Some(lease) = self.leases.get_mut(index) {
+                    lease.renew_claim_early(step.now);
+                }
             }
             (Stage::Wanted(_), ..) | (Stage::Held(_), Notice::Changed, _) => {
                 lease.send_at = step.now

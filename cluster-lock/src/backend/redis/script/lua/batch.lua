@@ -1,7 +1,7 @@
 
 -- The end of every script on locks: each order goes to its verb.
 
-local locks, parsed = {}, { free = { verbs.release, 'x', 0, 0, 0 } }
+local locks, parsed = {}, { free = { verbs.release, 'x', 0, 0, 0 }, check = { verbs.renew, 'x', 0, CHECK_MS, 0 } }
 
 local function run(i)
   local key, text = KEYS[i], ARGV[orders[i]]

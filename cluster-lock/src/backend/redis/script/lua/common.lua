@@ -38,7 +38,7 @@ end
 
 -- Notes that a holder may rely on the key for `millis`, so that it stays closed if it is evicted.
 local function record(key, millis)
-  if evicted_ms then try('ZADD', marker, 'GT', now + math.min(millis, evicted_ms), key) end
+  if evicted_ms then try('ZADD', marker, 'GT', closed_until(millis), key) end
 end
 
 local function unrecord(key)

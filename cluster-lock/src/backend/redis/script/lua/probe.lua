@@ -8,7 +8,7 @@ local commands = {
   { 'EXISTS', key }, { 'TIME' }, { 'HDEL', key, '' }, { 'HGET', key, '' }, { 'HSET', key, '', '' },
   { 'ZADD', key, 0, '' }, { 'ZCARD', key }, { 'ZRANGE', key, 0, 0 }, { 'ZRANGEBYSCORE', key, 0, 0 },
   { 'ZREM', key, '' }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZSCORE', key, '' }, { 'DEL', key },
-  { 'PUBLISH', key, '' }, { 'PUBSUB', 'NUMSUB', key },
+  { 'PUBLISH', key, '' },
 }
 
 local denied = {}

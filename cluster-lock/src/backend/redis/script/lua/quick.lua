@@ -1,7 +1,7 @@
 -- The start of every script on locks and permits, which source.rs joins from the files here.
 -- docs/architecture.md has the layout.
 --
--- call.rs explains the arguments. An order is "free", or "VERB RULE MAX NUMBER FLAG". A value is
+-- call.rs explains the arguments. An order is "free", "check", or "VERB RULE MAX NUMBER FLAG". A value is
 -- an id (format and token), a state (. alone, + others wait, - released but kept), a rule
 -- (x plain, s shared, p permit) and a label; orders that need less send less.
 --
@@ -15,6 +15,8 @@ local KEYS, ARGV = KEYS, ARGV
 local call, try, sub, match = redis.call, redis.pcall, string.sub, string.match
 local root = ARGV[1]
 local ID, STATE, RULE = 36, 37, 38
+-- A check confirms a lease that has long to run, for as long as a body may rely on that.
+local CHECK_MS = 2500
 -- Key i has the order ARGV[orders[i]] and the value ARGV[values + i].
 local orders, values = { string.byte(ARGV[4], 1, -1) }, #ARGV - #KEYS
 local marker, identity, gate = ARGV[values - 3], ARGV[values - 2], ARGV[values - 1]
@@ -24,23 +26,17 @@ local done, left = {}, #KEYS
 
 -- The common case first: a key with one holder and nobody waiting needs no bookkeeping.
 
-if left == 1 then
-  if ARGV[5] == 'free' then
-    local value = try('GET', KEYS[1])
-    if type(value) == 'string' and sub(value, 1, STATE) == ARGV[values + 1] and try('DEL', KEYS[1]) == 1 then
-      if evicted_ms then try('ZREM', marker, KEYS[1]) end
-      return done
-    end
-  end
-else
+-- Deals with the keys of one order that still hold the caller's value alone.
+local function with_own(order, act)
   local keys, owners, count = {}, {}, 0
-  for i = 1, left do
-    if ARGV[orders[i]] == 'free' then
+  for i = 1, #KEYS do
+    if ARGV[orders[i]] == order then
       count = count + 1
       keys[count], owners[count] = KEYS[i], i
     end
   end
-  local found, mine = count > 0 and try('MGET', unpack(keys)), 0
+  if count == 0 then return end
+  local found, mine = try('MGET', unpack(keys)), 0
   for n = 1, count do
     local value, i = found[n], owners[n]
     if value and sub(value, 1, STATE) == ARGV[values + i] then
@@ -48,13 +44,18 @@ else
       keys[mine], owners[mine] = KEYS[i], i
     end
   end
-  if mine > 0 and type(try('DEL', unpack(keys, 1, mine))) == 'number' then
-    if evicted_ms then try('ZREM', marker, unpack(keys, 1, mine)) end
+  if mine > 0 and act(keys, owners, mine) then
     left = left - mine
-    if left == 0 then return done end
-    for n = 1, mine do done[owners[n]] = 1 end
+    for n = 1, left > 0 and mine or 0 do done[owners[n]] = 1 end
   end
 end
+
+with_own('free', function(keys, _, count)
+  local freed = type(try('DEL', unpack(keys, 1, count))) == 'number'
+  if freed and evicted_ms then try('ZREM', marker, unpack(keys, 1, count)) end
+  return freed
+end)
+if left == 0 then return done end
 
 local buried = root .. 'buried'
 -- No key is named by the root alone, and a cluster refuses a missing key of a slot that it is moving.
@@ -62,23 +63,43 @@ local tombstones = try('EXISTS', buried, root)
 local any_buried = tombstones ~= 0
 local is_open = gate == 'open' or gate == 'marker' and try('ZSCORE', marker, identity) == '-1'
 local time = evicted_ms and call('TIME')
-if is_open and not any_buried then
-  local last_order, millis, closed_until
-  for i = 1, #KEYS do
-    local order = ARGV[orders[i]]
-    if order ~= last_order then
-      last_order, millis = order, match(order, '^try . %d+ (%d+)')
-      closed_until = time and millis and time[1] * 1000 + math.floor(time[2] / 1000) + math.min(millis, evicted_ms)
-    end
-    local set = millis and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
-    if set and set.ok then
-      -- A key that the marker still lists may have been evicted under its holder.
-      if closed_until and try('ZADD', marker, 'NX', closed_until, KEYS[i]) ~= 1 then
-        call('DEL', KEYS[i])
-      else
-        done[i], left = 1, left - 1
-      end
+
+local function closed_until(millis)
+  return time[1] * 1000 + math.floor(time[2] / 1000) + math.min(millis, evicted_ms)
+end
+
+local function has_tombstone(i)
+  return any_buried and try('ZSCORE', buried, sub(ARGV[values + i], 1, ID))
+end
+
+with_own('check', function(keys, owners, count)
+  if time and not is_open then return end
+  local records = {}
+  for n = 1, (any_buried or time) and count or 0 do
+    if has_tombstone(owners[n]) then return end
+    records[2 * n - 1], records[2 * n] = time and closed_until(CHECK_MS), keys[n]
+  end
+  -- A replica must refuse the batch, and WAIT needs a write to wait for.
+  local wrote = try('PEXPIRE', keys[1], math.max(call('PTTL', keys[1]), CHECK_MS)) == 1
+  if wrote and time then try('ZADD', marker, 'GT', unpack(records)) end
+  return wrote
+end)
+if left == 0 then return {} end
+
+local last_order, millis
+for i = 1, is_open and #KEYS or 0 do
+  local order = ARGV[orders[i]]
+  if order ~= last_order then
+    last_order, millis = order, match(order, '^try . %d+ (%d+)')
+  end
+  local set = millis and not has_tombstone(i) and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
+  if set and set.ok then
+    -- A key that the marker still lists may have been evicted under its holder.
+    if time and try('ZADD', marker, 'NX', closed_until(millis), KEYS[i]) ~= 1 then
+      call('DEL', KEYS[i])
+    else
+      done[i], left = 1, left - 1
     end
   end
-  if left == 0 then return {} end
 end
+if left == 0 then return {} end

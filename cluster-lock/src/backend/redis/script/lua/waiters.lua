@@ -17,8 +17,8 @@ local function dequeue(lock, id)
   end
 end
 
--- An inbox is "L" and a list, "C" and a channel, or "D" and a channel whose waiters may be handed
--- a lease directly. Failures are ignored: waiters also check in.
+-- An inbox is "L" and a list, or another letter and a channel. The waiters of "E" may start on a
+-- claim without confirming it. Failures are ignored: waiters also check in.
 local function wake(inbox, message)
   local name = sub(inbox, 2)
   if sub(inbox, 1, 1) ~= 'L' then
@@ -37,10 +37,10 @@ local function serve(lock, asker)
     dequeue(lock, id)
     -- One that got in past the queue keeps the lease that it has.
     if expires > now and not holds(lock, id) then
-      -- A waiter that may have died since it asked gets a short claim, which it must confirm.
-      local direct = not paused and sub(inbox, 1, 1) == 'D' and now - joined <= FRESH_MS
-        and (try('PUBSUB', 'NUMSUB', sub(inbox, 2))[2] or 0) > 0
-      admit(lock, value, direct and millis or expires - now)
+      -- The waiter may have died or frozen, so it gets only a short claim. One that asked a moment
+      -- ago may start on that.
+      local direct = not paused and sub(inbox, 1, 1) == 'E' and now - joined <= FRESH_MS
+      admit(lock, value, direct and math.min(millis, PLACE_MS) or expires - now)
       if id ~= asker then wake(inbox, (direct and 'G' or 'C') .. id .. lock.key) end
     end
   end

@@ -29,7 +29,7 @@ use crate::backend::redis::connection::Node;
 use crate::backend::redis::dial::Dialer;
 use crate::backend::redis::locator::Locator;
 use crate::backend::redis::primary::Context;
-use crate::backend::redis::replication::Quorum;
+use crate::backend::redis::replication::{Quorum, Stake};
 use crate::backend::redis::script::{Job, lock};
 use crate::backend::{Fault, FaultKind};
 use crate::runtime::{Clock, Moment, keeper};
@@ -285,7 +285,8 @@ impl Locator for Shard {
         let last_slot = |(slots, it): &Owner| (it.shard.host.clone(), *slots.end());
         let slots: HashMap<_, _> = cluster.owners.read().iter().map(last_slot).collect();
         for tag in slots.into_values().map(slot::tag) {
-            cluster.submit(lock::start_pause(&cluster.context.keys.root_with(Some(tag))));
+            cluster
+                .submit(lock::probe(&cluster.context.keys.root_with(Some(tag)), Stake::Admission));
         }
     }
 
