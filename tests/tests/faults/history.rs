@@ -13,12 +13,19 @@ pub fn now() -> Time {
     Duration::try_from(time).expect("a time after boot")
 }
 
+/// How long a Redis that may have lost keys starts no body.
+pub const RESTART_PAUSE: Duration = Duration::from_millis(2500);
+
 #[derive(Default, Serialize)]
 pub struct History {
     /// The keys in use.
     pub keys: Vec<String>,
+    /// The shortest lease that the backend promises to keep through an outage of half its length.
+    pub shortest_resilient_lease: Duration,
     pub calls: Vec<Call>,
     pub rounds: Vec<Round>,
+    /// The processes that were started to make a call or two and exit.
+    pub short_lived: Vec<u32>,
     /// The store's counters at the end.
     pub counters: Vec<Counter>,
     /// What the backend still held after every call had ended.
@@ -63,7 +70,8 @@ pub enum Outcome {
     Refused,
     Unavailable,
     Expired,
-    Lost,
+    /// With the reason that the library gave.
+    Lost(String),
     Dropped,
     /// An error that no fault explains.
     Unexpected(String),
@@ -78,6 +86,11 @@ pub struct Span {
 impl Span {
     pub fn meets(self, other: Self) -> bool {
         self.from < other.to && other.from < self.to
+    }
+
+    /// The shortest span that covers both.
+    pub fn join(self, other: Self) -> Self {
+        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
     }
 }
 
@@ -116,15 +129,25 @@ pub enum FaultKind {
 
     FreezeServer,
     FlushScripts,
+    /// `FLUSHALL` or `FLUSHDB`.
+    Flush,
+    /// A primary with a replica may come back too late to stay the primary.
     RestartEmpty,
-    /// It comes back empty, perhaps too late to stay the primary.
-    RestartPrimary,
+    RestartFromSnapshot,
+    /// Memory runs out under a `volatile-*` policy.
+    EvictVolatile,
+    /// Memory runs out under an `allkeys-*` policy.
+    EvictAny,
     KillPrimary,
     FreezePrimary,
     KillReplica,
     KillSentinel,
     /// Sentinel promotes the replica while the primary goes on taking writes.
     ForceFailover,
+    /// A partition leaves the primary and some clients in a minority, until it has been replaced.
+    IsolatePrimary,
+    /// The replica is cut off from the other servers.
+    IsolateReplica,
     /// A Cluster replica takes over in good order.
     SwitchOver,
     MoveSlots,
@@ -137,33 +160,24 @@ pub enum FaultKind {
 impl FaultKind {
     /// Whether the backend may come out of it without a key that it had granted.
     pub fn may_lose_keys(self) -> bool {
-        self == Self::RestartEmpty || self.may_promote_a_laggard()
+        matches!(
+            self,
+            Self::Flush
+                | Self::RestartEmpty
+                | Self::RestartFromSnapshot
+                | Self::EvictVolatile
+                | Self::EvictAny
+                | Self::KillPrimary
+                | Self::FreezePrimary
+                | Self::ForceFailover
+                | Self::IsolatePrimary
+        )
     }
 
-    /// Whether a key may be left with nobody to release it. A promoted replica may have missed
-    /// the release.
+    /// Whether a key may be left with nobody to release it. A snapshot or a promoted replica may
+    /// have missed the release, and eviction may take a part of what is stored for a lock.
     pub fn may_orphan_leases(self) -> bool {
-        self == Self::KillClient || self.may_promote_a_laggard()
-    }
-
-    fn may_promote_a_laggard(self) -> bool {
-        matches!(
-            self,
-            Self::RestartPrimary | Self::KillPrimary | Self::FreezePrimary | Self::ForceFailover
-        )
-    }
-
-    /// Whether its victim is kept from hearing the backend in time, even by a new connection.
-    pub fn cuts_off(self) -> bool {
-        matches!(
-            self,
-            Self::FreezeClient
-                | Self::RefuseLinks
-                | Self::DelayLinks
-                | Self::SilenceAllLinks
-                | Self::HoldReplies
-                | Self::LoseReplies
-        )
+        self == Self::KillClient || (self.may_lose_keys() && self != Self::Flush)
     }
 }
 

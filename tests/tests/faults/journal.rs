@@ -46,14 +46,14 @@ impl<'a> Recorder<'a> {
         .await
     }
 
-    /// Wraps the body, and returns when it finished.
-    pub async fn inside(&self, body: impl Future<Output = ()>) -> Time {
+    /// Wraps the body.
+    pub async fn inside(&self, body: impl Future<Output = ()>) {
         let mut body = pin!(body);
         poll_fn(|cx| {
             self.note_poll();
-            body.as_mut().poll(cx).map(|()| now())
+            body.as_mut().poll(cx)
         })
-        .await
+        .await;
     }
 
     fn note_poll(&self) {
@@ -71,13 +71,8 @@ impl<'a> Recorder<'a> {
         self.state.lock().unwrap().call.token = Some((token, now()));
     }
 
-    /// A call that succeeds was inside until its body finished.
-    pub fn note_end(&self, end: Result<Time, Outcome>) {
-        let call = &mut self.state.lock().unwrap().call;
-        if let (Ok(finished), Some(inside)) = (&end, &mut call.inside) {
-            inside.to = *finished;
-        }
-        call.end = Some((end.err().unwrap_or(Outcome::Done), now()));
+    pub fn note_end(&self, outcome: Outcome) {
+        self.state.lock().unwrap().call.end = Some((outcome, now()));
     }
 
     fn log(&self, call: &Call) {

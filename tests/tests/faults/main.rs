@@ -1,16 +1,19 @@
 //! Real processes take locks and permits while faults strike at random, and a checker judges what
 //! they logged. docs/guarantees.md has the rules, and scripts/fault-test makes the runs long.
 //!
-//! [`schedule`] plans the faults, [`run`] deals them to the [`backends`] and to each [`client`], in
-//! which a [`worker`] writes a [`journal`]. Together these make the [`history`] for the [`checker`].
+//! [`schedule`] plans the faults, [`run`] deals them to the [`backends`], to each [`client`] and to
+//! its [`links`], while [`short_lived`] processes come and go. In every process a [`worker`] writes
+//! a [`journal`]. Together these make the [`history`] for the [`checker`].
 
 mod backends;
 mod checker;
 mod client;
 mod history;
 mod journal;
+mod links;
 mod run;
 mod schedule;
+mod short_lived;
 mod store;
 mod summary;
 mod worker;
@@ -18,34 +21,60 @@ mod worker;
 use std::path::Path;
 use std::{env, fs, thread};
 
-use testbed::{Cluster, Parent, RedisServer, Sentinel, ZooKeeperEnsemble};
+use testbed::{Cluster, Network, Parent, RedisServer, Sentinel, ZooKeeperEnsemble};
 
-use crate::backends::{Backend, FAILOVER_AFTER};
+use crate::backends::{Backend, FAILOVER_AFTER, allow_eviction};
 use crate::checker::{Rule, check};
 use crate::run::{Settings, run};
-use crate::summary::summary;
-
-/// Four rounds: every fault of a client, and four of the backend.
-const SHORT_RUN: u64 = 16;
+use crate::summary::{summary, table_row};
 
 #[test]
 fn single() {
-    survives(RedisServer::start);
+    survives(20, RedisServer::start);
 }
 
 #[test]
 fn sentinel() {
-    survives(|| Sentinel::start(FAILOVER_AFTER));
+    survives(24, start_sentinel);
 }
 
 #[test]
 fn cluster() {
-    survives(|| Cluster::start_with(1, FAILOVER_AFTER));
+    survives(24, start_cluster);
+}
+
+// The library does more on a server that can evict, so each topology is run both ways.
+
+#[test]
+fn single_evicting() {
+    survives(8, || {
+        let server = RedisServer::start();
+        allow_eviction(&server);
+        server
+    });
+}
+
+#[test]
+fn sentinel_evicting() {
+    survives(8, || {
+        let sentinel = start_sentinel();
+        sentinel.nodes.iter().for_each(allow_eviction);
+        sentinel
+    });
+}
+
+#[test]
+fn cluster_evicting() {
+    survives(8, || {
+        let cluster = start_cluster();
+        cluster.nodes.iter().for_each(allow_eviction);
+        cluster
+    });
 }
 
 #[test]
 fn zookeeper() {
-    survives(ZooKeeperEnsemble::start);
+    survives(16, ZooKeeperEnsemble::start);
 }
 
 #[test]
@@ -60,17 +89,27 @@ fn a_broken_lock_is_caught() {
     }
 }
 
-fn survives<B: Backend>(start: impl FnOnce() -> B) {
+fn start_sentinel() -> Sentinel {
+    Sentinel::start_in(Network::partitionable(), FAILOVER_AFTER)
+}
+
+fn start_cluster() -> Cluster {
+    Cluster::start_in(Network::partitionable(), 1, FAILOVER_AFTER)
+}
+
+/// Unless `FAULT_COUNT` says otherwise, it deals `faults` faults: one in four to the backend.
+fn survives<B: Backend>(faults: u64, start: impl FnOnce() -> B) {
     if let Some(parent) = Parent::of_rerun() {
         return worker::main(&parent);
     }
     let seed = variable("FAULT_SEED").unwrap_or(1);
-    let faults = variable("FAULT_COUNT").unwrap_or(SHORT_RUN) as usize;
+    let faults = variable("FAULT_COUNT").unwrap_or(faults) as usize;
     let history = run(&mut start(), &Settings { seed, faults, broken: false });
     let verdict = check(&history);
 
     let name = thread::current().name().expect("a test").to_owned();
-    println!("\n{name}, seed {seed}\n{}", summary(&history, &verdict));
+    let (summary, row) = (summary(&history, &verdict), table_row(&name, &history, &verdict));
+    println!("\n{name}, seed {seed}\n{summary}\n{row}");
     if !verdict.violations.is_empty() {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.json"));
         let json = serde_json::to_vec(&history).expect("plain data");

@@ -1,5 +1,6 @@
 //! One run: clients work while rounds of faults strike, and their history is gathered.
 
+use std::sync::mpsc;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
@@ -10,8 +11,10 @@ use testbed::{RedisServer, ms, secs};
 use crate::backends::Backend;
 use crate::checker::{self, RECOVERY};
 use crate::client::{self, Client};
-use crate::history::{Fault, History, Round, Span, Time, now};
+use crate::history::{Fault, FaultKind, History, RESTART_PAUSE, Round, Span, Time, now};
+use crate::links::Links;
 use crate::schedule::{self, LEASES, Plan, Strike};
+use crate::short_lived::{self, ShortLived};
 use crate::store;
 use crate::worker::{self, Setup};
 
@@ -28,33 +31,42 @@ pub struct Settings {
 pub fn run(backend: &mut dyn Backend, settings: &Settings) -> History {
     let (store, journals) = (RedisServer::start(), TempDir::new().expect("a folder"));
     let mut rng = Rng::with_seed(settings.seed);
-    let start = |(process, lease)| {
-        let setup = Setup {
-            process,
-            lease,
-            seed: rng.u64(..),
-            burst: backend.burst(),
-            store: store.url(),
-            broken: settings.broken,
-            url: String::new(),
-            journal: Default::default(),
-        };
-        Client::start(setup, backend, journals.path())
-    };
+    let leases = [&LEASES[..], &short_lived::LEASES].concat();
+    let links: Vec<_> = leases.iter().map(|_| Links::start(backend)).collect();
+    let mut setups = (0..).zip(leases).zip(&links).map(|((process, lease), links)| Setup {
+        process,
+        lease,
+        seed: rng.u64(..),
+        url: backend.url(&links.addresses()),
+        burst: backend.burst(),
+        store: store.url(),
+        journal: journals.path().join("journal"),
+        short_lived: process as usize >= LEASES.len(),
+        broken: settings.broken,
+    });
     let mut run = Run {
-        clients: (0..).zip(LEASES).map(start).collect(),
-        history: History { keys: worker::keys(), ..History::default() },
+        clients: setups.by_ref().take(LEASES.len()).map(Client::start).collect(),
+        short_lived: ShortLived::new(setups.collect()),
+        links,
+        history: History {
+            keys: worker::keys(),
+            shortest_resilient_lease: backend.shortest_resilient_lease(),
+            ..History::default()
+        },
         cleared: now(),
     };
 
     // A round with no faults comes first, so that the others find everyone at work.
-    let mut plans = schedule::plans(settings.seed, backend.faults(), settings.faults).into_iter();
+    let mut plans = schedule::plans(settings.seed, &backend.faults(), settings.faults).into_iter();
     let mut faults = Vec::new();
     while run.recovers_from(faults)
         && let Some(plan) = plans.next()
     {
         faults = run.strike(backend, &plan);
     }
+
+    run.history.short_lived = run.short_lived.finish(&mut run.history.calls);
+    run.cleared = run.cleared.max(now() + short_lived::LEASE);
 
     // An orphan in a group is cleared by the next call, so every key is used once more after it.
     sleep(run.cleared.saturating_sub(now()));
@@ -71,6 +83,9 @@ pub fn run(backend: &mut dyn Backend, settings: &Settings) -> History {
 
 struct Run {
     clients: Vec<Client>,
+    short_lived: ShortLived,
+    /// Those of each client, and then those that the short-lived processes take turns to use.
+    links: Vec<Links>,
     history: History,
     /// When the last lease that a fault may have orphaned runs out.
     cleared: Time,
@@ -79,21 +94,39 @@ struct Run {
 impl Run {
     /// Returns once every fault has healed.
     fn strike(&mut self, backend: &mut dyn Backend, plan: &Plan) -> Vec<Fault> {
+        if plan.backend.kind == FaultKind::MoveSlots {
+            self.outwait_restart_pause();
+        }
         // A new process is told the name of the thread that starts it.
         let test = thread::current().name().expect("a test").to_owned();
+        let thread = || thread::Builder::new().name(test.clone());
         thread::scope(|scope| {
+            let (backend_healed, news) = mpsc::channel();
+            let come_and_go = || self.short_lived.come_and_go(news);
+            thread().spawn_scoped(scope, come_and_go).expect("a thread");
+
             let mut threads = Vec::new();
-            for (client, strike) in self.clients.iter_mut().zip(plan.clients) {
+            for ((client, links), strike) in
+                self.clients.iter_mut().zip(&self.links).zip(plan.clients)
+            {
                 let Some(strike) = strike else { continue };
                 let process = Some(client.setup.process);
-                let suffer = move || timed(strike, process, || client.suffer(strike));
-                let thread = thread::Builder::new().name(test.clone());
-                threads.push(thread.spawn_scoped(scope, suffer).expect("a thread"));
+                let suffer = move || timed(strike, process, || client.suffer(strike, links));
+                threads.push(thread().spawn_scoped(scope, suffer).expect("a thread"));
             }
-            let fault = timed(plan.backend, None, || backend.suffer(plan.backend));
+            let fault = timed(plan.backend, None, || backend.suffer(plan.backend, &self.links));
+            backend_healed.send(()).expect("a thread that starts processes");
             let others = threads.into_iter().map(|thread| thread.join().unwrap());
             others.chain([fault]).collect()
         })
+    }
+
+    /// A slot that is moved soon after its shard has lost keys escapes that shard's pause. This is a
+    /// stated limit, so the test does not do it.
+    fn outwait_restart_pause(&self) {
+        if let Some(loss) = self.history.faults().filter(|it| it.kind.may_lose_keys()).last() {
+            sleep((loss.span.to + RESTART_PAUSE).saturating_sub(now()));
+        }
     }
 
     /// Ends a round, and keeps the calm until work has resumed or should have.
@@ -122,6 +155,7 @@ impl Run {
             for client in &mut self.clients {
                 client.read_into(&mut self.history.calls);
             }
+            self.short_lived.read_into(&mut self.history.calls);
             if done(&mut self.history) {
                 return true;
             } else if late {

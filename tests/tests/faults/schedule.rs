@@ -5,9 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use testbed::ms;
 
-use crate::client;
 use crate::history::FaultKind;
 use crate::worker::up_to;
+use crate::{client, links};
 
 /// The lease of each client: some outlast the faults and some do not. The first is long enough to
 /// be renewed on the schedule of the default lease. Its client is never killed, to save waiting.
@@ -37,26 +37,35 @@ pub struct Plan {
 pub fn plans(seed: u64, backend_faults: &[FaultKind], faults: usize) -> Vec<Plan> {
     let mut rng = Rng::with_seed(seed);
     let mut backend_deck = deck(backend_faults, rng.fork());
-    let mut client_deck = deck(&client::FAULTS, rng.fork());
+    let mut client_deck = deck(&[&client::FAULTS[..], &links::FAULTS].concat(), rng.fork());
+    let mut process_deck = deck(&client::FAULTS, rng.fork());
     let plan = |_| {
+        let backend = backend_deck.next().expect("an endless deck");
+        // A fault of a client's links would end its part in a partition when it heals.
+        let is_partition = backend.kind == FaultKind::IsolatePrimary;
+        let deck = if is_partition { &mut process_deck } else { &mut client_deck };
         let mut clients = [None; LEASES.len()];
-        for strike in client_deck.by_ref().take(CLIENT_FAULTS) {
+        for mut strike in deck.take(CLIENT_FAULTS) {
+            // Some holders should still be away when the pause after a loss ends.
+            if backend.kind.may_lose_keys() {
+                strike.length *= 2;
+            }
             let first = usize::from(strike.kind == FaultKind::KillClient);
             let spared: Vec<_> =
                 (first..LEASES.len()).filter(|&client| clients[client].is_none()).collect();
             clients[spared[strike.pick % spared.len()]] = Some(strike);
         }
-        let backend = backend_deck.next().expect("an endless deck");
         Plan { backend, clients }
     };
     (0..faults.div_ceil(CLIENT_FAULTS + 1)).map(plan).collect()
 }
 
-fn deck(kinds: &[FaultKind], mut rng: Rng) -> impl Iterator<Item = Strike> {
+fn deck(kinds: &[FaultKind], mut rng: Rng) -> impl Iterator<Item = Strike> + use<> {
+    let kinds = kinds.to_vec();
     let mut cards: Vec<_> = kinds.iter().rev().copied().collect();
     std::iter::from_fn(move || {
         if cards.is_empty() {
-            cards.extend(kinds);
+            cards.extend(&kinds);
             rng.shuffle(&mut cards);
         }
         Some(Strike {

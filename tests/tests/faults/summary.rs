@@ -13,28 +13,43 @@ pub fn summary(history: &History, verdict: &Verdict) -> String {
     let calls = || history.calls.iter();
     let outcomes = calls().map(|call| call.end.as_ref().map(|(outcome, _)| outcome));
     let (killed, ended) = (outcomes.clone().filter(Option::is_none), outcomes.flatten());
+    let bodies = || calls().filter(|it| it.inside.is_some());
     let counters = || history.counters.iter();
-    let excused = (verdict.excused.iter()).flat_map(|(excuse, &count)| vec![excuse; count]);
     let mut lines = vec![
         format!("faults      {}", tally(history.faults().map(|it| it.kind))),
         format!("calls       {}", tally(ended)),
         format!("killed      {}", killed.count()),
-        format!(
-            "bodies      {}",
-            tally(calls().filter(|it| it.inside.is_some()).map(|it| it.mode))
-        ),
+        format!("bodies      {}", tally(bodies().map(|it| it.mode))),
         format!("tokens      {}", calls().filter_map(|it| it.token).count()),
         format!(
             "store       {} writes, {} outdated tokens rejected",
             counters().map(|it| it.accepted_writes).sum::<u64>(),
             counters().map(|it| it.rejected).sum::<u64>(),
         ),
-        format!("excused     {}", tally(excused)),
+        format!(
+            "short-lived {} processes, {} bodies",
+            history.short_lived.len(),
+            bodies().filter(|it| history.short_lived.contains(&it.process)).count(),
+        ),
+        format!("outages     {} bodies outlasted a short one", verdict.outlasted_an_outage),
         format!("violations  {}", tally(verdict.violations.iter().map(|it| it.0))),
     ];
     let shown = verdict.violations.iter().take(SHOWN);
     lines.extend(shown.map(|(rule, evidence)| format!("{rule:?}: {evidence}")));
     lines.join("\n")
+}
+
+/// A row of the table that scripts/fault-test prints.
+pub fn table_row(name: &str, history: &History, verdict: &Verdict) -> String {
+    let counts = [
+        history.faults().count(),
+        history.calls.len(),
+        history.calls.iter().filter(|it| it.inside.is_some()).count(),
+        history.calls.iter().filter_map(|it| it.token).count(),
+        history.short_lived.len(),
+        verdict.violations.len(),
+    ];
+    format!("| {name} | {} |", counts.map(|count| count.to_string()).join(" | "))
 }
 
 /// The total, and the count of each kind.

@@ -42,17 +42,28 @@ const WORKLOADS: [Workload; 3] = [
         longest_pause: ms(300),
         timeouts: [ms(50), ms(300), ms(300), ms(500)],
     },
-    // Holders and waiters that live through a fault.
-    Workload {
-        tasks: 3,
-        bursts: false,
-        locks: &["slow a", "slow b", "slow c"],
-        permits: ("slow permits", 2),
-        longest_work: secs(3),
-        longest_pause: ms(100),
-        timeouts: [ms(0), ms(500), secs(2), secs(6)],
-    },
+    SLOW,
 ];
+
+/// Holders and waiters that live through a fault, and through the pause that follows a loss.
+const SLOW: Workload = Workload {
+    tasks: 3,
+    bursts: false,
+    locks: &["slow a", "slow b", "slow c"],
+    permits: ("slow permits", 2),
+    longest_work: secs(5),
+    longest_pause: ms(100),
+    timeouts: [ms(0), ms(500), secs(2), secs(6)],
+};
+
+/// A short-lived process asks for the keys that others are most likely to hold. Each of its tasks
+/// makes one call.
+const SHORT_LIVED: Workload = Workload {
+    tasks: 2,
+    longest_work: ms(100),
+    timeouts: [ms(0), ms(0), ms(500), secs(2)],
+    ..SLOW
+};
 
 struct Workload {
     tasks: usize,
@@ -79,6 +90,8 @@ pub struct Setup {
     pub burst: usize,
     pub store: String,
     pub journal: PathBuf,
+    /// Makes a call or two and exits, without waiting for an order.
+    pub short_lived: bool,
     /// Takes a read lock where a plain one is asked for, and gives every holder the same token.
     pub broken: bool,
 }
@@ -113,6 +126,15 @@ pub fn main(parent: &Parent) {
     // A runtime that is being dropped would break the connection under a task that still runs.
     let lasting = new_runtime(&mut rng);
     let store = lasting.block_on(Store::connect(&worker.setup.store));
+
+    if worker.setup.short_lived {
+        let calls = (0..SHORT_LIVED.tasks).map(|_| {
+            let work = up_to(SHORT_LIVED.longest_work, &mut rng);
+            worker.call(worker.choose(&SHORT_LIVED, &mut rng), rng.bool().then_some(&store), work)
+        });
+        lasting.block_on(join_all(calls));
+        return;
+    }
 
     let mut runtime = new_runtime(&mut rng);
     loop {
@@ -184,15 +206,16 @@ impl Worker {
         };
         // A list keeps its first key idle while it waits, which would look like a stall.
         let timeouts = &workload.timeouts[..if keys.len() > 1 { 3 } else { 4 }];
-        let hurried = rng.u8(..10) == 0;
+        let duration = if rng.u8(..10) == 0 { ms(300) } else { secs(60) };
         Call {
             process: self.setup.process,
             number: 0,
             mode,
             keys: keys.into_iter().map(|&key| key.to_owned()).collect(),
-            lease: self.setup.lease,
+            // The library cuts a lease down to the call's `duration`.
+            lease: self.setup.lease.min(duration),
             timeout: timeouts[rng.usize(..timeouts.len())],
-            duration: if hurried { ms(300) } else { secs(60) },
+            duration,
             asked: now(),
             inside: None,
             token: None,
@@ -224,7 +247,7 @@ impl Worker {
             }
             lock.timeout(call.timeout).duration(call.duration).run(body)
         };
-        recorder.note_end(recorder.outside(run).await.map_err(outcome));
+        recorder.note_end(recorder.outside(run).await.map_or_else(outcome, |()| Outcome::Done));
     }
 
     /// Fetches a token. A plain lock then reads the counter that it will write back.
@@ -260,7 +283,7 @@ fn outcome(error: Error) -> Outcome {
         Error::Busy { .. } | Error::AtCapacity { .. } => Outcome::Refused,
         Error::Unavailable { .. } => Outcome::Unavailable,
         Error::Expired { .. } => Outcome::Expired,
-        Error::Lost { .. } => Outcome::Lost,
+        Error::Lost { cause, .. } => Outcome::Lost(cause),
         error => Outcome::Unexpected(error.to_string()),
     }
 }

@@ -7,10 +7,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use testbed::{Cluster, Migration, RedisServer, eventually_blocking};
 
-use super::{Backend, FAILOVER_AFTER, freeze, kill, list};
+use super::redis::{self, freeze, kill};
+use super::{Backend, FAILOVER_AFTER, list};
 use crate::history::FaultKind::{
-    self, FreezePrimary, KillPrimary, KillReplica, MoveSlots, RestartPrimary, SwitchOver,
+    self, Flush, FreezePrimary, IsolatePrimary, IsolateReplica, KillPrimary, KillReplica,
+    MoveSlots, RestartEmpty, RestartFromSnapshot, SwitchOver,
 };
+use crate::links::Links;
 use crate::schedule::Strike;
 use crate::worker::{self, PREFIX};
 
@@ -23,15 +26,28 @@ impl Backend for Cluster {
         format!("redis+cluster://{}", list(addresses))
     }
 
-    fn announces_servers(&self) -> bool {
-        true
+    fn announced_ports(&self) -> Vec<u16> {
+        self.nodes.iter().map(|node| self.network.announced_port(node)).collect()
     }
 
-    fn faults(&self) -> &'static [FaultKind] {
-        &[KillPrimary, MoveSlots, SwitchOver, FreezePrimary, MoveSlots, RestartPrimary, KillReplica]
+    fn faults(&self) -> Vec<FaultKind> {
+        let faults = [
+            KillPrimary,
+            MoveSlots,
+            IsolatePrimary,
+            Flush,
+            SwitchOver,
+            FreezePrimary,
+            MoveSlots,
+            RestartFromSnapshot,
+            RestartEmpty,
+            IsolateReplica,
+            KillReplica,
+        ];
+        [redis::evictions(&self.nodes[0]), &faults].concat()
     }
 
-    fn suffer(&mut self, Strike { kind, length, pick, .. }: Strike) {
+    fn suffer(&mut self, strike @ Strike { kind, length, pick, .. }: Strike, clients: &[Links]) {
         let keys = worker::keys();
         let slot = self.slot(format!("{PREFIX}:{}", keys[pick % keys.len()]));
         let mut shard = Vec::new();
@@ -48,10 +64,15 @@ impl Backend for Cluster {
             }
             SwitchOver => self.fail_over(replica),
             FreezePrimary => freeze(&self.nodes[primary], FAILOVER_AFTER + length),
-            RestartPrimary => kill(&mut self.nodes[primary], length / 5),
+            IsolatePrimary => {
+                let minority = [&self.nodes[primary]];
+                let promoted = || self.nodes[replica].is_primary();
+                redis::isolate_primary(&self.network, &minority, clients, strike, promoted);
+            }
+            IsolateReplica => redis::isolate_replica(&self.network, &self.nodes[replica], length),
             KillReplica => kill(&mut self.nodes[replica], length),
             MoveSlots => move_slots(self, primary, length, Rng::with_seed(pick as u64)),
-            other => unreachable!("{other:?} does not strike a cluster"),
+            _ => redis::suffer(&mut self.nodes[primary], strike),
         }
         self.await_health();
     }

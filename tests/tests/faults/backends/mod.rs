@@ -1,17 +1,19 @@
 //! The servers under test, and the faults that strike them.
 
 mod cluster;
+mod redis;
 mod sentinel;
 mod single;
 mod zookeeper;
 
 use std::net::SocketAddr;
-use std::thread::sleep;
 use std::time::Duration;
 
-use testbed::{RedisServer, secs};
+pub use self::redis::allow_eviction;
+use testbed::secs;
 
 use crate::history::FaultKind;
+use crate::links::Links;
 use crate::schedule::Strike;
 
 /// How long a primary may be silent before it is replaced.
@@ -24,9 +26,14 @@ pub trait Backend {
     /// The URL for a client that reaches [`servers`](Self::servers) at these addresses.
     fn url(&self, addresses: &[SocketAddr]) -> String;
 
-    /// Whether clients learn addresses from the servers.
-    fn announces_servers(&self) -> bool {
-        false
+    /// The ports by which [`servers`](Self::servers) are named to clients, if they are.
+    fn announced_ports(&self) -> Vec<u16> {
+        Vec::new()
+    }
+
+    /// The shortest lease that is promised to outlast an outage of half its length.
+    fn shortest_resilient_lease(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// How many calls a task may make at once without swamping it.
@@ -34,11 +41,11 @@ pub trait Backend {
         32
     }
 
-    /// The first four are those of a short run.
-    fn faults(&self) -> &'static [FaultKind];
+    /// A short run has the first few.
+    fn faults(&self) -> Vec<FaultKind>;
 
-    /// Returns once the backend is whole again.
-    fn suffer(&mut self, strike: Strike);
+    /// Returns once the backend is whole again. A partition divides the `clients` too.
+    fn suffer(&mut self, strike: Strike, clients: &[Links]);
 
     /// What is stored for any lock or permit.
     fn leftovers(&self) -> Vec<String>;
@@ -47,17 +54,4 @@ pub trait Backend {
 fn list(addresses: &[SocketAddr]) -> String {
     let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
     addresses.join(",")
-}
-
-fn freeze(server: &RedisServer, length: Duration) {
-    server.freeze();
-    sleep(length);
-    server.resume();
-}
-
-/// The server comes back empty.
-fn kill(server: &mut RedisServer, length: Duration) {
-    server.stop();
-    sleep(length);
-    server.restart();
 }

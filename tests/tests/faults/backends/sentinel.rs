@@ -3,10 +3,13 @@ use std::thread::sleep;
 
 use testbed::{RedisServer, Sentinel, eventually_blocking};
 
-use super::{Backend, FAILOVER_AFTER, freeze, kill, list};
+use super::redis::{self, freeze, kill};
+use super::{Backend, FAILOVER_AFTER, list};
 use crate::history::FaultKind::{
-    self, ForceFailover, FreezePrimary, KillPrimary, KillReplica, KillSentinel, RestartPrimary,
+    self, Flush, ForceFailover, FreezePrimary, IsolatePrimary, IsolateReplica, KillPrimary,
+    KillReplica, KillSentinel, RestartEmpty, RestartFromSnapshot,
 };
+use crate::links::Links;
 use crate::schedule::Strike;
 use crate::worker::PREFIX;
 
@@ -21,15 +24,28 @@ impl Backend for Sentinel {
         format!("redis+sentinel://{sentinels}/{}", Self::NAME)
     }
 
-    fn announces_servers(&self) -> bool {
-        true
+    fn announced_ports(&self) -> Vec<u16> {
+        let servers = self.sentinels.iter().chain(&self.nodes);
+        servers.map(|server| self.network.announced_port(server)).collect()
     }
 
-    fn faults(&self) -> &'static [FaultKind] {
-        &[KillPrimary, ForceFailover, FreezePrimary, RestartPrimary, KillReplica, KillSentinel]
+    fn faults(&self) -> Vec<FaultKind> {
+        let faults = [
+            KillPrimary,
+            ForceFailover,
+            IsolatePrimary,
+            RestartFromSnapshot,
+            FreezePrimary,
+            RestartEmpty,
+            Flush,
+            IsolateReplica,
+            KillReplica,
+            KillSentinel,
+        ];
+        [redis::evictions(&self.nodes[0]), &faults].concat()
     }
 
-    fn suffer(&mut self, Strike { kind, length, pick, .. }: Strike) {
+    fn suffer(&mut self, strike @ Strike { kind, length, pick, .. }: Strike, clients: &[Links]) {
         let primary = self.primary();
         match kind {
             KillPrimary => {
@@ -43,10 +59,18 @@ impl Backend for Sentinel {
                 sleep(length);
             }
             FreezePrimary => freeze(&self.nodes[primary], FAILOVER_AFTER + length),
-            RestartPrimary => kill(&mut self.nodes[primary], length / 5),
+            IsolatePrimary => {
+                // The first Sentinel stays with the majority, as it is asked who the primary is.
+                let minority = [&self.nodes[primary], &self.sentinels[2]];
+                let promoted = || self.primary() != primary;
+                redis::isolate_primary(&self.network, &minority, clients, strike, promoted);
+            }
+            IsolateReplica => {
+                redis::isolate_replica(&self.network, &self.nodes[1 - primary], length)
+            }
             KillReplica => kill(&mut self.nodes[1 - primary], length),
             KillSentinel => kill(&mut self.sentinels[pick % 3], length),
-            other => unreachable!("{other:?} does not strike Sentinel"),
+            _ => redis::suffer(&mut self.nodes[primary], strike),
         }
         eventually_blocking("a healthy primary has its replica", || heal(self));
     }
@@ -61,7 +85,7 @@ impl Backend for Sentinel {
 fn heal(sentinel: &Sentinel) -> bool {
     let index = sentinel.primary();
     let (primary, other) = (&sentinel.nodes[index], &sentinel.nodes[1 - index]);
-    let port = primary.port().to_string();
+    let port = sentinel.network.announced_port(primary).to_string();
     let agreed = sentinel.views().all(|view| view["port"] == port && view["flags"] == "master");
     if !agreed || !primary.is_primary() {
         return false;

@@ -2,8 +2,11 @@ use std::net::SocketAddr;
 
 use testbed::RedisServer;
 
-use super::{Backend, freeze, kill, list};
-use crate::history::FaultKind::{self, FlushScripts, FreezeServer, RestartEmpty};
+use super::{Backend, list, redis};
+use crate::history::FaultKind::{
+    self, Flush, FlushScripts, FreezeServer, RestartEmpty, RestartFromSnapshot,
+};
+use crate::links::Links;
 use crate::schedule::Strike;
 use crate::worker::PREFIX;
 
@@ -16,18 +19,13 @@ impl Backend for RedisServer {
         format!("redis://{}", list(addresses))
     }
 
-    fn faults(&self) -> &'static [FaultKind] {
-        &[RestartEmpty, FreezeServer, FlushScripts, RestartEmpty]
+    fn faults(&self) -> Vec<FaultKind> {
+        let faults = [RestartEmpty, FreezeServer, Flush, RestartFromSnapshot, FlushScripts];
+        [redis::evictions(self), &faults].concat()
     }
 
-    fn suffer(&mut self, strike: Strike) {
-        match strike.kind {
-            // Briefly, so that the old holders are still inside when it is back.
-            RestartEmpty => kill(self, strike.length / 5),
-            FreezeServer => freeze(self, strike.length),
-            FlushScripts => self.run(&["SCRIPT", "FLUSH"]),
-            other => unreachable!("{other:?} does not strike one server"),
-        }
+    fn suffer(&mut self, strike: Strike, _: &[Links]) {
+        redis::suffer(self, strike);
     }
 
     fn leftovers(&self) -> Vec<String> {

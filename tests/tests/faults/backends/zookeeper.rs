@@ -1,10 +1,12 @@
 use std::net::SocketAddr;
 use std::thread::sleep;
+use std::time::Duration;
 
-use testbed::{ZooKeeperEnsemble, ZooKeeperServer};
+use testbed::{ZooKeeperEnsemble, ZooKeeperServer, secs};
 
 use super::{Backend, list};
 use crate::history::FaultKind::{self, FreezeLeader, KillFollower, KillLeader};
+use crate::links::Links;
 use crate::schedule::Strike;
 use crate::worker::PREFIX;
 
@@ -17,15 +19,19 @@ impl Backend for ZooKeeperEnsemble {
         format!("zookeeper://{}", list(addresses))
     }
 
+    fn shortest_resilient_lease(&self) -> Duration {
+        secs(20)
+    }
+
     fn burst(&self) -> usize {
         4
     }
 
-    fn faults(&self) -> &'static [FaultKind] {
-        &[KillLeader, FreezeLeader, KillFollower, KillLeader]
+    fn faults(&self) -> Vec<FaultKind> {
+        vec![KillLeader, FreezeLeader, KillFollower, KillLeader]
     }
 
-    fn suffer(&mut self, strike: Strike) {
+    fn suffer(&mut self, strike: Strike, _: &[Links]) {
         let victim = match strike.kind {
             KillFollower => self.leader() + 1 + strike.pick % 2,
             _ => self.leader(),

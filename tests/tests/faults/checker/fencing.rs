@@ -1,4 +1,4 @@
-//! Whether the tokens of one key rise. Nothing excuses one that does not.
+//! Whether the tokens of one key rise.
 
 use super::{Holder, Rule, Verdict};
 use crate::history::Mode;

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Rule, Verdict};
+use super::{LATENESS, Rule, Verdict};
 use crate::history::{Call, FaultKind, History, Round, Span};
 
 /// Time to reconnect, for a slow body or two to finish, and for a busy machine.
 pub const RECOVERY: Duration = Duration::from_secs(12);
 /// Admission may take this long whatever its `timeout`.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How late a busy machine may run a timer.
-const LATENESS: Duration = Duration::from_secs(1);
 
 pub fn check(history: &History, verdict: &mut Verdict) {
     let entered = |call: &Call| call.inside.map(|inside| inside.from);

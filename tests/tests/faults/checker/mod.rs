@@ -3,14 +3,18 @@
 mod exclusion;
 mod fencing;
 mod liveness;
+mod outages;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-pub use exclusion::Excuse;
 pub use liveness::{RECOVERY, stalled};
 
 use crate::history::{Call, History, Outcome, Span};
+
+/// How late a busy machine may run a timer.
+const LATENESS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
@@ -24,6 +28,8 @@ pub enum Rule {
     NoLostUpdate,
     /// After each round of faults, every key and every process is in use again.
     Progress,
+    /// An outage of under half a lease costs no holder its lock.
+    ShortOutage,
     /// Admission ends on time.
     Deadline,
     /// Calls fail only with errors that a fault explains.
@@ -34,8 +40,8 @@ pub enum Rule {
 #[derive(Default)]
 pub struct Verdict {
     pub violations: Vec<(Rule, String)>,
-    /// Overlaps that are within the stated limits.
-    pub excused: BTreeMap<Excuse, usize>,
+    /// How many bodies were inside before a short outage and went on after it.
+    pub outlasted_an_outage: usize,
 }
 
 impl Verdict {
@@ -61,12 +67,12 @@ struct Holder<'a> {
 
 pub fn check(history: &History) -> Verdict {
     let mut verdict = Verdict::default();
-    let limits = exclusion::Limits::of(history);
     for (key, holders) in holders_by_key(history) {
-        exclusion::check(key, &holders, &limits, &mut verdict);
+        exclusion::check(key, &holders, &mut verdict);
         fencing::check(key, &holders, &mut verdict);
     }
     liveness::check(history, &mut verdict);
+    outages::check(history, &mut verdict);
 
     for call in &history.calls {
         if (call.inside).is_some_and(|inside| inside.to > inside.from + call.duration) {

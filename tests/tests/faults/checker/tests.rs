@@ -1,10 +1,9 @@
-//! Each rule fires on a history that breaks it, and each excuse ends where its limit does.
-//! Times are in milliseconds.
+//! Each rule fires on a history that breaks it. Times are in milliseconds.
 
 use testbed::{ms, secs};
 
-use super::{Excuse, Rule, check};
-use crate::history::FaultKind::{FreezeClient, RestartEmpty, SilenceAllLinks, SilenceOpenLinks};
+use super::{Rule, check};
+use crate::history::FaultKind::{Flush, FreezeClient, FreezeServer, RestartEmpty, SilenceAllLinks};
 use crate::history::{Call, Counter, Fault, FaultKind, History, Mode, Outcome, Round, Span};
 
 const PERMIT: Mode = Mode::Permit { max: 2 };
@@ -74,49 +73,45 @@ fn bodies_overlap_only_as_their_mode_allows() {
 }
 
 #[test]
-fn an_overlap_is_excused_only_within_the_stated_limits() {
-    // Process 0 is inside from `from` to `to`. Process 1 has been connected, and 2 has not.
-    let judge = |(from, to), intruder, faults: Vec<Fault>| {
-        let calls = [plain(1, 0, 1), plain(0, from, to), plain(intruder, 1500, 1600)];
-        let verdict = check(&history(calls, faults));
-        let excuse = verdict.excused.keys().next().copied();
-        assert_eq!(verdict.broken() == [Rule::Exclusion], excuse.is_none());
-        excuse
+fn a_holder_whose_key_is_gone_must_stop_before_the_next_begins() {
+    let last_polled_at = |to| {
+        let paused =
+            Call { end: Some((Outcome::Lost(String::new()), ms(5000))), ..plain(0, 10, to) };
+        let faults =
+            [fault(RestartEmpty, None, 900, 1000), fault(FreezeClient, Some(0), 800, 4000)];
+        check(&history([paused, plain(1, 3500, 3600)], faults)).broken()
     };
-    let restart = || fault(RestartEmpty, None, 900, 1000);
-    let with = |kind, process, from, to| vec![restart(), fault(kind, Some(process), from, to)];
-    let silence = |from, to| with(SilenceAllLinks, 0, from, to);
-
-    assert_eq!(judge((10, 3500), 1, silence(800, 2000)), Some(Excuse::HolderCutOff));
-    assert_eq!(judge((10, 2500), 2, vec![restart()]), Some(Excuse::NewClient));
-    for (why, inside, intruder, faults) in [
-        ("no key was lost", (10, 2000), 2, vec![fault(FreezeClient, Some(0), 800, 2000)]),
-        ("the intruder had to wait", (10, 2000), 1, vec![restart()]),
-        ("the holder had to notice", (10, 2501), 2, vec![restart()]),
-        ("it had to notice once healed", (10, 3501), 1, silence(800, 2000)),
-        ("its lease was over", (10, 6001), 1, silence(800, 9000)),
-        ("it asked after the loss", (1100, 2000), 1, silence(800, 2000)),
-        ("it was cut off before", (10, 2000), 1, silence(100, 800)),
-        ("it was cut off too late", (10, 3000), 1, silence(2600, 3000)),
-        ("it was cut off once it had stopped", (10, 1900), 1, silence(2000, 2400)),
-        ("it could reconnect", (10, 2000), 1, with(SilenceOpenLinks, 0, 800, 2000)),
-        ("another was cut off", (10, 2000), 1, with(SilenceAllLinks, 1, 800, 2000)),
-    ] {
-        assert_eq!(judge(inside, intruder, faults), None, "{why}");
-    }
+    assert_eq!(last_polled_at(3500), []);
+    assert_eq!(last_polled_at(3501), [Rule::Exclusion]);
 }
 
 #[test]
-fn an_excused_holder_does_not_cover_for_others() {
-    let calls = [
-        plain(1, 0, 1),
-        plain(2, 1, 2),
-        plain(0, 10, 2000),
-        plain(1, 1500, 1600),
-        plain(2, 1550, 1600),
-    ];
-    let faults = [fault(RestartEmpty, None, 900, 1000), fault(FreezeClient, Some(0), 800, 2000)];
-    assert_eq!(check(&history(calls, faults)).broken(), [Rule::Exclusion]);
+fn only_a_long_outage_or_a_loss_of_data_may_cost_a_lock() {
+    let lost = || Call {
+        end: Some((Outcome::Lost(String::new()), ms(15_000))),
+        ..plain(0, 10_000, 12_000)
+    };
+    let silence = |process, from, to| fault(SilenceAllLinks, Some(process), from, to);
+    let freeze = |from, to| fault(FreezeServer, None, from, to);
+    for (why, faults, broken) in [
+        ("nothing happened", vec![], true),
+        ("its links were silent briefly", vec![silence(0, 11_000, 13_499)], true),
+        ("the server was frozen briefly", vec![freeze(11_000, 13_499)], true),
+        ("another was cut off", vec![silence(1, 11_000, 14_000)], true),
+        ("the flush was long before", vec![fault(Flush, None, 7000, 7001)], true),
+        ("the flush came after", vec![fault(Flush, None, 15_001, 15_002)], true),
+        ("it was cut off for half its lease", vec![silence(0, 11_000, 13_500)], false),
+        ("two outages add up", vec![silence(0, 11_000, 12_500), freeze(12_000, 13_500)], false),
+        ("its key was flushed", vec![fault(Flush, None, 11_000, 11_001)], false),
+        ("it was handed a flushed key", vec![fault(Flush, None, 9000, 9001)], false),
+    ] {
+        let expected = Vec::from_iter(broken.then_some(Rule::ShortOutage));
+        assert_eq!(check(&history([lost()], faults)).broken(), expected, "{why}");
+    }
+
+    assert_eq!(broken_by([Call { lease: secs(1), ..lost() }]), []);
+    let unpromised = History { shortest_resilient_lease: secs(20), ..history([lost()], []) };
+    assert_eq!(check(&unpromised).broken(), []);
 }
 
 #[test]
