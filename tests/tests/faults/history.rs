@@ -51,6 +51,9 @@ pub struct Call {
     /// From a moment within the body's first poll to a moment just before the library last let it
     /// go on. The library vouched for all of that, however long the process was paused in between.
     pub inside: Option<Span>,
+    /// When the write that the body sent in its last poll lands. Absent if the body finished, as
+    /// it has then waited for its writes.
+    pub write_lands: Option<Time>,
     /// The fencing token, and when the body had it.
     pub token: Option<(u64, Time)>,
     /// Absent if the process was killed first.

@@ -46,21 +46,27 @@ impl<'a> Recorder<'a> {
         .await
     }
 
-    /// Wraps the body.
-    pub async fn inside(&self, body: impl Future<Output = ()>) {
+    /// Wraps the body. With a `write_latency`, each poll counts as sending a write that lands that
+    /// much later.
+    ///
+    /// The landing is worked out, not observed. A real write would be sent a moment after the
+    /// library's check, and a freeze in that moment delays it beyond what any lock can cover.
+    pub async fn inside(&self, write_latency: Option<Duration>, body: impl Future<Output = ()>) {
         let mut body = pin!(body);
         poll_fn(|cx| {
-            self.note_poll();
+            self.note_poll(write_latency);
             body.as_mut().poll(cx)
         })
         .await;
+        self.state.lock().unwrap().call.write_lands = None;
     }
 
-    fn note_poll(&self) {
+    fn note_poll(&self, write_latency: Option<Duration>) {
         let state = &mut *self.state.lock().unwrap();
         let from = state.call.inside.map_or_else(now, |inside| inside.from);
         let to = state.poll_began;
         state.call.inside = Some(Span { from, to });
+        state.call.write_lands = write_latency.map(|latency| to + latency);
         if to >= state.logged + LOG_EVERY {
             state.logged = to;
             self.log(&state.call);

@@ -32,6 +32,7 @@ pub fn summary(history: &History, verdict: &Verdict) -> String {
             bodies().filter(|it| history.short_lived.contains(&it.process)).count(),
         ),
         format!("outages     {} bodies outlasted a short one", verdict.outlasted_an_outage),
+        format!("in flight   {} writes of bodies that were cut short", verdict.writes_in_flight),
         format!("violations  {}", tally(verdict.violations.iter().map(|it| it.0))),
     ];
     let shown = verdict.violations.iter().take(SHOWN);

@@ -15,11 +15,14 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
-use crate::history::{Call, Mode, Outcome, now};
+use crate::history::{Call, Mode, Outcome, RESTART_PAUSE, now};
 use crate::journal::Recorder;
 use crate::store::Store;
 
 pub const PREFIX: &str = "faults";
+
+/// Well within the half second that a write has to land once its key is lost.
+const SLOWEST_WRITE: Duration = ms(300);
 
 const WORKLOADS: [Workload; 3] = [
     // Always some request under way when a fault strikes.
@@ -218,6 +221,7 @@ impl Worker {
             duration,
             asked: now(),
             inside: None,
+            write_lands: None,
             token: None,
             end: None,
         }
@@ -225,8 +229,12 @@ impl Worker {
 
     async fn call(&self, mut call: Call, store: Option<&Store>, work: Duration) {
         (call.number, call.asked) = (self.calls.fetch_add(1, Ordering::Relaxed), now());
+        // Only plain locks have a cooldown. A lease that is shorter than the restart pause can run
+        // out just after a poll, which leaves a write no time to land.
+        let writes = call.mode == Mode::Plain && call.lease > RESTART_PAUSE;
+        let latency = writes.then(|| up_to(SLOWEST_WRITE, &mut Rng::with_seed(call.number)));
         let recorder = Recorder::new(&self.journal, call.clone());
-        let body = recorder.inside(async {
+        let body = recorder.inside(latency, async {
             let counter = match store {
                 Some(store) => self.read_counter(&call, store, &recorder).await,
                 None => None,

@@ -2,6 +2,7 @@
 
 mod exclusion;
 mod fencing;
+mod late_writes;
 mod liveness;
 mod outages;
 mod tests;
@@ -20,6 +21,8 @@ const LATENESS: Duration = Duration::from_secs(1);
 pub enum Rule {
     /// No more bodies are inside than the key admits.
     Exclusion,
+    /// What a body had sent when it was cut short lands before the next holder begins.
+    LateWrite,
     /// No body goes on past its `duration`.
     Duration,
     /// A later holder has a greater token.
@@ -42,6 +45,8 @@ pub struct Verdict {
     pub violations: Vec<(Rule, String)>,
     /// How many bodies were inside before a short outage and went on after it.
     pub outlasted_an_outage: usize,
+    /// How often a key went to the next holder from one that had left a write in flight.
+    pub writes_in_flight: usize,
 }
 
 impl Verdict {
@@ -69,6 +74,7 @@ pub fn check(history: &History) -> Verdict {
     let mut verdict = Verdict::default();
     for (key, holders) in holders_by_key(history) {
         exclusion::check(key, &holders, &mut verdict);
+        late_writes::check(key, &holders, &mut verdict);
         fencing::check(key, &holders, &mut verdict);
     }
     liveness::check(history, &mut verdict);

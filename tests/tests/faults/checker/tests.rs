@@ -23,6 +23,7 @@ fn call(process: u32, mode: Mode, from: u64, to: u64) -> Call {
         duration: secs(60),
         asked: ms(from),
         inside: Some(span(from, to)),
+        write_lands: None,
         token: None,
         end: Some((Outcome::Done, ms(to))),
     }
@@ -83,6 +84,14 @@ fn a_holder_whose_key_is_gone_must_stop_before_the_next_begins() {
     };
     assert_eq!(last_polled_at(3500), []);
     assert_eq!(last_polled_at(3501), [Rule::Exclusion]);
+}
+
+#[test]
+fn a_write_in_flight_must_land_before_the_next_holder_begins() {
+    let dropped = || Call { write_lands: Some(ms(300)), ..plain(0, 0, 10) };
+    assert_eq!(broken_by([dropped(), plain(1, 300, 400)]), []);
+    assert_eq!(broken_by([dropped(), plain(1, 299, 400)]), [Rule::LateWrite]);
+    assert_eq!(broken_by([dropped(), call(0, Mode::Shared, 20, 30)]), [Rule::LateWrite]);
 }
 
 #[test]
