@@ -79,9 +79,18 @@ struct Workload {
     timeouts: [Duration; 4],
 }
 
+impl Workload {
+    fn keys(&self) -> Vec<String> {
+        self.locks.iter().chain([&self.permits.0]).map(|&key| key.to_owned()).collect()
+    }
+}
+
 pub fn keys() -> Vec<String> {
-    let keys = |workload: &'static Workload| workload.locks.iter().chain([&workload.permits.0]);
-    WORKLOADS.iter().flat_map(keys).map(|&key| key.to_owned()).collect()
+    WORKLOADS.iter().flat_map(Workload::keys).collect()
+}
+
+pub fn slow_keys() -> Vec<String> {
+    SLOW.keys()
 }
 
 #[derive(Clone, Serialize, Deserialize)]

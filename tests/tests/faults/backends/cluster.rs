@@ -48,7 +48,8 @@ impl Backend for Cluster {
     }
 
     fn suffer(&mut self, strike @ Strike { kind, length, pick, .. }: Strike, clients: &[Links]) {
-        let keys = worker::keys();
+        // A loss matters most on a shard whose keys are held for long.
+        let keys = if kind.may_lose_keys() { worker::slow_keys() } else { worker::keys() };
         let slot = self.slot(format!("{PREFIX}:{}", keys[pick % keys.len()]));
         let mut shard = Vec::new();
         eventually_blocking("the shard is whole", || {
