@@ -11,7 +11,7 @@ use crate::{client, links};
 
 /// The lease of each client: some outlast the faults and some do not. The first is long enough to
 /// be renewed on the schedule of the default lease. Its client is never killed, to save waiting.
-pub const LEASES: [Duration; 5] = [ms(12_000), ms(3000), ms(3000), ms(1000), ms(500)];
+pub const LEASES: [Duration; 5] = [ms(12_000), ms(6000), ms(3000), ms(1000), ms(500)];
 
 const CLIENT_FAULTS: usize = 3;
 const LATEST_START: Duration = ms(500);

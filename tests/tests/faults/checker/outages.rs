@@ -4,8 +4,7 @@ use super::{LATENESS, Rule, Verdict};
 use crate::history::{Fault, History, Outcome, RESTART_PAUSE, Span};
 
 pub fn check(history: &History, verdict: &mut Verdict) {
-    // A busy machine is an outage too, and may by itself take half of a shorter lease.
-    let shortest = history.shortest_resilient_lease.max(LATENESS * 2);
+    let shortest = history.shortest_resilient_lease;
     for call in history.calls.iter().filter(|call| call.lease >= shortest) {
         let Some((outcome, ended)) = &call.end else { continue };
         // A lease is handed on inside a process, so it may have suffered before this call asked.
@@ -19,7 +18,9 @@ pub fn check(history: &History, verdict: &mut Verdict) {
         }
         // Faults count as one outage from the start of the first to the end of the last.
         let outage = faults.iter().map(|fault| fault.span).reduce(Span::join);
-        if outage.is_some_and(|outage| outage.to - outage.from >= call.lease / 2) {
+        let outage = outage.map(|span| span.to - span.from).unwrap_or_default();
+        // A busy machine prolongs any outage, because finding the server again takes round trips.
+        if outage + LATENESS >= call.lease / 2 {
             continue;
         }
         if let Outcome::Lost(_) = outcome {

@@ -104,13 +104,13 @@ fn only_a_long_outage_or_a_loss_of_data_may_cost_a_lock() {
     let freeze = |from, to| fault(FreezeServer, None, from, to);
     for (why, faults, broken) in [
         ("nothing happened", vec![], true),
-        ("its links were silent briefly", vec![silence(0, 11_000, 13_499)], true),
-        ("the server was frozen briefly", vec![freeze(11_000, 13_499)], true),
+        ("its links were silent briefly", vec![silence(0, 11_000, 12_499)], true),
+        ("the server was frozen briefly", vec![freeze(11_000, 12_499)], true),
         ("another was cut off", vec![silence(1, 11_000, 14_000)], true),
         ("the flush was long before", vec![fault(Flush, None, 7000, 7001)], true),
         ("the flush came after", vec![fault(Flush, None, 15_001, 15_002)], true),
-        ("it was cut off for half its lease", vec![silence(0, 11_000, 13_500)], false),
-        ("two outages add up", vec![silence(0, 11_000, 12_500), freeze(12_000, 13_500)], false),
+        ("it was cut off for too long", vec![silence(0, 11_000, 12_500)], false),
+        ("two outages add up", vec![silence(0, 11_000, 12_000), freeze(11_500, 12_500)], false),
         ("its key was flushed", vec![fault(Flush, None, 11_000, 11_001)], false),
         ("it was handed a flushed key", vec![fault(Flush, None, 9000, 9001)], false),
     ] {
