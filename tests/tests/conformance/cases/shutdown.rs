@@ -106,10 +106,10 @@ async fn a_process_that_ends_in_any_way_frees_its_keys(site: &Site) {
         holder.say(ending);
         // The guard stands for a thread that is inside for as long as the process lives.
         drop(site.stranger.lock(&guarded).timeout(PATIENCE).acquire().await.unwrap());
-        assert_took(told, ms(900), secs(1));
+        assert_took(told, ms(700), secs(1));
         drop(site.stranger.take(ending).await);
         eventually("the process exits", || holder.exit_status().is_some()).await;
-        assert_took(told, ms(900), COOLDOWN + secs(1));
+        assert_took(told, ms(700), COOLDOWN + secs(1));
     }))
     .await;
 }

@@ -10,8 +10,9 @@ use crate::hold::queue::step::Step;
 
 /// The longest that the exit of the process is delayed.
 pub(in crate::hold) const EXIT_WAIT: Duration = Duration::from_secs(1);
-/// A release that cannot be sent any later in the exit, if it is to arrive.
-const LAST_RELEASE: Duration = Duration::from_millis(950);
+/// No release is put off for longer in an exit. The rest of the wait is for its round trips, since
+/// one that is too late leaves the key taken for a whole session.
+const LAST_RELEASE: Duration = Duration::from_millis(750);
 
 impl Entry {
     /// Has every waiter polled, so that it sees a shutdown.
