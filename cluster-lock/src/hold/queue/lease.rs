@@ -6,16 +6,14 @@
 //! or if it buries the token.
 
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::Occupant;
-use super::roll::CallId;
 use super::step::{Request, Step};
+use super::user::User;
 use crate::backend::{
-    Answer, Ask, Confirmation, Exit, Fault, FaultKind, Name, RENEW_EVERY, Renewal, Terms, Ticket,
+    Answer, Ask, Confirmation, Exit, Fault, FaultKind, RENEW_EVERY, Renewal, Terms, Ticket,
 };
 use crate::runtime::Moment;
 use crate::telemetry;
@@ -81,34 +79,6 @@ pub(super) struct Held {
     confirmed_until: Moment,
     loss: Option<Loss>,
     pub user: User,
-}
-
-/// The call that a lease is offered to or used by.
-pub(super) struct User {
-    pub call: CallId,
-    /// Its name, if that is not the ticket's.
-    pub successor: Option<Box<Name>>,
-    /// The lease is taken from it after this.
-    pub until: Moment,
-    /// Woken if the lease is lost, and at `until`. Set when the body starts.
-    pub occupant: Option<Arc<dyn Occupant>>,
-    /// It has found the lease unconfirmed, so the next confirmation must wake its occupant.
-    pub awaits_confirmation: bool,
-    /// A body under this lease was cut short, so no other call may have the key before this.
-    pub cooldown_until: Moment,
-}
-
-impl User {
-    pub fn waker(&self) -> Option<Waker> {
-        self.occupant.clone().map(Occupant::waker)
-    }
-
-    /// Starts the cooldown of a body that is cut short without its call knowing.
-    pub fn cut_short(&mut self, now: Moment) {
-        if let Some(occupant) = &self.occupant {
-            self.cooldown_until = self.cooldown_until.max(now + occupant.cooldown());
-        }
-    }
 }
 
 /// How long a lease can be relied on.

@@ -9,16 +9,16 @@ mod alarm;
 mod entry;
 mod lease;
 mod line;
-mod occupant;
 mod roll;
 mod slot;
 mod step;
 mod table;
+mod user;
 
 pub(super) use entry::{EXIT_WAIT, Obstacle, Parting, Seat, Turn, Visit};
 pub(super) use lease::{Loss, Validity, backoff};
 pub(super) use line::{CALL_EVERY, Wish};
-pub(super) use occupant::Occupant;
 pub(super) use roll::CallId;
 pub(super) use slot::Slot;
 pub(super) use table::Table;
+pub(super) use user::Occupant;

@@ -20,10 +20,11 @@ use tokio::sync::oneshot;
 pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn, Visit};
 pub(in crate::hold) use closing::EXIT_WAIT;
 
-use super::lease::{Lease, Stage, User, Wanted};
+use super::lease::{Lease, Stage, Wanted};
 use super::line::Line;
 use super::roll::CallId;
 use super::step::Step;
+use super::user::User;
 use crate::backend::{Fault, Rule, same_text};
 use crate::runtime::Moment;
 use crate::{Holder, telemetry};
