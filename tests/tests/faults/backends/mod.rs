@@ -16,8 +16,9 @@ use crate::history::FaultKind;
 use crate::links::Links;
 use crate::schedule::Strike;
 
-/// How long a primary may be silent before it is replaced.
-pub const FAILOVER_AFTER: Duration = secs(1);
+/// How long a primary may be silent before it is replaced. With less, a busy machine delays the
+/// proxies between the servers enough to set off failovers of its own.
+pub const FAILOVER_AFTER: Duration = secs(2);
 
 pub trait Backend {
     /// Every address that a client may connect to.

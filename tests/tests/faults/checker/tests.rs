@@ -90,6 +90,7 @@ fn a_holder_whose_key_is_gone_must_stop_before_the_next_begins() {
 fn a_write_in_flight_must_land_before_the_next_holder_begins() {
     let dropped = || Call { write_lands: Some(ms(300)), ..plain(0, 0, 10) };
     assert_eq!(broken_by([dropped(), plain(1, 300, 400)]), []);
+    assert_eq!(broken_by([Call { end: None, ..dropped() }, plain(1, 20, 30)]), []);
     assert_eq!(broken_by([dropped(), plain(1, 299, 400)]), [Rule::LateWrite]);
     assert_eq!(broken_by([dropped(), call(0, Mode::Shared, 20, 30)]), [Rule::LateWrite]);
 }
