@@ -36,6 +36,12 @@ pub enum Metric {
     RedisKeys,
     RedisBytes,
     LongestScript,
+    RedisCpu,
+    PeakMemory,
+    Drain,
+    Lost,
+    Paused,
+    Refused,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;

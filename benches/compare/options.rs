@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 
-use crate::plan::Suite;
+use crate::plan::{OVERLOAD, Suite};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/peers.svg");
 
@@ -15,7 +15,7 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/peers.svg");
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Options {
-    /// Names of suites, and parts of the names of rows [default: all]
+    /// Names of suites, and parts of the names of rows [default: all but `overload`]
     names: Vec<String>,
 
     /// Runs of each trial, of which the median is shown [default: the suite's own]
@@ -54,7 +54,11 @@ impl Options {
         let (suite_names, row_names): (Vec<_>, Vec<_>) =
             names.partition(|name| suites.iter().any(|suite| suite.name == name));
 
-        suites.retain(|suite| wanted(&suite_names, |name| suite.name == name));
+        // `overload` takes minutes and gigabytes, so it runs only when it is named.
+        suites.retain(|suite| match suite_names[..] {
+            [] => suite.name != OVERLOAD || self.list,
+            _ => suite_names.iter().any(|name| suite.name == name),
+        });
         for suite in &mut suites {
             suite.rounds = self.rounds.map_or(suite.rounds, NonZero::get);
             suite.span = self.seconds.unwrap_or(suite.span);

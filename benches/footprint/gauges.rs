@@ -35,12 +35,30 @@ impl Redis {
     }
 
     pub fn keys(&mut self) -> Result<f64> {
-        Ok(redis::cmd("DBSIZE").query(&mut self.0)?)
+        Ok(self.names()?.len() as f64)
+    }
+
+    /// Every key but the marker, which is one for each prefix and stays for good.
+    fn names(&mut self) -> Result<Vec<Vec<u8>>> {
+        let keys: Vec<Vec<u8>> = self.0.keys("*")?;
+        Ok(keys.into_iter().filter(|key| !key.ends_with(b"\xffmarker")).collect())
+    }
+
+    /// The processor time that the server uses in each second while `work` runs.
+    pub fn cpu_during<T>(&mut self, work: impl FnOnce() -> T) -> Result<(f64, T)> {
+        let mut used = || -> Result<f64> {
+            let fields: InfoDict = redis::cmd("INFO").arg("cpu").query(&mut self.0)?;
+            let parts = ["used_cpu_user", "used_cpu_sys"].map(|name| fields.get::<f64>(name));
+            parts.into_iter().sum::<Option<f64>>().context("no processor time")
+        };
+        let (before, start) = (used()?, Instant::now());
+        let output = work();
+        Ok(((used()? - before) / start.elapsed().as_secs_f64(), output))
     }
 
     /// The memory that all keys take.
     pub fn bytes(&mut self) -> Result<f64> {
-        let keys: Vec<Vec<u8>> = self.0.keys("*")?;
+        let keys = self.names()?;
         let usage = |key| {
             let mut command = redis::cmd("MEMORY");
             command.arg("USAGE").arg(key).arg("SAMPLES").arg(0);

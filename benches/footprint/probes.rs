@@ -46,7 +46,7 @@ async fn spend(limit: u32) -> Result<()> {
 }
 
 pub async fn run(probe: Probe) -> Result<Figures> {
-    // Connecting is not part of any figure.
+    // Neither connecting nor the restart pause is part of any figure.
     pass(0).await?;
     match probe {
         Probe::Held { locks, seconds } => held(locks, Duration::from_secs(seconds)).await,
@@ -67,12 +67,21 @@ async fn held(locks: u64, span: Duration) -> Result<Figures> {
         crowd.bytes_each()
     };
     let readings = 0..span.as_millis() / READ_EVERY.as_millis();
-    let (cpu, mut bytes): (_, Vec<_>) = cpu_during(|| readings.map(reading).collect())?;
+    let hold = || cpu_during(|| readings.map(reading).collect::<Vec<_>>());
+    let (redis_cpu, ours) = Redis::connect()?.cpu_during(hold)?;
+    let (cpu, mut bytes) = ours?;
     bytes.sort_by(f64::total_cmp);
     let (median, most) = (bytes[bytes.len() / 2], bytes[bytes.len() - 1]);
     let freeing = crowd.let_go().await?;
     let time = (taking + freeing).as_secs_f64() / locks as f64;
-    Ok([(TimeEach, time), (BytesEach, median), (MostBytesEach, most), (Cpu, cpu)].into())
+    Ok([
+        (TimeEach, time),
+        (BytesEach, median),
+        (MostBytesEach, most),
+        (Cpu, cpu),
+        (RedisCpu, redis_cpu),
+    ]
+    .into())
 }
 
 async fn waiters(count: u64) -> Result<Figures> {

@@ -1,6 +1,7 @@
 //! Runs the trials of a suite, and takes medians.
 
 mod calls;
+mod overload;
 mod requests;
 mod servers;
 
@@ -50,6 +51,7 @@ fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
         Trial::LoggedCalls(contender, load) => servers.log_scripts(|| calls(contender, load)),
         Trial::Requests(limiter, backend) => requests::run(limiter, backend, span, servers),
         Trial::Footprint(probe) => servers.log_scripts(|| footprint(probe, servers)),
+        Trial::Overloaded(overload) => overload::run(overload),
     }
 }
 
@@ -73,9 +75,13 @@ fn footprint(probe: Probe, servers: &Servers) -> Result<Figures> {
 
 /// Starts a worker, which says a line when it is ready.
 fn hire(job: &Job, backend: Backend, servers: &Servers) -> Result<Child> {
+    Ok(servers.spawn(worker(job)?, backend))
+}
+
+fn worker(job: &Job) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg("--worker").arg(serde_json::to_string(job)?);
-    Ok(servers.spawn(command, backend))
+    Ok(command)
 }
 
 /// Each line from a child is a `Result`, in JSON.

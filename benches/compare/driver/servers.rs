@@ -5,8 +5,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use cluster_lock::Client;
 use redis::Value;
-use testbed::{Child, Cluster, Proxy, RedisServer, Sentinel, TlsServer, ZooKeeperServer, secs};
+use testbed::{
+    Child, Cluster, Proxy, RedisServer, Sentinel, TlsServer, ZooKeeperServer, runtime, secs,
+};
+use tokio::task::JoinSet;
 
 use crate::plan::Backend;
 use crate::protocol::{Figures, Metric};
@@ -42,7 +46,7 @@ impl Servers {
             }),
             // A busy machine must not look like a dead primary.
             sentinel: LazyCell::new(|| Sentinel::start(secs(30))),
-            cluster: LazyCell::new(Cluster::start),
+            cluster: LazyCell::new(start_cluster),
             zookeeper: LazyCell::new(ZooKeeperServer::start),
         }
     }
@@ -73,8 +77,13 @@ impl Servers {
         })
     }
 
+    /// Deletes every key but the marker, without which each trial would begin with a restart pause.
     pub fn clear(&self) {
-        self.redis.run(&["FLUSHALL"]);
+        let mut keys: Vec<Vec<u8>> = self.redis.query(&["KEYS", "*"]);
+        keys.retain(|key| !key.ends_with(b"\xffmarker"));
+        if !keys.is_empty() {
+            self.redis.send::<()>(redis::cmd("DEL").arg(keys)).expect("a running server");
+        }
     }
 
     /// Adds the longest script that Redis ran to the figures of `trial`.
@@ -94,4 +103,15 @@ impl Servers {
         figures.insert(Metric::LongestScript, longest as f64 / 1e6);
         Ok(figures)
     }
+}
+
+/// Each primary has a restart pause of its own, and a worker's warm-up reaches only one of them.
+fn start_cluster() -> Cluster {
+    let cluster = Cluster::start();
+    let client = Client::builder().url(cluster.url()).build().expect("a valid URL");
+    runtime().block_on(async {
+        let calls: JoinSet<_> = (0..64).map(|key| client.lock(key).run(async {})).collect();
+        calls.join_all().await.into_iter().collect::<Result<(), _>>().expect("a working cluster");
+    });
+    cluster
 }

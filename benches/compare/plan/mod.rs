@@ -7,7 +7,7 @@ mod trial;
 
 use std::time::Duration;
 
-pub use suites::{PEERS, suites};
+pub use suites::{OVERLOAD, PEERS, suites};
 pub use trial::*;
 
 use crate::protocol::Metric;

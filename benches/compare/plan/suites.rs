@@ -3,6 +3,7 @@
 use testbed::ms;
 
 use super::Contender::*;
+use super::Failure::*;
 use super::Feature::*;
 use super::Trial::*;
 use super::*;
@@ -10,11 +11,12 @@ use crate::protocol::Metric::*;
 use crate::protocol::Probe;
 
 pub const PEERS: &str = "peers";
+pub const OVERLOAD: &str = "overload";
 
 pub fn suites() -> Vec<Suite> {
     vec![
         peers(), wide(), memory(), limits(), features(), forms(), http(), topologies(),
-        zookeeper(), zookeeper_features(), scale(), footprint(),
+        zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
     ]
 }
 
@@ -381,6 +383,53 @@ fn footprint() -> Suite {
                 .show(Sent).target(0.0),
             probe("one sliding key, limit = 1,000,000", Probe::Sliding(1_000_000))
                 .show(RedisBytes).target(4000.0),
+        ],
+    }
+}
+
+fn overload() -> Suite {
+    const SMALL: &[Column] = &["100,000 calls"];
+    let alone = |name, trial| Row::new(name, [(US, trial)]);
+    let outage = |name, failure, seconds, calls_a_second| {
+        alone(name, Overloaded(Overload::Outage { failure, seconds, calls_a_second }))
+            .show(Drain).target(5.0)
+            .show(PeakMemory).target(600e6)
+            .show(Refused)
+            .show(Lost)
+    };
+    let burst = |name, calls| {
+        let trial = |calls| Overloaded(Overload::Burst(calls));
+        Row::new(name, [(US, trial(calls)), (SMALL[0], trial(100_000))])
+            .compare(TimeEach, SMALL).target(1.5)
+            .show(PeakMemory)
+            .show(Refused)
+    };
+    let held = Overloaded(Overload::Held { locks: 400_000, seconds: 60 });
+    let renewed = Footprint(Probe::Held { locks: 100_000, seconds: 30 });
+    Suite {
+        name: OVERLOAD,
+        about: "One process with more work than it or Redis can keep up with. Through an outage \
+            it holds 20 locks, and makes calls on new keys at a steady rate. It has drained when \
+            all calls that were made before Redis returned have ended; new ones keep coming until \
+            then. A killed Redis comes back empty, so it has lost the 20 locks, and its restart \
+            pause is part of the drain. For the long outage their lease is 140 s. Of the 400,000 \
+            bodies, 1,000 are woken every 50 ms, so that a pause shows.",
+        rounds: 1,
+        span: ms(0),
+        rows: vec![
+            outage("frozen for 12 s, 25,000 calls a second", Frozen, 12, 25_000).target(0.0),
+            outage("killed for 12 s, 25,000 calls a second", Killed, 12, 25_000),
+            outage("frozen for 70 s, 5,000 calls a second", Frozen, 70, 5000).target(0.0),
+            alone("400,000 locks held for a minute", held)
+                .show(Lost).target(0.0)
+                .show(Paused).target(0.0)
+                .show(Refused).target(0.0)
+                .show(PeakMemory),
+            burst("400,000 calls at once", 400_000),
+            burst("1,000,000 calls at once", 1_000_000),
+            alone("100,000 locks renewed for 30 s", renewed)
+                .show(RedisCpu)
+                .show(Cpu),
         ],
     }
 }

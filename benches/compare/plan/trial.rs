@@ -17,6 +17,26 @@ pub enum Trial {
     Requests(Limiter, Backend),
     /// The `footprint` program runs on Redis.
     Footprint(Probe),
+    /// One process is given more work than it or Redis can keep up with.
+    Overloaded(Overload),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Overload {
+    /// Redis fails for a while under a steady flow of calls on new keys, beside a few holders.
+    Outage { failure: Failure, seconds: u64, calls_a_second: u64 },
+    /// Holds this many locks at once.
+    Held { locks: u64, seconds: u64 },
+    /// Makes this many calls at once, on free keys.
+    Burst(u64),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Failure {
+    /// It keeps its data and its connections, and answers nothing.
+    Frozen,
+    /// It refuses connections, and comes back empty.
+    Killed,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

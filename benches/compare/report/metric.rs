@@ -24,6 +24,12 @@ impl Metric {
             Self::RedisKeys => "keys in Redis",
             Self::RedisBytes => "bytes in Redis",
             Self::LongestScript => "longest script",
+            Self::RedisCpu => "Redis's CPU time a second",
+            Self::PeakMemory => "peak resident memory",
+            Self::Drain => "time to drain",
+            Self::Lost => "locks lost",
+            Self::Paused => "bodies paused",
+            Self::Refused => "calls refused",
         }
     }
 
@@ -39,11 +45,11 @@ impl Metric {
     pub fn format(self, value: f64) -> String {
         let units = match self {
             Self::Fairness => return format!("{value:.3}"),
-            Self::Rate | Self::RedisKeys => COUNTS,
+            Self::Rate | Self::RedisKeys | Self::Lost | Self::Paused | Self::Refused => COUNTS,
             Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
-            Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::Sent | Self::RedisBytes => {
-                SIZES
-            }
+            Self::RedisCpu | Self::Drain => TIMES,
+            Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::PeakMemory => SIZES,
+            Self::Sent | Self::RedisBytes => SIZES,
         };
         // Rounded first, so that 999,700 is 1M.
         let value = three_digits(value);

@@ -4,6 +4,7 @@ mod call;
 mod forms;
 mod layers;
 mod ours;
+mod overload;
 mod peers;
 mod routine;
 mod server;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Builder;
 
-use crate::plan::Limiter;
+use crate::plan::{Limiter, Overload};
 pub use call::COUNTERS;
 pub use shift::{Shift, Tally};
 
@@ -29,6 +30,7 @@ const QUOTA: u32 = 100_000_000;
 pub enum Job {
     Call(Shift),
     Serve(Limiter),
+    Overload(Overload),
 }
 
 pub fn main(job: Job) -> Result<()> {
@@ -40,6 +42,7 @@ pub fn main(job: Job) -> Result<()> {
         let outcome = match job {
             Job::Call(shift) => shift.work().await,
             Job::Serve(limiter) => server::serve(limiter).await,
+            Job::Overload(overload) => overload::work(overload).await,
         };
         if let Err(error) = outcome {
             say::<()>(Err(format!("{error:#}")));

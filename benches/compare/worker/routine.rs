@@ -34,7 +34,8 @@ impl Routine {
         (self.0)(caller)
     }
 
-    /// Connects and loads scripts, with an empty body on a key that nobody else wants.
+    /// Connects, loads scripts and waits out the restart pause of a new server, with an empty body
+    /// on a key that nobody else wants.
     pub async fn warm_up(&self, place: &'static Workplace, process: u64) -> Result<()> {
         let mut caller = Caller::new(place, (1 << 20) + process, Instant::now(), Duration::ZERO);
         (caller.keys, caller.body) = (Keys::PerCall, Body::Empty);
