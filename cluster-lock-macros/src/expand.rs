@@ -8,13 +8,13 @@
 //!     let builder = builder.name(NAME);
 //!     builder.run(pending())
 //! };
-//! let mut passage = Passage::new(run);
+//! let mut inline_run = InlineRun::new(run);
 //! let body = async move {
 //!     if let Some(output) = never::<R>() { let _ = (b, a); return output; }
 //!     { MARKER BODY }
 //! };
-//! let output = passage.enter(pin!(body)).await;  // the body is dropped at this semicolon
-//! let error = match passage.leave(output).await {
+//! let output = inline_run.run_body(pin!(body)).await;  // the body is dropped at this semicolon
+//! let error = match inline_run.finish(output).await {
 //!     Ok(output) => return output,
 //!     Err(error) => error,
 //! };
@@ -91,8 +91,8 @@ impl Guard<'_> {
     ) -> syn::Result<TokenStream> {
         let Self { private, output: Output { ty, framework }, .. } = self;
         let span = generated();
-        let [run, passage, guarded, output, error] =
-            ["run", "passage", "body", "output", "error"].map(local);
+        let [run, inline_run, guarded, output, error] =
+            ["run", "inline_run", "body", "output", "error"].map(local);
 
         let built = self.run(&scope)?;
         let mut build = quote_spanned!(span=> let #run = #built;);
@@ -128,11 +128,11 @@ impl Guard<'_> {
         let (enter, outcome) = match form {
             Form::Future => (
                 quote_spanned! {span=>
-                    let mut #passage = #private::Passage::new(#run);
+                    let mut #inline_run = #private::InlineRun::new(#run);
                     let #guarded = async #capture #block;
-                    let #output = #passage.enter(::core::pin::pin!(#guarded)).await;
+                    let #output = #inline_run.run_body(::core::pin::pin!(#guarded)).await;
                 },
-                quote_spanned!(span=> #passage.leave(#output).await),
+                quote_spanned!(span=> #inline_run.finish(#output).await),
             ),
             Form::FutureToEnd => (
                 quote_spanned!(span=> let #guarded = async #capture #block;),

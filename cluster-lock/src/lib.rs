@@ -96,6 +96,7 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod admin;
 mod backend;
 mod client;
 mod config;
@@ -105,7 +106,6 @@ mod hold;
 mod holder;
 mod key;
 mod lock;
-mod operate;
 mod rate;
 mod run;
 mod runtime;
@@ -114,6 +114,7 @@ mod telemetry;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub mod http;
 
+pub use admin::Revocation;
 pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use client::{Client, ClientBuilder, init, shutdown};
 pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};
@@ -125,7 +126,6 @@ pub use holder::Holder;
 pub use lock::{
     ConcurrencyLimit, Guard, Lock, confirmed_blocking, fencing_token, fencing_token_blocking,
 };
-pub use operate::Revocation;
 pub use rate::{Algorithm, Quota, RateLimit};
 pub use run::{Run, RunToEnd};
 

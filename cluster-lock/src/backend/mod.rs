@@ -4,11 +4,11 @@
 //! [`crate::hold`] owns every deadline and decides what to send again. Only ZooKeeper retries by
 //! itself, to remove a node, which would otherwise last as long as its session.
 
+mod admin;
 mod batcher;
 #[cfg(any(feature = "sentinel", feature = "cluster", feature = "zookeeper"))]
 mod hosts;
 mod memory;
-mod oversight;
 mod rate;
 mod redis;
 mod reply;
@@ -20,8 +20,8 @@ mod zookeeper;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub(crate) use oversight::{Cursor, Oversight, Page, Pattern};
-pub use oversight::{Diagnosis, Holding, LockStatus, Mode, Problem};
+pub(crate) use admin::{Admin, Cursor, Page, Pattern};
+pub use admin::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use rate::Algorithm;
 pub(crate) use rate::{Rate, Spending, Verdict};
 pub(crate) use reply::{Fault, FaultKind, Reply};
@@ -39,7 +39,7 @@ pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// No method blocks. Each starts a request, and the backend completes the [`Reply`] when it can,
 /// perhaps before the method returns. So a request goes on whether or not any future is polled.
 /// Requests may be repeated and may overtake each other; all but `spend` are idempotent by token.
-pub(crate) trait Backend: Oversight + Send + Sync {
+pub(crate) trait Backend: Admin + Send + Sync {
     /// Refuses terms that this backend cannot keep.
     fn supports(&self, _terms: &Terms) -> Result<(), Error> {
         Ok(())

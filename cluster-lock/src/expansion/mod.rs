@@ -1,11 +1,11 @@
 //! What the attributes expand to. None of it is public API.
 
 mod default_name;
-mod passage;
+mod inline_run;
 mod refusal;
 
 pub use default_name::DefaultName;
-pub use passage::{Passage, on_drop_finish, run_blocking};
+pub use inline_run::{InlineRun, on_drop_finish, run_blocking};
 pub use refusal::*;
 
 pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};

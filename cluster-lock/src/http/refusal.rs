@@ -25,7 +25,7 @@ impl Refusal {
         Self {
             status,
             text: match error {
-                // Only the developer ever meets this one, and its message is fixed.
+                // A missing peer address is met only in development, and its message holds no secret.
                 Error::Config { setting, .. } if *setting == PEER_ADDRESS => error.to_string(),
                 _ => text.to_owned(),
             },

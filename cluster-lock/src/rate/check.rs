@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio::task::coop;
 
-use super::convoy;
-use super::line::{EVERYBODY, Place};
+use super::coalescer;
 use super::options::Options;
+use super::pacer::{EVERYBODY, Waiter};
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
 use crate::hold::{Engine, Engines};
 use crate::key::Key;
@@ -91,7 +91,7 @@ impl Check {
         let start = engine.clock.now();
         let outcome = if self.timeout.is_zero() {
             let deadline = engine.gives_up(start, self.timeout);
-            convoy::spend(&engine, &self.resource, &self.rate, deadline).await
+            coalescer::spend(&engine, &self.resource, &self.rate, deadline).await
         } else {
             // Boxed, so that one-try calls do not carry its state.
             let wait = Box::pin(async {
@@ -106,20 +106,20 @@ impl Check {
         self.conclude(outcome, engine.clock.now().since(start))
     }
 
-    /// Asks whenever the line calls, until it is admitted or its time is up.
+    /// Asks whenever the pacer wakes it, until it is admitted or its time is up.
     async fn wait(&self, engine: &Arc<Engine>, start: Moment) -> Result<Verdict, Fault> {
         let clock = engine.clock;
         let timeout_at = start + self.timeout;
-        let mut place = Place::new(engine, self.resource.clone(), self.rate);
-        // When there may be room. Behind other waiters, it does not ask before its turn.
-        let mut due = place.has_line().then_some(start);
+        let mut waiter = Waiter::new(engine, self.resource.clone(), self.rate);
+        // `due` is when there may be room. Behind other waiters, it does not ask before its turn.
+        let mut due = waiter.has_waiters().then_some(start);
         loop {
             if let Some(due) = due {
                 telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
-                let called = clock.until(timeout_at, place.wait(due)).await;
+                let woken = clock.until(timeout_at, waiter.wait(due)).await;
                 let retry_after = due.since(clock.now());
-                // Out of time. It tries once more, unless its last refusal still stands.
-                if called.is_none() && !retry_after.is_zero() {
+                // At the timeout it tries once more, unless its last refusal still stands.
+                if woken.is_none() && !retry_after.is_zero() {
                     return Ok(Verdict::Refused { retry_after });
                 }
             }
@@ -127,7 +127,7 @@ impl Check {
             let asked = clock.now();
             let gives_up = engine.gives_up(start, self.timeout);
             let deadline = gives_up.max(asked + LAST_TRY);
-            let outcome = convoy::spend(engine, &self.resource, &self.rate, deadline).await;
+            let outcome = coalescer::spend(engine, &self.resource, &self.rate, deadline).await;
             let now = clock.now();
             match outcome {
                 Ok(Verdict::Refused { retry_after }) if now < timeout_at => {
@@ -135,16 +135,17 @@ impl Check {
                 }
                 Ok(Verdict::Refused { .. }) => return outcome,
                 Ok(Verdict::Admitted { remaining, .. }) => {
-                    place.report(remaining);
+                    waiter.report(remaining);
                     return outcome;
                 }
-                // It was the quota that used up the time, and `Unavailable` could let it run.
+                // Waiting for the quota left this try too little time. That is no outage, and
+                // `Unavailable` would let the call run under `on_unavailable = "run"`.
                 Err(fault) if due.is_some() && !fault.is_final() && gives_up < asked + FAIR_TRY => {
                     return Ok(Verdict::Refused { retry_after: Duration::ZERO });
                 }
                 Err(fault) => {
-                    // Those behind must each learn of it, and apply their own policy.
-                    place.report(EVERYBODY);
+                    // The waiters behind must each learn of the fault, and apply their own policy.
+                    waiter.report(EVERYBODY);
                     let outlasts = fault.kind == FaultKind::Down
                         && self.on_unavailable == OnUnavailable::Refuse;
                     let left = timeout_at.min(gives_up).since(now);

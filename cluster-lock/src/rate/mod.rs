@@ -1,15 +1,15 @@
 //! Rate limits.
 //!
 //! [`limit`] is the builder and [`options`] checks what it is given. A [`check`] asks the
-//! backend, which does the counting, and waits in a [`line`](mod@line) if it has time to.
-//! On a very busy key, checks share a [`convoy`].
+//! backend, which does the counting, and waits for the [`pacer`] if it has time to.
+//! On a very busy key, the [`coalescer`] sends many checks as one request.
 
 mod check;
-mod convoy;
+mod coalescer;
 mod id;
 mod limit;
-mod line;
 mod options;
+mod pacer;
 
 pub use check::Quota;
 pub use limit::RateLimit;

@@ -100,7 +100,7 @@ async fn the_users_items_do_not_clash_with_generated_variables() {
             struct $name;
         )*};
     }
-    unit_structs!(run passage body output error guarded builder key required0 v0 v1);
+    unit_structs!(run inline_run body output error guarded builder key required0 v0 v1);
 
     #[rate_limit(limit = ids.len(), per = 60, when = true, fallback = |_| Ok(0))]
     #[cluster_lock("ids[0]")]

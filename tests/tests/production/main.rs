@@ -1,5 +1,6 @@
 //! Redis as it is run in production: replicated, sharded, encrypted and locked down.
 
+mod admin;
 mod cluster;
 mod deposed;
 mod eviction;
@@ -7,7 +8,6 @@ mod forgetting;
 mod locked_down;
 mod migration;
 mod neighbours;
-mod oversight;
 mod replicas;
 mod restarts;
 mod rig;

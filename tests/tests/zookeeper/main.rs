@@ -1,9 +1,9 @@
 //! What is particular to ZooKeeper. The conformance suite covers the rest.
 
+mod admin;
 mod failover;
 mod links;
 mod nodes;
-mod oversight;
 mod scene;
 mod settings;
 
@@ -15,7 +15,7 @@ fn one_server() {
     let mut cases = Cases::default();
     links::add_all(&mut cases, &server);
     nodes::add_all(&mut cases, &server);
-    oversight::add_all(&mut cases, &server);
+    admin::add_all(&mut cases, &server);
     settings::add_all(&mut cases, &server);
     cases.run();
 

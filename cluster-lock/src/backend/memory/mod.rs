@@ -4,8 +4,8 @@
 //! the store only records who holds what, and refuses a key that `at_least` or a cooldown still
 //! covers. Its leases never end, since a holder cannot crash without taking the store along.
 
+mod admin;
 mod expiring;
-mod oversight;
 mod rate;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -130,7 +130,8 @@ impl Backend for Memory {
         };
         drop(leases);
         reply.send(Ok(Answer::Granted(Confirmation::new(Duration::MAX))));
-        // A notice that overtook the first reply only made the ticket ask again.
+        // A revocation that overtook the first reply only made the ticket ask again, so it is told
+        // once more now that it holds the key.
         if revoked && let Some(listener) = self.listener.upgrade() {
             listener.notify(&ticket.resource, ticket.token, Notice::Changed);
         }

@@ -1,7 +1,7 @@
 use futures_util::FutureExt;
 
 use super::*;
-use crate::backend::{Kind, Notice, Oversight, Terms};
+use crate::backend::{Admin, Kind, Notice, Terms};
 use crate::key::Key;
 
 #[derive(Default)]

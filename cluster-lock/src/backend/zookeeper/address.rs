@@ -68,7 +68,7 @@ impl Address {
             }
             Error::NoChildrenForEphemerals => "has an ephemeral node at the chroot or the prefix",
             Error::Unimplemented => "is too old; it must be 3.5 or later",
-            // What the requests of a closed link end with.
+            // zookeeper-client ends the requests of a closed connection with this error.
             Error::UnexpectedError(_) => {
                 return Fault::unknown(format_args!("{self}: the connection was lost"));
             }

@@ -4,17 +4,20 @@ use humantime::format_duration;
 use zookeeper_client::{CreateMode, Error};
 
 use super::Ensemble;
-use super::link::{Link, found};
+use super::connection::{Connection, found};
 use crate::backend::{Diagnosis, Problem};
 
-pub(super) async fn examine(ensemble: &Ensemble, link: &Link) -> Result<Diagnosis, Error> {
+pub(super) async fn examine(
+    ensemble: &Ensemble,
+    connection: &Connection,
+) -> Result<Diagnosis, Error> {
     let Ensemble { address, layout, session, .. } = ensemble;
     let mut problems = Vec::new();
     let mut report = |serious, summary: &str, fix: &str| {
         problems.push(Problem { summary: summary.to_owned(), fix: fix.to_owned(), serious });
     };
 
-    let servers = count_servers(link).await?;
+    let servers = count_servers(connection).await?;
     let topology = match servers {
         None => "ZooKeeper, whose configuration this user cannot read".to_owned(),
         Some(0 | 1) => {
@@ -35,7 +38,7 @@ pub(super) async fn examine(ensemble: &Ensemble, link: &Link) -> Result<Diagnosi
         );
     }
 
-    let timeout = link.client.session_timeout();
+    let timeout = connection.client.session_timeout();
     let (asked, given) = (format_duration(session.lease), format_duration(timeout));
     if timeout.as_millis() != session.lease.as_millis() {
         report(
@@ -47,7 +50,7 @@ pub(super) async fn examine(ensemble: &Ensemble, link: &Link) -> Result<Diagnosi
     }
 
     let root = layout.root();
-    match try_rights(ensemble, link).await {
+    match try_rights(ensemble, connection).await {
         Err(Error::NoAuth) => report(
             true,
             &format!("this client may not create, list and delete nodes under {root}"),
@@ -64,22 +67,22 @@ pub(super) async fn examine(ensemble: &Ensemble, link: &Link) -> Result<Diagnosi
     Ok(Diagnosis { facts, problems })
 }
 
-async fn count_servers(link: &Link) -> Result<Option<usize>, Error> {
-    let config = match link.client.get_config().await {
+async fn count_servers(connection: &Connection) -> Result<Option<usize>, Error> {
+    let config = match connection.client.get_config().await {
         Err(Error::NoAuth | Error::NoNode) => return Ok(None),
         config => config?.0,
     };
     let lines = config.split(|&byte| byte == b'\n');
-    Ok(Some(lines.filter(|line| line.starts_with(b"server.")).count()))
+    Ok(Some(lines.filter(|queue| queue.starts_with(b"server.")).count()))
 }
 
 /// Uses each right that a lock needs, in one write that leaves nothing behind.
-async fn try_rights(ensemble: &Ensemble, link: &Link) -> Result<(), Error> {
-    ensemble.make_root(link).await?;
+async fn try_rights(ensemble: &Ensemble, connection: &Connection) -> Result<(), Error> {
+    ensemble.make_root(connection).await?;
     let probe = ensemble.layout.in_root("cluster-lock-probe");
-    let mut write = link.client.new_multi_writer();
+    let mut write = connection.client.new_multi_writer();
     write.add_check_version(ensemble.layout.root(), -1)?;
-    write.add_create(&probe, &[], &CreateMode::Container.with_acls(link.acls))?;
+    write.add_create(&probe, &[], &CreateMode::Container.with_acls(connection.acls))?;
     write.add_delete(&probe, None)?;
     write.commit().await?;
     Ok(())

@@ -31,7 +31,7 @@ pub(super) struct Layout {
     root: String,
 }
 
-/// The node that holds the line for one resource.
+/// The node that holds the queue for one resource.
 pub(super) struct Folder {
     pub path: String,
     /// Its data: the resource, spelt out in full.
@@ -102,7 +102,7 @@ pub(super) fn resource_of(title: &str) -> Option<Resource> {
 
 /// A ticket's node is named by this and a sequence number. The token in it lets a ticket find a
 /// node whose creation went unanswered.
-pub(super) fn stem(ticket: &Ticket) -> String {
+pub(super) fn name_prefix(ticket: &Ticket) -> String {
     let token = ticket.token.to_hex();
     let token = String::from_utf8_lossy(&token);
     match ticket.terms.rule {
@@ -126,14 +126,14 @@ pub(super) fn parse_node_name(name: &str) -> Option<(Rule, u32)> {
 
 /// The data of a ticket's node.
 #[derive(Default)]
-pub(super) struct Note {
+pub(super) struct NodeData {
     pub revoked: bool,
     label: Vec<u8>,
 }
 
-impl Note {
+impl NodeData {
     /// Names this process and the call `name`, as of now.
-    pub fn sign(&mut self, name: &str) {
+    pub fn set_holder(&mut self, name: &str) {
         self.label.clear();
         Holder::write_label(name, std::time::SystemTime::now(), &mut self.label);
     }

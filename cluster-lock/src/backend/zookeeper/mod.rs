@@ -1,26 +1,26 @@
 //! ZooKeeper: a key is a folder, and each ticket an ephemeral sequential node in it.
 //!
-//! [`layout`] names the nodes, and [`line`] tells from their order whose turn it is. Every ticket
-//! has an [`agent`], a task that takes its requests in turn and carries them out on its [`claim`].
-//! They all share one [`session`], which outlives each [`link`] to a server. All of this runs on
-//! the keeper, so a caller's runtime can block or die without touching the session.
+//! [`layout`] names the nodes, and [`queue`] tells from their order whose turn it is. Every ticket
+//! has an [`actor`], a task that serves its requests in order, and a [`contender`], which manages
+//! its node. They all share one [`session`], which outlives each [`connection`] to a server. All of
+//! this runs on the keeper, so a caller's runtime can block or die without touching the session.
 
+mod actor;
 mod address;
-mod agent;
-mod claim;
+mod admin;
+mod connection;
+mod contender;
 mod diagnosis;
 mod layout;
-mod line;
-mod link;
-mod oversight;
+mod queue;
 mod session;
 
 use std::sync::{Arc, Weak};
 
+use actor::{Actors, Request};
 pub(crate) use address::Address;
-use agent::{Agents, Request};
+use connection::Connection;
 use layout::Layout;
-use link::Link;
 use session::Session;
 use zookeeper_client::CreateMode;
 
@@ -35,7 +35,7 @@ pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
         layout: Layout::new(&address.chroot, &setup.prefix),
         session: Session::new(address.clone(), setup.lease),
         address,
-        agents: Agents::default(),
+        actors: Actors::default(),
         listener: setup.listener,
     })))
 }
@@ -47,21 +47,21 @@ struct Ensemble {
     address: Address,
     layout: Layout,
     session: Session,
-    agents: Agents,
+    actors: Actors,
     listener: Weak<dyn Listener>,
 }
 
 impl Ensemble {
     /// Creates the chroot, which stays, and the prefix's node, which the server removes when empty.
-    async fn make_root(&self, link: &Link) -> Result<(), zookeeper_client::Error> {
+    async fn make_root(&self, connection: &Connection) -> Result<(), zookeeper_client::Error> {
         let nodes = [
             (&*self.address.chroot, CreateMode::Persistent),
             (self.layout.root(), CreateMode::Container),
         ];
         for (path, mode) in nodes {
             // Creating a node that exists still takes the right to create it.
-            if path.len() > 1 && link.client.check_stat(path).await?.is_none() {
-                link.client.mkdir(path, &mode.with_acls(link.acls)).await?;
+            if path.len() > 1 && connection.client.check_stat(path).await?.is_none() {
+                connection.client.mkdir(path, &mode.with_acls(connection.acls)).await?;
             }
         }
         Ok(())
@@ -85,21 +85,21 @@ impl Backend for ZooKeeper {
     }
 
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
-        agent::send(&self.0, &ticket, Request::Acquire(ask, reply));
+        actor::send(&self.0, &ticket, Request::Acquire(ask, reply));
     }
 
     fn renew(&self, ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>) {
         let successor = renewal.successor.map(Into::into);
-        agent::send(&self.0, &ticket, Request::Renew(successor, reply));
+        actor::send(&self.0, &ticket, Request::Renew(successor, reply));
     }
 
     fn release(&self, ticket: Arc<Ticket>, _: Exit, reply: Reply<bool>) {
-        agent::send(&self.0, &ticket, Request::Release(reply));
+        actor::send(&self.0, &ticket, Request::Release(reply));
     }
 
     /// One counter serves the whole ensemble, so it is always past the floor.
     fn fence(&self, ticket: Arc<Ticket>, _floor: u64, reply: Reply<Option<u64>>) {
-        agent::send(&self.0, &ticket, Request::Fence(reply));
+        actor::send(&self.0, &ticket, Request::Fence(reply));
     }
 
     fn spend(&self, _: &Resource, _: &Rate, _: u32, reply: Reply<Spending>) {

@@ -12,19 +12,19 @@ use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
 use super::Address;
-use super::link::{Dial, Driver, Link};
+use super::connection::{ConnectOptions, Connection, Driver};
 use crate::backend::{Fault, FaultKind, RENEW_EVERY, Token};
 use crate::runtime::keeper;
 
-/// zookeeper-client derives its patience with a handshake from the timeout that it asks for.
+/// zookeeper-client derives its handshake timeout from the session timeout that it asks for.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time between rounds of the servers grows with an outage, within these bounds.
 const SOONEST_REDIAL: Duration = Duration::from_millis(100);
 const LATEST_REDIAL: Duration = Duration::from_millis(500);
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// `None` from the loss of a link until a server has answered, or each has failed once.
-type Status = Option<Result<Arc<Link>, Fault>>;
+/// `None` from the loss of a connection until a server has answered, or each has failed once.
+type Status = Option<Result<Arc<Connection>, Fault>>;
 
 pub(super) struct Session {
     address: Address,
@@ -37,15 +37,15 @@ impl Session {
         Self { address, lease, status: OnceCell::new() }
     }
 
-    /// The present link, or why there is none. The first call connects.
-    pub async fn link(&self) -> Result<Arc<Link>, Fault> {
+    /// The present connection, or why there is none. The first call connects.
+    pub async fn connection(&self) -> Result<Arc<Connection>, Fault> {
         let mut status = self.status().clone();
         let known = status.wait_for(Option::is_some).await.ok();
         known.and_then(|status| status.clone()).unwrap_or_else(|| Err(unreachable(&self.address)))
     }
 
-    /// A link, however long that takes.
-    pub async fn recovered(&self) -> Option<Arc<Link>> {
+    /// A connection, however long that takes.
+    pub async fn recovered(&self) -> Option<Arc<Connection>> {
         let mut status = self.status().clone();
         let up = status.wait_for(|status| matches!(status, Some(Ok(_))));
         up.await.ok()?.clone()?.ok()
@@ -65,14 +65,18 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
         // Clients spread over the servers.
         next: getrandom::u32().unwrap_or_default() as usize % address.servers.len(),
         address,
-        dial: Dial { timeout: lease.max(SHORTEST_TIMEOUT), resume: None, opens_at: Instant::now() },
+        options: ConnectOptions {
+            timeout: lease.max(SHORTEST_TIMEOUT),
+            resume: None,
+            opens_at: Instant::now(),
+        },
     };
     let mut down_since = Instant::now();
     while !status.is_closed() {
         let pause = sleep((down_since.elapsed() / 16).clamp(SOONEST_REDIAL, LATEST_REDIAL));
         match dialer.try_each_server().await {
             Ok(mut driver) => {
-                status.send_replace(Some(Ok(driver.link.clone())));
+                status.send_replace(Some(Ok(driver.connection.clone())));
                 let broken = tokio::select! {
                     () = driver.until_broken() => true,
                     () = status.closed() => false,
@@ -80,7 +84,7 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
                 status.send_replace(None);
                 down_since = Instant::now();
                 if !broken {
-                    let _ = timeout(FAREWELL, driver.into_farewell()).await;
+                    let _ = timeout(CLOSE_TIMEOUT, driver.into_close_task()).await;
                 }
             }
             Err(fault) => drop(status.send_replace(Some(Err(fault)))),
@@ -91,28 +95,28 @@ async fn maintain(address: Address, lease: Duration, status: watch::Sender<Statu
 
 struct Dialer {
     address: Address,
-    dial: Dial,
+    options: ConnectOptions,
     /// The server to try next. One that has just failed comes last.
     next: usize,
 }
 
 impl Dialer {
     async fn try_each_server(&mut self) -> Result<Driver, Fault> {
-        let Self { address, dial, next } = self;
+        let Self { address, options, next } = self;
         Token::reseed();
         for _ in 0..address.servers.len() {
             let server = &address.servers[*next];
             *next = (*next + 1) % address.servers.len();
-            let mut outcome = dial.connect(address, server).await;
-            if matches!(outcome, Err(Error::SessionExpired)) && dial.resume.take().is_some() {
+            let mut outcome = options.connect(address, server).await;
+            if matches!(outcome, Err(Error::SessionExpired)) && options.resume.take().is_some() {
                 // The ensemble may have lost the session along with its data. Then other
                 // holders find out at their next renewal, and must have stopped first.
-                dial.opens_at = Instant::now() + RENEW_EVERY * 3 / 2;
-                outcome = dial.connect(address, server).await;
+                options.opens_at = Instant::now() + RENEW_EVERY * 3 / 2;
+                outcome = options.connect(address, server).await;
             }
             match outcome {
                 Ok(driver) => {
-                    dial.resume = Some(driver.link.client.session().clone());
+                    options.resume = Some(driver.connection.client.session().clone());
                     return Ok(driver);
                 }
                 Err(error @ Error::AuthFailed) => return Err(address.fault(&error)),

@@ -29,7 +29,8 @@ pub(super) struct Exchange<D> {
     relay: Arc<Mutex<Relay<D>>>,
 }
 
-/// Needs no waker: only whoever polls the guarded future reads it, right after each poll.
+/// Carries one frame at a time out of the guarded future. It needs no waker, since it is read only
+/// by whoever polls that future, right after each poll.
 struct Relay<D> {
     /// The body could not be had at once, so the head must not wait for it.
     streaming: bool,

@@ -23,8 +23,8 @@ type Extract = dyn Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync;
 impl KeyBy {
     /// One key for all requests.
     pub fn nothing() -> Self {
-        // A lock goes by the layer's bare name. A limit has no stem, and needs no key.
-        Self::new(|_, stem| match stem.strip_suffix(':') {
+        // A lock goes by the layer's bare name. A limit has no key prefix, and needs no key.
+        Self::new(|_, key_prefix| match key_prefix.strip_suffix(':') {
             Some(name) => key(name, ""),
             None => Ok(Key::whole()),
         })
@@ -32,7 +32,7 @@ impl KeyBy {
 
     /// The client's address, as [`ClientIp`] finds it.
     pub fn client_ip() -> Self {
-        Self::new(|request, stem| key(stem, ClientIp::of(request)?))
+        Self::new(|request, key_prefix| key(key_prefix, ClientIp::of(request)?))
     }
 
     /// The value of a header, which a request must have exactly once.
@@ -42,18 +42,18 @@ impl KeyBy {
     pub fn header(name: &str) -> Self {
         let name = HeaderName::try_from(name.trim())
             .map_err(|_| Error::config("header", format!("{name:?} is not a header name")));
-        Self::new(move |request, stem| {
+        Self::new(move |request, key_prefix| {
             let name = name.as_ref().map_err(Refusal::new)?;
             let bad = |fault| Refusal::bad_request(format!("the {name} header {fault}"));
             let mut values = request.headers.get_all(name).iter();
             let value = match (values.next(), values.next()) {
                 (Some(value), None) if !value.is_empty() => value.as_bytes(),
-                // The handler might believe another of the values than this layer did.
+                // The handler might read a different one of the values than this layer did.
                 (_, Some(_)) => return Err(bad("is repeated")),
                 _ => return Err(bad("is missing")),
             };
             let text = str::from_utf8(value).map_err(|_| bad("is not UTF-8"))?;
-            key(stem, text).map_err(|_| bad("is too long"))
+            key(key_prefix, text).map_err(|_| bad("is too long"))
         })
     }
 
@@ -65,9 +65,9 @@ impl KeyBy {
     pub fn route() -> Self {
         use axum::extract::MatchedPath;
 
-        Self::new(|request, stem| {
+        Self::new(|request, key_prefix| {
             let route = request.extensions.get().map(MatchedPath::as_str);
-            key(stem, route.unwrap_or("unmatched"))
+            key(key_prefix, route.unwrap_or("unmatched"))
         })
     }
 
@@ -84,10 +84,10 @@ impl KeyBy {
     /// let by_user = KeyBy::request(|request| Some(request.extensions.get::<User>()?.id));
     /// ```
     pub fn request<K: Display>(part: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
-        Self::new(move |request, stem| {
+        Self::new(move |request, key_prefix| {
             let absent = || Error::key("the request has no value for it");
-            let key = key(stem, part(request).ok_or_else(absent)?)?;
-            if key.len() == stem.len() {
+            let key = key(key_prefix, part(request).ok_or_else(absent)?)?;
+            if key.len() == key_prefix.len() {
                 return Err(absent().into());
             }
             Ok(key)
@@ -98,13 +98,13 @@ impl KeyBy {
         Self(Arc::new(extract))
     }
 
-    pub(super) fn key(&self, request: &Parts, stem: &str) -> Result<Key, Refusal> {
-        self.0(request, stem)
+    pub(super) fn key(&self, request: &Parts, key_prefix: &str) -> Result<Key, Refusal> {
+        self.0(request, key_prefix)
     }
 }
 
-fn key(stem: &str, part: impl Display) -> Result<Key, Refusal> {
-    Ok(Key::new(format_args!("{stem}{part}"))?)
+fn key(key_prefix: &str, part: impl Display) -> Result<Key, Refusal> {
+    Ok(Key::new(format_args!("{key_prefix}{part}"))?)
 }
 
 impl fmt::Debug for KeyBy {

@@ -28,18 +28,18 @@ struct Subject {
     client: Option<Client>,
     key_by: KeyBy,
     /// What each key begins with: `NAME:` for a lock. A limit's identity holds its name already.
-    stem: String,
+    key_prefix: String,
 }
 
 impl Subject {
-    fn new(key_by: KeyBy, stem: String) -> Self {
-        Self { client: None, key_by, stem }
+    fn new(key_by: KeyBy, key_prefix: String) -> Self {
+        Self { client: None, key_by, key_prefix }
     }
 
     fn of<B>(&self, request: Request<B>) -> Result<(&Client, Key, Request<B>), Refusal> {
         let client = self.client.as_ref().map_or_else(|| Client::global(), Ok)?;
         let (head, body) = request.into_parts();
-        let key = self.key_by.key(&head, &self.stem)?;
+        let key = self.key_by.key(&head, &self.key_prefix)?;
         Ok((client, key, Request::from_parts(head, body)))
     }
 }

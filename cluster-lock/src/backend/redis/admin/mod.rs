@@ -5,11 +5,11 @@ mod list;
 
 use super::topology::Topology;
 use crate::backend::{
-    Cursor, Diagnosis, Holding, LockStatus, Oversight, Page, Pattern, Reply, Resource,
+    Admin, Cursor, Diagnosis, Holding, LockStatus, Page, Pattern, Reply, Resource,
 };
 use crate::runtime::keeper;
 
-impl Oversight for Topology {
+impl Admin for Topology {
     fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
         let (this, pattern) = (self.clone(), pattern.clone());
         keeper().spawn(async move { reply.send(list::scan(&this, &pattern, cursor).await) });

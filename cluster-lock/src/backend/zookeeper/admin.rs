@@ -7,12 +7,12 @@ use futures_util::future::try_join_all;
 use tokio::time::timeout;
 use zookeeper_client::Error;
 
-use super::layout::{Folder, Note, is_cut_short, resource_of};
-use super::line::Place;
-use super::link::{Link, found};
+use super::connection::{Connection, found};
+use super::layout::{Folder, NodeData, is_cut_short, resource_of};
+use super::queue::QueuedNode;
 use super::{Ensemble, ZooKeeper, diagnosis};
 use crate::backend::{
-    Cursor, Diagnosis, Fault, FaultKind, Holding, LockStatus, Oversight, Page, Pattern, Reply,
+    Admin, Cursor, Diagnosis, Fault, FaultKind, Holding, LockStatus, Page, Pattern, Reply,
     Resource, Rule,
 };
 use crate::runtime::keeper;
@@ -20,8 +20,8 @@ use crate::runtime::keeper;
 const PAGE: usize = 128;
 /// The most holders, and the most waiters, that are described for one key.
 const MOST_DESCRIBED: usize = 1000;
-/// Less than a caller's patience, or a revocation that was given up could stop a later holder.
-/// More than it takes to pass over one silent server.
+/// This is less than a caller waits, or a revocation that was given up could stop a later holder.
+/// It is more than it takes to skip one silent server.
 const LINK_PATIENCE: Duration = Duration::from_secs(4);
 
 /// ZooKeeper gives the names of all folders at once. Only their contents come in pages.
@@ -31,7 +31,7 @@ struct Scan {
     done: usize,
 }
 
-impl Oversight for ZooKeeper {
+impl Admin for ZooKeeper {
     fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
         let pattern = pattern.clone();
         let scan = cursor.and_then(|cursor| cursor.0.downcast_ref().cloned());
@@ -46,15 +46,15 @@ impl Oversight for ZooKeeper {
     fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
         let folder = self.0.layout.folder(resource);
         self.oversee(reply, async move |overseer| {
-            let (holders, _) = overseer.link.line(&folder).await?.split();
-            let marking = holders.iter().map(|place| overseer.mark(&folder, place));
+            let (holders, _) = overseer.connection.queue(&folder).await?.split();
+            let marking = holders.iter().map(|node| overseer.mark(&folder, node));
             Ok(try_join_all(marking).await?.into_iter().flatten().collect())
         });
     }
 
     fn diagnose(&self, reply: Reply<Diagnosis>) {
-        self.oversee(reply, async |Overseer { ensemble, link }| {
-            diagnosis::examine(&ensemble, &link).await
+        self.oversee(reply, async |Overseer { ensemble, connection }| {
+            diagnosis::examine(&ensemble, &connection).await
         });
     }
 }
@@ -67,8 +67,8 @@ impl ZooKeeper {
     ) {
         let ensemble = self.0.clone();
         keeper().spawn(async move {
-            let link = match timeout(LINK_PATIENCE, ensemble.session.link()).await {
-                Ok(Ok(link)) => link,
+            let connection = match timeout(LINK_PATIENCE, ensemble.session.connection()).await {
+                Ok(Ok(connection)) => connection,
                 Ok(Err(fault)) => return reply.send(Err(fault)),
                 Err(_) => {
                     let cause = format!("{}: no server answered in time", ensemble.address);
@@ -76,8 +76,8 @@ impl ZooKeeper {
                 }
             };
             // A follower may lag behind. What follows queues behind this request.
-            drop(link.client.sync("/"));
-            let overseer = Overseer { ensemble: ensemble.clone(), link };
+            drop(connection.client.sync("/"));
+            let overseer = Overseer { ensemble: ensemble.clone(), connection };
             let outcome = work(overseer).await;
             reply.send(outcome.map_err(|error| ensemble.address.fault(&error)));
         });
@@ -86,7 +86,7 @@ impl ZooKeeper {
 
 struct Overseer {
     ensemble: Arc<Ensemble>,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
 }
 
 impl Overseer {
@@ -94,7 +94,7 @@ impl Overseer {
         let Scan { names, done } = match scan {
             Some(scan) => scan,
             None => {
-                let mut names = self.link.children(self.ensemble.layout.root()).await?;
+                let mut names = self.connection.children(self.ensemble.layout.root()).await?;
                 let matches = |resource: Resource| pattern.matches(&resource.key);
                 names.retain(|name| is_cut_short(name) || resource_of(name).is_some_and(matches));
                 Scan { names: names.into(), done: 0 }
@@ -111,7 +111,7 @@ impl Overseer {
     async fn listed(&self, name: &str) -> Result<Option<LockStatus>, Error> {
         let resource = if is_cut_short(name) {
             let path = self.ensemble.layout.in_root(name);
-            let folder = found(self.link.client.get_data(&path).await)?;
+            let folder = found(self.connection.client.get_data(&path).await)?;
             folder.and_then(|(title, _)| resource_of(&String::from_utf8_lossy(&title)))
         } else {
             resource_of(name)
@@ -124,9 +124,9 @@ impl Overseer {
 
     async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {
         let folder = self.ensemble.layout.folder(resource);
-        let line = self.link.line(&folder).await?;
-        let shared = line.first().is_some_and(|first| first.rule == Rule::Shared);
-        let (holders, waiters) = line.split();
+        let queue = self.connection.queue(&folder).await?;
+        let shared = queue.first().is_some_and(|first| first.rule == Rule::Shared);
+        let (holders, waiters) = queue.split();
         let (holders, waiters) =
             tokio::try_join!(self.describe(&folder, &holders), self.describe(&folder, &waiters))?;
         let waiters: Vec<_> = waiters.into_iter().filter_map(|each| each.holder).collect();
@@ -134,31 +134,31 @@ impl Overseer {
         Ok(in_use.then(|| LockStatus::new(resource, shared, holders, waiters)))
     }
 
-    async fn describe(&self, folder: &Folder, places: &[Place]) -> Result<Vec<Holding>, Error> {
-        let reading = places.iter().take(MOST_DESCRIBED).map(|place| async {
-            let note = self.link.note(&folder.child(&place.name)).await?;
-            Ok::<_, Error>(note.map(|(note, _)| holding(place, &note)))
+    async fn describe(&self, folder: &Folder, nodes: &[QueuedNode]) -> Result<Vec<Holding>, Error> {
+        let reading = nodes.iter().take(MOST_DESCRIBED).map(|node| async {
+            let data = self.connection.data(&folder.child(&node.name)).await?;
+            Ok::<_, Error>(data.map(|(data, _)| holding(node, &data)))
         });
         Ok(try_join_all(reading).await?.into_iter().flatten().collect())
     }
 
     /// Marks a node as revoked, unless it has gone.
-    async fn mark(&self, folder: &Folder, place: &Place) -> Result<Option<Holding>, Error> {
-        let path = folder.child(&place.name);
-        let Some((mut note, _)) = self.link.note(&path).await? else {
+    async fn mark(&self, folder: &Folder, node: &QueuedNode) -> Result<Option<Holding>, Error> {
+        let path = folder.child(&node.name);
+        let Some((mut data, _)) = self.connection.data(&path).await? else {
             return Ok(None);
         };
-        note.revoked = true;
-        let marking = self.link.client.set_data(&path, &note.to_bytes(), None);
-        Ok(found(marking.await)?.map(|_| holding(place, &note)))
+        data.revoked = true;
+        let marking = self.connection.client.set_data(&path, &data.to_bytes(), None);
+        Ok(found(marking.await)?.map(|_| holding(node, &data)))
     }
 }
 
-fn holding(place: &Place, note: &Note) -> Holding {
+fn holding(node: &QueuedNode, data: &NodeData) -> Holding {
     Holding {
-        holder: note.holder(),
+        holder: data.holder(),
         expires_in: None,
         finished: false,
-        id: place.name.clone().into(),
+        id: node.name.clone().into(),
     }
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{Grant, Leases, Memory};
 use crate::backend::{
-    Cursor, Diagnosis, Holding, LockStatus, Notice, Oversight, Page, Pattern, Reply, Resource, Rule,
+    Admin, Cursor, Diagnosis, Holding, LockStatus, Notice, Page, Pattern, Reply, Resource, Rule,
 };
 use crate::runtime::Clock;
 
@@ -40,7 +40,7 @@ impl Leases {
     }
 }
 
-impl Oversight for Memory {
+impl Admin for Memory {
     fn scan(&self, pattern: &Pattern, _: Option<Cursor>, reply: Reply<Page>) {
         let locks = self.leases.lock().statuses(|resource| pattern.matches(&resource.key));
         reply.send(Ok(Page { locks, next: None }));

@@ -11,7 +11,7 @@ use super::{Kind, Reply, Resource};
 use crate::Holder;
 
 /// Looking at locks, and taking them away. Like a [`Backend`](super::Backend), it never blocks.
-pub(crate) trait Oversight {
+pub(crate) trait Admin {
     /// The next page of held locks and permits. It may hold some that `pattern` does not match.
     /// The first page has no cursor.
     fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>);

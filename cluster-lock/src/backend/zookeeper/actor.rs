@@ -1,6 +1,6 @@
-//! A task for each ticket, which takes its requests in turn and lasts as long as its node.
+//! An actor for each ticket: a task that serves its requests in order, and lasts as long as its node.
 //!
-//! A live session would keep a forgotten node for ever. So an agent goes on removing its node
+//! A live session would keep a forgotten node for ever. So an actor goes on removing its node
 //! after the asker has given up, and removes it unasked if nobody has the ticket any more.
 
 use std::collections::hash_map::Entry;
@@ -14,9 +14,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep};
 
 use super::Ensemble;
-use super::claim::Claim;
+use super::connection::Connection;
+use super::contender::Contender;
 use super::layout::{Folder, LONGEST_NODE_NAME};
-use super::link::Link;
 use crate::backend::{Answer, Ask, Confirmation, Fault, FaultKind, Notice, Reply, Ticket, Token};
 use crate::runtime::keeper;
 
@@ -34,10 +34,10 @@ pub(super) enum Request {
 }
 
 #[derive(Default)]
-pub(super) struct Agents(Mutex<Roster>);
+pub(super) struct Actors(Mutex<Registry>);
 
 #[derive(Default)]
-struct Roster {
+struct Registry {
     mailboxes: HashMap<Token, UnboundedSender<Request>>,
     path_bytes: usize,
 }
@@ -46,21 +46,21 @@ fn path_bytes(folder: &Folder) -> usize {
     folder.path.len() + LONGEST_NODE_NAME
 }
 
-/// Hands `request` to the agent of `ticket`. An acquire starts one.
+/// Hands `request` to the actor of `ticket`. An acquire starts one.
 pub(super) fn send(ensemble: &Arc<Ensemble>, ticket: &Arc<Ticket>, request: Request) {
-    let mut guard = ensemble.agents.0.lock();
-    let roster = &mut *guard;
-    let unserved = match roster.mailboxes.entry(ticket.token) {
+    let mut guard = ensemble.actors.0.lock();
+    let registry = &mut *guard;
+    let unserved = match registry.mailboxes.entry(ticket.token) {
         Entry::Occupied(mailbox) => mailbox.get().send(request).err().map(|unsent| unsent.0),
         Entry::Vacant(vacancy)
-            if matches!(request, Request::Acquire(..)) && roster.path_bytes < MOST_PATH_BYTES =>
+            if matches!(request, Request::Acquire(..)) && registry.path_bytes < MOST_PATH_BYTES =>
         {
             let folder = ensemble.layout.folder(&ticket.resource);
-            roster.path_bytes += path_bytes(&folder);
+            registry.path_bytes += path_bytes(&folder);
             let (sender, mailbox) = unbounded_channel();
             let _ = vacancy.insert(sender).send(request);
-            let claim = Claim::new(ensemble.clone(), ticket.clone(), folder);
-            keeper().spawn(Agent { claim, mailbox, leaving: false }.run());
+            let contender = Contender::new(ensemble.clone(), ticket.clone(), folder);
+            keeper().spawn(Actor { contender, mailbox, leaving: false }.run());
             None
         }
         Entry::Vacant(_) => Some(request),
@@ -80,18 +80,18 @@ pub(super) fn send(ensemble: &Arc<Ensemble>, ticket: &Arc<Ticket>, request: Requ
     }
 }
 
-struct Agent {
-    claim: Claim,
+struct Actor {
+    contender: Contender,
     mailbox: UnboundedReceiver<Request>,
-    /// The node must go.
+    /// The ticket was released or dropped, so its node must be deleted.
     leaving: bool,
 }
 
-/// The requests that came while the agent was busy. Repeats of one share an answer, so a slow
+/// The requests that came while the actor was busy. Repeats of one share an answer, so a slow
 /// server builds no backlog.
 #[derive(Default)]
 struct Batch {
-    queue: bool,
+    may_wait: bool,
     successor: Option<String>,
     acquires: Vec<Reply<Answer>>,
     renewals: Vec<Reply<Option<Confirmation>>>,
@@ -103,7 +103,7 @@ impl Batch {
     fn add(&mut self, request: Request) {
         match request {
             Request::Acquire(ask, reply) => {
-                self.queue = ask.queue;
+                self.may_wait = ask.queue;
                 self.acquires.push(reply);
             }
             Request::Renew(successor, reply) => {
@@ -116,11 +116,13 @@ impl Batch {
     }
 }
 
-impl Agent {
+impl Actor {
     async fn run(mut self) {
-        let ensemble = self.claim.ensemble.clone();
-        while self.claim.may_have_node() || !self.retire() {
-            let alarm = OptionFuture::from(self.claim.wait.as_mut().map(|wait| &mut wait.alarm));
+        let ensemble = self.contender.ensemble.clone();
+        while self.contender.may_have_node() || !self.retire() {
+            let watch = OptionFuture::from(
+                self.contender.waiting.as_mut().map(|waiting| &mut waiting.watch),
+            );
             let chance_to_leave = async {
                 sleep(RETRY_REMOVAL).await;
                 ensemble.session.recovered().await
@@ -128,25 +130,25 @@ impl Agent {
             tokio::select! {
                 biased;
                 Some(request) = self.mailbox.recv() => self.serve(request).await,
-                Some(()) = alarm => {
-                    self.claim.wait = None;
+                Some(()) = watch => {
+                    self.contender.waiting = None;
                     self.notify();
                 }
-                Some(link) = chance_to_leave, if self.leaving => drop(self.leave(&link).await),
+                Some(connection) = chance_to_leave, if self.leaving => drop(self.leave(&connection).await),
                 () = sleep(ORPHAN_CHECK), if !self.leaving => {
-                    self.leaving = Arc::strong_count(&self.claim.ticket) == 1;
+                    self.leaving = Arc::strong_count(&self.contender.ticket) == 1;
                 }
             }
         }
     }
 
-    /// Leaves the roster, unless a request has come.
+    /// Removes this actor from the registry, unless a request has come. Tells whether it did.
     fn retire(&self) -> bool {
-        let mut roster = self.claim.ensemble.agents.0.lock();
+        let mut registry = self.contender.ensemble.actors.0.lock();
         let idle = self.mailbox.is_empty();
         if idle {
-            roster.mailboxes.remove(&self.claim.ticket.token);
-            roster.path_bytes -= path_bytes(&self.claim.folder);
+            registry.mailboxes.remove(&self.contender.ticket.token);
+            registry.path_bytes -= path_bytes(&self.contender.folder);
         }
         idle
     }
@@ -159,54 +161,64 @@ impl Agent {
         }
         self.leaving |= !batch.releases.is_empty();
 
-        let ensemble = self.claim.ensemble.clone();
-        let link = ensemble.session.link().await;
+        let ensemble = self.contender.ensemble.clone();
+        let connection = ensemble.session.connection().await;
         let fault = |error| ensemble.address.fault(&error);
-        answer(batch.releases, &link, async |link| self.leave(link).await).await;
-        answer(batch.renewals, &link, async |link| {
-            let held = self.claim.renew(link, batch.successor).await;
-            Ok(held.map_err(fault)?.then_some(Confirmation::new(link.valid_for)))
+        answer(batch.releases, &connection, async |connection| self.leave(connection).await).await;
+        answer(batch.renewals, &connection, async |connection| {
+            let held = self.contender.renew(connection, batch.successor).await;
+            Ok(held.map_err(fault)?.then_some(Confirmation::new(connection.valid_for)))
         })
         .await;
-        answer(batch.fences, &link, async |link| self.claim.fence(link).await.map_err(fault)).await;
-        answer(batch.acquires, &link, async |link| self.acquire(link, batch.queue).await).await;
+        answer(batch.fences, &connection, async |connection| {
+            self.contender.fence(connection).await.map_err(fault)
+        })
+        .await;
+        answer(batch.acquires, &connection, async |connection| {
+            self.acquire(connection, batch.may_wait).await
+        })
+        .await;
     }
 
-    async fn acquire(&mut self, link: &Arc<Link>, queue: bool) -> Result<Answer, Fault> {
-        let ensemble = self.claim.ensemble.clone();
+    async fn acquire(
+        &mut self,
+        connection: &Arc<Connection>,
+        may_wait: bool,
+    ) -> Result<Answer, Fault> {
+        let ensemble = self.contender.ensemble.clone();
         let not_yet =
             |why| Fault::new(FaultKind::NotYet, format_args!("{} {why}", ensemble.address));
         if self.leaving {
             return Err(not_yet("is still removing this call's node"));
         }
-        if Instant::now() < link.opens_at {
+        if Instant::now() < connection.opens_at {
             return Err(not_yet("has just ended this client's session"));
         }
-        match self.claim.acquire(link, queue).await {
+        match self.contender.acquire(connection, may_wait).await {
             Ok(Some(answer)) => Ok(answer),
             Ok(None) => {
                 // This may be a repeat of an acquire that was granted. Its holder must hear of
                 // the loss before another repeat makes a new node.
                 self.notify();
-                Err(not_yet("has dropped this call's place in line"))
+                Err(not_yet("has dropped this call's place in the queue"))
             }
             Err(error) => Err(ensemble.address.fault(&error)),
         }
     }
 
-    async fn leave(&mut self, link: &Link) -> Result<bool, Fault> {
-        let outcome = self.claim.leave(link).await;
+    async fn leave(&mut self, connection: &Connection) -> Result<bool, Fault> {
+        let outcome = self.contender.leave(connection).await;
         outcome.map_err(|error| {
-            let fault = self.claim.ensemble.address.fault(&error);
+            let fault = self.contender.ensemble.address.fault(&error);
             if fault.is_final() {
-                self.claim.forget();
+                self.contender.forget();
             }
             fault
         })
     }
 
     fn notify(&self) {
-        let Claim { ensemble, ticket, .. } = &self.claim;
+        let Contender { ensemble, ticket, .. } = &self.contender;
         if let Some(listener) = ensemble.listener.upgrade() {
             listener.notify(&ticket.resource, ticket.token, Notice::Changed);
         }
@@ -216,14 +228,14 @@ impl Agent {
 /// Does `work` once for all of `replies`, if there are any.
 async fn answer<T: Clone>(
     replies: Vec<Reply<T>>,
-    link: &Result<Arc<Link>, Fault>,
-    work: impl AsyncFnOnce(&Arc<Link>) -> Result<T, Fault>,
+    connection: &Result<Arc<Connection>, Fault>,
+    work: impl AsyncFnOnce(&Arc<Connection>) -> Result<T, Fault>,
 ) {
     if replies.is_empty() {
         return;
     }
-    let outcome = match link {
-        Ok(link) => work(link).await,
+    let outcome = match connection {
+        Ok(connection) => work(connection).await,
         Err(fault) => Err(fault.clone()),
     };
     for reply in replies {

@@ -2,7 +2,7 @@
 //!
 //! zookeeper-client would reconnect by itself, but with pauses that double without limit: long
 //! enough to lose a session that could have been saved. So its task is taken over, and dropped
-//! when the connection breaks. [`super::session`] then resumes the session on a new link.
+//! when the connection breaks. [`super::session`] then resumes the session on a new connection.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -19,46 +19,46 @@ use tokio::time::{Instant, sleep};
 use zookeeper_client::{Acls, Client, Error, OneshotWatcher, SessionInfo};
 
 use super::Address;
-use super::layout::{Folder, Note};
-use super::line::{Cue, Line};
+use super::layout::{Folder, NodeData};
+use super::queue::{NodeQueue, WatchTarget};
 
 /// Renewals that fall this close together share one write.
-const GATHER: Duration = Duration::from_millis(10);
+const CONFIRM_BATCH_WINDOW: Duration = Duration::from_millis(10);
 
-/// Ends when a watch fires, or its link closes.
-pub(super) type Alarm = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+/// Ends when a watch fires, or its connection closes.
+pub(super) type Watch = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
-pub(super) struct Link {
+pub(super) struct Connection {
     pub client: Client,
-    /// Of the nodes that are made through it.
+    /// The access list of the nodes that are made through this connection.
     pub acls: Acls<'static>,
     /// How long the session is sure to last, from the sending of a write that succeeds.
     pub valid_for: Duration,
-    /// No ticket may join a line before this.
+    /// No ticket may join a queue before this.
     pub opens_at: Instant,
     closed: AtomicBool,
     confirmations: Mutex<Vec<oneshot::Sender<Result<(), Error>>>>,
 }
 
-/// Carries the link's requests while it is polled, and closes the link when it is dropped.
+/// Carries the connection's requests while it is polled, and closes it when it is dropped.
 pub(super) struct Driver {
-    pub link: Arc<Link>,
+    pub connection: Arc<Connection>,
     task: BoxFuture<'static, ()>,
 }
 
-/// What a link is opened with.
-pub(super) struct Dial {
+/// What a connection is opened with.
+pub(super) struct ConnectOptions {
     pub timeout: Duration,
     pub resume: Option<SessionInfo>,
     pub opens_at: Instant,
 }
 
-impl Dial {
+impl ConnectOptions {
     pub async fn connect(&self, address: &Address, server: &str) -> Result<Driver, Error> {
-        let silence = (self.timeout / 3).clamp(Duration::from_secs(1), Duration::from_secs(3));
+        let read_timeout = (self.timeout / 3).clamp(Duration::from_secs(1), Duration::from_secs(3));
         let mut connector = Client::connector()
             .with_session_timeout(self.timeout)
-            .with_connection_timeout(silence)
+            .with_connection_timeout(read_timeout)
             .with_fail_eagerly();
         let mut acls = Acls::anyone_all();
         if let Some(credentials) = &address.credentials {
@@ -69,27 +69,27 @@ impl Dial {
             connector = connector.with_session(session.clone());
         }
 
-        let catcher = Catcher::default();
+        let capture = TaskCapture::default();
         let mut connecting = pin!(connector.connect(server));
         let client = poll_fn(|cx| {
-            let _scope = spawns_core::enter(&catcher);
+            let _scope = spawns_core::enter(&capture);
             connecting.as_mut().poll(cx)
         })
         .await?;
-        let task = catcher.0.into_inner().ok_or(Error::ClientClosed)?;
+        let task = capture.0.into_inner().ok_or(Error::ClientClosed)?;
 
         // This server may lag behind the last one. The request is sent without being awaited,
         // and all later ones queue behind it.
         drop(client.sync("/"));
-        let link = Arc::new(Link {
-            valid_for: valid_for(client.session_timeout(), silence),
+        let connection = Arc::new(Connection {
+            valid_for: valid_for(client.session_timeout(), read_timeout),
             client,
             acls,
             opens_at: self.opens_at,
             closed: AtomicBool::new(false),
             confirmations: Mutex::default(),
         });
-        Ok(Driver { link, task })
+        Ok(Driver { connection, task })
     }
 }
 
@@ -97,9 +97,9 @@ impl Dial {
 /// clients to the leader only every half tick, and may die before it does. The leader then counts
 /// from the last report that named the session. That is at most half a tick old, unless reports
 /// can fall between two pings: then the two intervals add up.
-fn valid_for(timeout: Duration, silence: Duration) -> Duration {
-    // zookeeper-client overrules too long a silence, and pings twice within it.
-    let between_pings = if silence > timeout * 3 / 5 { timeout / 5 } else { silence / 2 };
+fn valid_for(timeout: Duration, read_timeout: Duration) -> Duration {
+    // zookeeper-client overrules too long a read timeout, and pings twice within it.
+    let between_pings = if read_timeout > timeout * 3 / 5 { timeout / 5 } else { read_timeout / 2 };
     // A session lasts two ticks or more, so this is the most that half a tick can be.
     let between_reports = timeout / 4;
     timeout - between_reports.max(between_pings + between_reports.min(between_pings))
@@ -107,9 +107,9 @@ fn valid_for(timeout: Duration, silence: Duration) -> Duration {
 
 /// Takes the task that zookeeper-client spawns.
 #[derive(Default)]
-struct Catcher(Mutex<Option<BoxFuture<'static, ()>>>);
+struct TaskCapture(Mutex<Option<BoxFuture<'static, ()>>>);
 
-impl spawns_core::Spawn for Catcher {
+impl spawns_core::Spawn for TaskCapture {
     fn spawn(&self, task: spawns_core::Task) {
         *self.0.lock() = Some(task.future.into());
     }
@@ -117,7 +117,7 @@ impl spawns_core::Spawn for Catcher {
 
 impl Driver {
     pub async fn until_broken(&mut self) {
-        let mut state = self.link.client.state_watcher();
+        let mut state = self.connection.client.state_watcher();
         tokio::select! {
             biased;
             _ = state.changed() => {}
@@ -125,60 +125,60 @@ impl Driver {
         }
     }
 
-    /// A task that ends the session once the link is dropped.
-    pub fn into_farewell(mut self) -> BoxFuture<'static, ()> {
+    /// A task that ends the session once the connection is dropped.
+    pub fn into_close_task(mut self) -> BoxFuture<'static, ()> {
         std::mem::replace(&mut self.task, async {}.boxed())
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.link.closed.store(true, Ordering::Relaxed);
+        self.connection.closed.store(true, Ordering::Relaxed);
     }
 }
 
-impl Link {
-    /// Empty if there is no such node.
+impl Connection {
+    /// The names of the children of `path`, or none if there is no such node.
     pub async fn children(&self, path: &str) -> Result<Vec<String>, Error> {
         Ok(found(self.client.list_children(path).await)?.unwrap_or_default())
     }
 
-    pub async fn line(&self, folder: &Folder) -> Result<Line, Error> {
-        self.children(&folder.path).await.map(Line::new)
+    pub async fn queue(&self, folder: &Folder) -> Result<NodeQueue, Error> {
+        self.children(&folder.path).await.map(NodeQueue::new)
     }
 
-    /// The note in a ticket's node, and its version.
-    pub async fn note(&self, path: &str) -> Result<Option<(Note, i32)>, Error> {
+    /// The data in a ticket's node, and its version.
+    pub async fn data(&self, path: &str) -> Result<Option<(NodeData, i32)>, Error> {
         let node = found(self.client.get_data(path).await)?;
-        Ok(node.map(|(data, stat)| (Note::parse(&data), stat.version)))
+        Ok(node.map(|(bytes, stat)| (NodeData::parse(&bytes), stat.version)))
     }
 
-    /// `None` if what was to be watched has already gone.
+    /// Sets a watch, or returns `None` if the node to be watched has already gone.
     pub async fn watch(
         self: &Arc<Self>,
         folder: &Folder,
-        cue: &Cue,
-    ) -> Result<Option<Alarm>, Error> {
+        target: &WatchTarget,
+    ) -> Result<Option<Watch>, Error> {
         let of_children = async |path: &str| {
             let watching = self.client.list_and_watch_children(path);
             watching.await.map(|(_, watcher)| watcher)
         };
-        let watcher = match cue {
-            Cue::Anything => of_children(&folder.path).await,
+        let watcher = match target {
+            WatchTarget::Children => of_children(&folder.path).await,
             // The node can have no children, so this hears of its end and of none of its writes.
-            Cue::Leaves(name) => of_children(&folder.child(name)).await,
-            Cue::Stirs(name) => {
+            WatchTarget::Deletion(name) => of_children(&folder.child(name)).await,
+            WatchTarget::Change(name) => {
                 let watching = self.client.get_and_watch_data(&folder.child(name));
                 watching.await.map(|(.., watcher)| watcher)
             }
         };
-        Ok(found(watcher)?.map(|watcher| self.alarm(watcher)))
+        Ok(found(watcher)?.map(|watcher| self.until_fired(watcher)))
     }
 
-    fn alarm(self: &Arc<Self>, watcher: OneshotWatcher) -> Alarm {
-        let (link, mut fired) = (self.clone(), Box::pin(watcher.changed().map(drop)));
+    fn until_fired(self: &Arc<Self>, watcher: OneshotWatcher) -> Watch {
+        let (connection, mut fired) = (self.clone(), Box::pin(watcher.changed().map(drop)));
         // Closing wakes the watcher, which would panic if it were polled. Both are on one thread.
-        Box::pin(poll_fn(move |cx| match link.closed.load(Ordering::Relaxed) {
+        Box::pin(poll_fn(move |cx| match connection.closed.load(Ordering::Relaxed) {
             true => Poll::Ready(()),
             false => fired.poll_unpin(cx),
         }))
@@ -194,7 +194,7 @@ impl Link {
             confirmations.len() == 1
         };
         if first {
-            sleep(GATHER).await;
+            sleep(CONFIRM_BATCH_WINDOW).await;
             let waiting = std::mem::take(&mut *self.confirmations.lock());
             let outcome = self.write_nothing(root).await;
             for sender in waiting {
@@ -225,8 +225,9 @@ mod tests {
     use super::*;
 
     /// In milliseconds.
-    fn valid(timeout: u64, silence: u64) -> u64 {
-        valid_for(Duration::from_millis(timeout), Duration::from_millis(silence)).as_millis() as u64
+    fn valid(timeout: u64, read_timeout: u64) -> u64 {
+        valid_for(Duration::from_millis(timeout), Duration::from_millis(read_timeout)).as_millis()
+            as u64
     }
 
     /// With reports a second apart, a ping at -0.02 s is reported at 0, and the next, at 1.06 s,

@@ -10,10 +10,10 @@ use std::pin::Pin;
 use crate::run::Gate;
 use crate::{Error, Run, RunToEnd};
 
-/// One call's way through a guard. Declared before the body, it is dropped after it.
-pub struct Passage(Gate);
+/// A guarded call that borrows its body. It is declared before the body, and so dropped after it.
+pub struct InlineRun(Gate);
 
-impl Passage {
+impl InlineRun {
     /// Takes over a run whose own body is never polled.
     #[inline]
     pub fn new(run: Run<Pending<()>>) -> Self {
@@ -21,7 +21,7 @@ impl Passage {
     }
 
     /// Waits for admission, and runs the body for as long as it may.
-    pub fn enter<F: Future>(
+    pub fn run_body<F: Future>(
         &mut self,
         mut body: Pin<&mut F>,
     ) -> impl Future<Output = Option<F::Output>> {
@@ -35,7 +35,7 @@ impl Passage {
     }
 
     /// Frees what is held. The body must have been dropped.
-    pub fn leave<T>(&mut self, mut output: Option<T>) -> impl Future<Output = Result<T, Error>> {
+    pub fn finish<T>(&mut self, mut output: Option<T>) -> impl Future<Output = Result<T, Error>> {
         poll_fn(move |cx| self.0.poll_outcome(cx, &mut output))
     }
 }
@@ -53,8 +53,8 @@ pub fn run_blocking<T>(run: Run<Pending<()>>, body: impl FnOnce() -> T) -> Resul
     run.gate.run_here(body)
 }
 
-impl fmt::Debug for Passage {
+impl fmt::Debug for InlineRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Passage").finish_non_exhaustive()
+        f.debug_struct("InlineRun").finish_non_exhaustive()
     }
 }
