@@ -1,14 +1,29 @@
 //! Many cases in one test. Most of a case is waiting, and `cargo test` runs only a test per core.
 
-use std::env;
 use std::sync::Mutex;
-use std::thread;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{env, process, thread};
 
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{secs, within};
 
 const AT_ONCE: usize = 16;
+
+/// The cases of this process that `CASE` has picked, and those that it has left out.
+static PICKED: AtomicUsize = AtomicUsize::new(0);
+static LEFT_OUT: AtomicUsize = AtomicUsize::new(0);
+
+// No one test can tell that `CASE` is mistyped, since it may name a case of another.
+dtor::declarative::dtor! {
+    #[dtor(unsafe)]
+    fn fail_if_no_case_was_picked() {
+        if let (0, cases @ 1..) = (PICKED.load(Relaxed), LEFT_OUT.load(Relaxed)) {
+            eprintln!("error: CASE matches none of the {cases} cases, so none has run");
+            process::abort();
+        }
+    }
+}
 
 /// Runs async functions without arguments as [`Cases`].
 #[macro_export]
@@ -22,7 +37,7 @@ macro_rules! concurrently {
 
 /// Cases that run side by side, each on a thread and a single-threaded runtime of its own.
 ///
-/// `CASE=text cargo test` runs only those with `text` in their name.
+/// `CASE=text cargo test` runs only those with `text` in their name, and fails if there are none.
 #[derive(Default)]
 pub struct Cases<'a> {
     cases: Vec<(String, Case<'a>)>,
@@ -36,6 +51,9 @@ impl<'a> Cases<'a> {
         if name.contains(&env::var("CASE").unwrap_or_default()) {
             let run = move || runtime().block_on(within(secs(120), "the case ends", case()));
             self.cases.push((name, Box::new(run)));
+            PICKED.fetch_add(1, Relaxed);
+        } else {
+            LEFT_OUT.fetch_add(1, Relaxed);
         }
     }
 

@@ -116,5 +116,6 @@ async fn a_damaged_key_does_not_spoil_its_batch() {
     let (damaged, sound) = tokio::join!(limit("damaged").check(), limit("sound").check());
     assert!(damaged.is_ok(), "{damaged:?}");
     assert_eq!(sound.unwrap().remaining, 0);
-    eventually("it is replaced", || server.keys().values().all(|&ttl| ttl > 0)).await;
+    let ttls = Vec::from_iter(server.keys().into_values());
+    assert!(ttls.len() == 2 && ttls.iter().all(|&ttl| ttl > 0), "both keys must expire: {ttls:?}");
 }

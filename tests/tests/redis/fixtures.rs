@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpStream};
 
-use testbed::{Child, Parent, Proxy, RedisServer, eventually, eventually_blocking};
+use testbed::{Child, Parent, Proxy, RedisServer, concurrently, eventually, eventually_blocking};
 
 #[tokio::test]
 async fn a_server_dies_with_the_test_that_started_it() {
@@ -64,4 +64,18 @@ fn the_proxy_loses_holds_and_refuses() {
     assert!(connect().is_err());
     proxy.heal();
     assert_eq!(count.query(&mut connect().unwrap()), Ok(5));
+}
+
+#[test]
+fn a_mistyped_case_fails_the_run() {
+    async fn the_only_case() {}
+
+    if Parent::of_rerun().is_some() {
+        return concurrently![the_only_case];
+    }
+    for (case, passes) in [("only_case", true), ("olny_case", false)] {
+        let mut child = Child::rerun(&[("CASE", case)]);
+        eventually_blocking("the child exits", || child.exit_status().is_some());
+        assert_eq!(child.exit_status().unwrap().success(), passes, "CASE={case}");
+    }
 }

@@ -67,8 +67,13 @@ async fn all_bookkeeping_is_under_the_prefix_and_expires() {
         let is_lock = ["cluster-lock:x", "cluster-lock:y"].contains(&key.as_str());
         assert!((is_lock || key.starts_with(r"cluster-lock:\xff")) && ttl >= 0, "{key}: {ttl} ms");
     }
-    let channels: Vec<Vec<u8>> = rig.server.query(&["PUBSUB", "CHANNELS"]);
-    assert!(channels.iter().all(|channel| channel.starts_with(b"cluster-lock:")));
+    let mut channels = Vec::<Vec<u8>>::new();
+    eventually("the waiters have subscribed", || {
+        channels = rig.server.query(&["PUBSUB", "CHANNELS"]);
+        !channels.is_empty()
+    })
+    .await;
+    assert!(channels.iter().all(|channel| channel.starts_with(b"cluster-lock:\xff")));
     drop(guards);
     waiters.await.unwrap().unwrap();
     rig.assert_clean().await;
@@ -165,21 +170,22 @@ async fn a_thousand_waiters_cost_as_much_as_one() {
 async fn waiters_are_woken_not_polled() {
     let rig = Rig::start().await;
     let mut rounds = Vec::new();
-    for _ in 0..10 {
+    for _ in 0..30 {
         let guard = rig.b.lock("key").acquire().await.unwrap();
         let (asked, before) = (Instant::now(), rig.server.script_calls());
         let entry = rig.a.lock("key").run(async { (asked.elapsed(), rig.server.script_calls()) });
         let release = async {
             eventually("the waiter is in line", || rig.server.keys().len() > 1).await;
-            sleep(ms(100)).await;
+            eventually("it listens", || rig.server.info::<u32>("pubsub_channels") > Some(0)).await;
             guard.release().await.unwrap();
         };
         let (waited, after) = join!(entry, release).0.unwrap();
         rounds.push((waited, after - before));
     }
-    // Before its first check-in, with no request but to queue, to release and to confirm.
-    let woken = rounds.iter().any(|&(waited, requests)| waited < ms(450) && requests <= 3);
-    assert!(woken, "waits and requests: {rounds:?}");
+    // A woken waiter enters before its first check-in, with no request but to queue, to release and
+    // to confirm. The first round also subscribes, and a stall of the machine spoils a round.
+    let woken = rounds.iter().filter(|&&(waited, requests)| waited < ms(450) && requests <= 3);
+    assert!(woken.count() >= 24, "waits and requests: {rounds:?}");
 }
 
 /// Each client's live call would hand the lease on to its parked one.
