@@ -11,7 +11,8 @@
 //! | `append KEY TIMES FILE` | `appended`, once it has rewritten the file that often under the lock, each time with its token as a further line |
 //! | `spend ALGORITHM KEY LIMIT` | `remaining NUMBER` or `refused` |
 
-use std::{fs, io};
+use std::fs;
+use std::io::{self, Write};
 
 use cluster_lock::{Algorithm, Client, Error, Guard, fencing_token};
 
@@ -77,6 +78,8 @@ async fn obey(client: &Client, line: &str, guards: &mut Vec<Guard>) -> Result<St
 async fn append_token(file: &str) -> Result<(), Error> {
     let tokens = fs::read_to_string(file).expect("a readable file");
     let token = fencing_token().await?;
-    fs::write(file, format!("{tokens}{token}\n")).expect("a writable file");
+    // Truncating the file would make some file systems wait for the disk.
+    let mut file = fs::File::options().write(true).open(file).expect("a writable file");
+    file.write_all(format!("{tokens}{token}\n").as_bytes()).expect("room for the file");
     Ok(())
 }

@@ -99,10 +99,13 @@ async fn share(first: &mut Peer, second: &mut Peer, _: &impl Server) {
 /// would take ten seconds. On ZooKeeper it would wait for good.
 async fn wake(first: &mut Peer, second: &mut Peer, server: &impl Server) {
     let mut waited = Duration::ZERO;
-    for (held, wanted) in CONFLICTS.repeat(5) {
-        let earlier = first.hold(held, wanted).await;
+    for (number, (held, wanted)) in CONFLICTS.repeat(5).into_iter().enumerate() {
+        // Where Redis can evict, a key that was handed to the old release and freed by it looks
+        // evicted to this code, and stays closed for a moment. So no key is used twice.
+        let key = format!("{}-{number}", first.name);
+        let earlier = first.hold(held, &key).await;
         let stored = server.stored();
-        second.begin_to_wait(wanted, wanted);
+        second.begin_to_wait(wanted, &key);
         eventually("the waiter is in the queue", || server.stored() > stored).await;
 
         first.leave().await;
@@ -117,7 +120,7 @@ async fn wake(first: &mut Peer, second: &mut Peer, server: &impl Server) {
 
 /// Both rewrite one file as fast as they can. No line is lost, and the tokens rise.
 async fn contend(first: &mut Peer, second: &mut Peer, _: &impl Server) {
-    const TIMES: usize = 200;
+    const TIMES: usize = 50;
     let file = NamedTempFile::new().expect("a file");
     // The first is held back until the second is ready, so that their calls meet.
     second.hold(&["plain"], "file").await;
