@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use crate::Error;
-use crate::runtime::keeper;
+use crate::runtime::defer;
 
 /// Takes the outcome of one request, exactly once.
 ///
@@ -49,8 +49,8 @@ impl<T> Reply<T> {
 impl<T: 'static> Drop for Reply<T> {
     fn drop(&mut self) {
         if let Some(Asker::Callback(callback)) = self.0.take() {
-            // The asker may set a timer, which cannot be done from every destructor.
-            keeper().spawn(async { callback(Err(dropped())) });
+            // The asker may send again, which cannot be done from every destructor.
+            defer(|| callback(Err(dropped())));
         }
     }
 }
@@ -76,6 +76,8 @@ pub(crate) enum FaultKind {
     Recovering,
     /// Perhaps carried out, or still on its way.
     Unknown,
+    /// Carried out, but answered too late to be of use.
+    TooSlow,
     /// Refused because of this setting. Sending it again will not help.
     Rejected { setting: &'static str },
 }

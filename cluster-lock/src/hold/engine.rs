@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,10 +11,8 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::queue::{Table, backoff};
-use crate::backend::{
-    Backend, Fault, FaultKind, Listener, Notice, Reply, Resource, Setup, Target, Token,
-};
+use super::queue::{Limiter, Table};
+use crate::backend::{Backend, Fault, FaultKind, Listener, Notice, Resource, Setup, Target, Token};
 use crate::runtime::{Clock, Moment, PerRuntime, current_runtime, is_blocked, keeper};
 
 /// How long a call waits for a backend that does not answer, however short its `timeout`.
@@ -27,6 +26,7 @@ pub(crate) struct Engine {
     pub backend: Box<dyn Backend>,
     pub clock: Clock,
     pub(super) table: Table,
+    pub(super) limiter: Limiter,
     pub(super) answers_at_once: bool,
     answered: AtomicBool,
     pub(super) closed: Closed,
@@ -44,18 +44,28 @@ pub(super) struct Closed {
 
 impl Engine {
     fn new(target: &Target, prefix: &str, lease: Duration, clock: Clock) -> Arc<Self> {
-        Arc::new_cyclic(|this: &Weak<Self>| Self {
-            backend: target.open(Setup {
-                prefix: prefix.to_owned(),
-                lease,
-                listener: this.clone(),
-            }),
+        let answers_at_once = matches!(target, Target::Memory { .. });
+        let credits = if answers_at_once { Limiter::UNLIMITED } else { Limiter::REMOTE };
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let setup = Setup { prefix: prefix.to_owned(), lease, listener: this.clone() };
+            Self { answers_at_once, ..Self::in_front_of(target.open(setup), clock, credits) }
+        })
+    }
+
+    pub(super) fn in_front_of(
+        backend: Box<dyn Backend>,
+        clock: Clock,
+        credits: [usize; 4],
+    ) -> Self {
+        Self {
+            backend,
             clock,
             table: Table::default(),
-            answers_at_once: matches!(target, Target::Memory { .. }),
+            limiter: Limiter::new(credits),
+            answers_at_once: false,
             answered: AtomicBool::new(false),
             closed: Closed::default(),
-        })
+        }
     }
 
     fn in_memory(clock: Clock) -> Arc<Self> {
@@ -100,35 +110,15 @@ impl Engine {
         request(&*self.backend);
     }
 
-    /// Repeats a request until it is answered, the backend is known to be down, or it is `deadline`.
-    pub async fn request<T: Send + 'static>(
-        &self,
-        deadline: Moment,
-        send: impl Fn(&dyn Backend, Reply<T>),
-    ) -> Result<T, Fault> {
-        let mut failures = 0;
-        loop {
-            let (reply, outcome) = Reply::channel();
-            self.send(|backend| send(backend, reply));
-            let outcome = self.clock.until(deadline, outcome).await;
-            let outcome = outcome.unwrap_or_else(|| Err(Fault::silence()));
-            self.note(&outcome);
-            let retry_at = || self.clock.now() + backoff(failures);
-            match outcome {
-                Err(fault) if !fault.is_final() && retry_at() < deadline => {
-                    Box::pin(self.clock.sleep(backoff(failures))).await;
-                    failures = failures.saturating_add(1);
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
     /// Waits for the releases that are under way now.
     pub async fn flush(&self) {
-        let releases: Vec<_> = self.table.slots().iter().flat_map(|slot| slot.releases()).collect();
-        for release in releases {
-            let _ = release.await;
+        let start = self.clock.now();
+        let slots = self.table.slots().into_iter().map(|slot| (slot.releases(), slot));
+        for (releases, slot) in slots.filter(|(it, _)| !it.is_empty()).collect::<Vec<_>>() {
+            for release in releases {
+                let released = poll_fn(|cx| slot.poll_released(&release, cx.waker()));
+                self.clock.until(release.wait_until(start), released).await;
+            }
         }
     }
 }

@@ -9,7 +9,11 @@ mod call;
 mod engine;
 mod exit;
 mod queue;
+mod retry;
 mod shutdown;
+#[cfg(test)]
+mod simulator;
 
 pub(crate) use call::{Admission, Form, HoldGuard, Plan, Release, chain};
 pub(crate) use engine::{BACKEND_TIMEOUT, Engine, Engines};
+pub(crate) use retry::Backoff;

@@ -17,7 +17,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 impl Engine {
     /// Whether the calls of `client` are refused.
     ///
-    /// A call must ask again after it has joined a line or taken a seat. Then either it finds the
+    /// A call must ask again after it has joined a queue or taken a lease. Then either it finds the
     /// engine closed, or the shutdown finds it in the table.
     #[inline]
     pub fn is_closed(&self, client: u64) -> bool {

@@ -71,6 +71,10 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub fn now(self) -> Moment {
+        #[cfg(test)]
+        if let Some(now) = super::simulated::now() {
+            return now;
+        }
         match self {
             Self::Real => real_now(),
             Self::Tokio => Moment::of(tokio::time::Instant::now().into_std()),

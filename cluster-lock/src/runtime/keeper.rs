@@ -17,15 +17,6 @@ pub(crate) fn current_runtime() -> Handle {
     Handle::try_current().unwrap_or_else(|_| keeper().clone())
 }
 
-/// Does `work` on the keeper: at once if this is the keeper, or else in a task.
-pub(crate) fn on_keeper(work: impl FnOnce() + Send + 'static) {
-    if Handle::try_current().is_ok_and(|current| current.id() == keeper().id()) {
-        work();
-    } else {
-        keeper().spawn(async { work() });
-    }
-}
-
 fn start() -> std::io::Result<Handle> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();

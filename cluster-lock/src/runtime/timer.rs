@@ -7,10 +7,9 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tokio::time::Sleep;
 
-use super::{Clock, Moment, Nudge};
+use super::{Clock, Moment, Wakeup};
 
-/// A timer for hand-written futures. It costs nothing until it has to wait, and little unless it
-/// has to wait twice.
+/// A timer for hand-written futures. It costs nothing until it has to wait.
 #[derive(Default)]
 pub(crate) struct Timer(State);
 
@@ -18,16 +17,11 @@ pub(crate) struct Timer(State);
 enum State {
     #[default]
     Unset,
-    Nudged(#[expect(dead_code, reason = "dropping it calls the wake-up off")] Nudge),
-    Set(Pin<Box<Alarm>>),
-}
-
-pin_project! {
-    struct Alarm {
+    Real(#[expect(dead_code, reason = "dropping it calls the wake-up off")] Wakeup),
+    Tokio {
         set_for: Moment,
-        #[pin]
-        sleep: Sleep,
-    }
+        sleep: Pin<Box<Sleep>>,
+    },
 }
 
 impl Timer {
@@ -35,26 +29,24 @@ impl Timer {
         if moment == Moment::NEVER {
             return Poll::Pending;
         }
-        loop {
+        while clock.now() < moment {
             match &mut self.0 {
-                // A timer that is set too early is left alone: most are dropped before they ring.
-                State::Set(alarm) if alarm.set_for <= moment => {
-                    ready!(alarm.as_mut().project().sleep.poll(cx));
-                    self.0 = State::Unset;
-                    if clock.now() >= moment {
-                        return Poll::Ready(());
-                    }
-                }
-                State::Unset if clock == Clock::Real && clock.now() + Nudge::WITHIN <= moment => {
-                    self.0 = State::Nudged(Nudge::new(cx.waker().clone()));
+                _ if clock == Clock::Real => {
+                    self.0 = State::Real(Wakeup::new(moment, cx.waker().clone()));
                     return Poll::Pending;
                 }
+                // A timer that is set too early is left alone: most are dropped before they ring.
+                State::Tokio { set_for, sleep } if *set_for <= moment => {
+                    ready!(sleep.as_mut().poll(cx));
+                    self.0 = State::Unset;
+                }
                 _ => {
-                    let sleep = clock.sleep_until(moment);
-                    self.0 = State::Set(Box::pin(Alarm { set_for: moment, sleep }));
+                    let sleep = Box::pin(clock.sleep_until(moment));
+                    self.0 = State::Tokio { set_for: moment, sleep };
                 }
             }
         }
+        Poll::Ready(())
     }
 }
 

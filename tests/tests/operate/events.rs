@@ -3,19 +3,30 @@
 use std::future::pending;
 use std::io::{self, Write};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cluster_lock::{OnLost, OnUnavailable};
-use testbed::{RedisServer, assert_error, client, concurrently, eventually, isolated, ms};
+use testbed::{
+    RedisServer, assert_error, client, concurrently, eventually, eventually_blocking, isolated, ms,
+};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 static LOG: Mutex<String> = Mutex::new(String::new());
 
+/// The subscriber is blocked, until this is cleared.
+static STUCK: AtomicBool = AtomicBool::new(false);
+
 struct Log;
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let line_of_stuck = String::from_utf8_lossy(line).contains("retrying name=\"stuck\"");
+        if line_of_stuck {
+            STUCK.store(true, SeqCst);
+            eventually_blocking("the subscriber is let go", || !STUCK.load(SeqCst));
+        }
         *LOG.lock().unwrap() += &String::from_utf8_lossy(line);
         Ok(line.len())
     }
@@ -41,6 +52,8 @@ fn events() {
         running_without_a_limit_is_a_warning,
         eviction_is_warned_of_once,
     ];
+    // It holds up the warnings of other cases.
+    testbed::runtime().block_on(a_subscriber_that_blocks_stalls_no_call());
 }
 
 fn lines_with(text: &str) -> Vec<String> {
@@ -108,6 +121,18 @@ async fn a_failed_release_is_a_warning() {
         warnings("stranded"),
         ["release failed; retrying", "release failed; the key is left to expire"]
     );
+}
+
+async fn a_subscriber_that_blocks_stalls_no_call() {
+    let (mut redis, healthy) = (RedisServer::start(), RedisServer::start());
+    let lock = client(redis.url()).lock("key").name("stuck").timeout(0);
+    let stop = async { redis.stop() };
+    tokio::join!(lock.clone().run(stop), eventually("it blocks", || STUCK.load(SeqCst))).0.unwrap();
+
+    assert_error!(lock.run(async {}).await, Unavailable);
+    let renewed = client(healthy.url()).lock("key").lease(2).run(tokio::time::sleep(ms(2500)));
+    renewed.await.unwrap();
+    assert!(STUCK.swap(false, SeqCst));
 }
 
 async fn a_forbidden_release_is_a_warning() {

@@ -320,9 +320,7 @@ async fn a_link_too_slow_for_the_window_says_so() {
     // A grant would leave the body 0.3 s of its window.
     rig.proxy.delay(ms(850));
     let error = assert_error!(rig.a.lock("key").timeout(10).run(forbidden()).await, Unavailable);
-    // The cause is that of the last request, which was either answered late or given up.
-    let causes = ["its replies are too slow", "did not answer in time"];
-    assert!(causes.iter().any(|cause| error.to_string().contains(cause)), "{error}");
+    assert!(error.to_string().contains("its replies are too slow"), "{error}");
 }
 
 async fn zookeeper_and_memory_never_pause() {

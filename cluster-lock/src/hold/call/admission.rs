@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 use tokio::task::coop;
 
-use super::hold::{Hold, Place};
+use super::hold::{HeldKey, Hold};
 use super::{Form, HoldGuard, Plan, chain};
 use crate::backend::{Fault, FaultKind, Resource, Rule};
-use crate::hold::Engine;
-use crate::hold::queue::{CALL_EVERY, CallId, Loss, Obstacle, Parting, Slot, Turn, Visit, Wish};
+use crate::hold::queue::{
+    CallId, ExitReason, Loss, Obstacle, POLL_WITHIN, PROBE_EVERY, PollContext, PollOutcome, Slot,
+    WaitRequest,
+};
+use crate::hold::{BACKEND_TIMEOUT, Engine};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, Timer, refuse_forked};
-use crate::{Error, OnUnavailable, telemetry};
+use crate::{Error, Holder, OnUnavailable, telemetry};
 
 /// A call that holds some keys and waits for others must be polled to keep them, like any waiter.
-const RESERVE_FOR: Duration = Duration::from_millis(1250);
+/// It wakes itself this often to reserve them anew.
 const RESERVE_EVERY: Duration = Duration::from_millis(400);
 
 /// Time for an answer to a request that was sent just before the deadline. Without it a healthy
@@ -29,10 +32,19 @@ pub(crate) struct Admission {
     outer: Option<Arc<Hold>>,
     /// `NEVER` until the first poll.
     start: Moment,
-    seated: SmallVec<[Place; 1]>,
+    last_poll: Moment,
+    /// How long it may go unpolled after it is woken, before others get what was kept for it.
+    poll_within: Duration,
+    /// The first keys of the plan, which it has taken.
+    held: SmallVec<[HeldKey; 1]>,
+    /// When those must next be reserved.
     reserve_at: Moment,
+    /// When it gives up on a backend that has not failed, but has not answered either.
     last_chance: Moment,
+    /// Its place in the queue for the next key.
     waiting: Option<Waiting>,
+    /// It enters through an enclosing hold that has the key, if there is one.
+    borrows: bool,
     timer: Timer,
 }
 
@@ -49,10 +61,13 @@ impl Admission {
             plan,
             outer: None,
             start: Moment::NEVER,
-            seated: SmallVec::new(),
+            last_poll: Moment::NEVER,
+            poll_within: POLL_WITHIN,
+            held: SmallVec::new(),
             reserve_at: Moment::NEVER,
             last_chance: Moment::NEVER,
             waiting: None,
+            borrows: true,
             timer: Timer::default(),
         }
     }
@@ -77,13 +92,16 @@ impl Admission {
         let outcome = match self.refuse_if_closed(now).map(|()| self.poll_keys(clock, now, cx)) {
             Ok(Poll::Ready(outcome)) => outcome,
             Ok(Poll::Pending) => match self.refuse_if_closed(now) {
-                Ok(()) => return Poll::Pending,
+                Ok(()) => {
+                    self.last_poll = now;
+                    return Poll::Pending;
+                }
                 Err(error) => Err(error),
             },
             Err(error) => Err(error),
         };
         Poll::Ready(outcome.or_else(|error| {
-            self.stand_up();
+            self.withdraw();
             let now = clock.now();
             if self.plan.on_unavailable == OnUnavailable::Run
                 && matches!(error, Error::Unavailable { .. })
@@ -96,104 +114,144 @@ impl Admission {
         }))
     }
 
+    /// Takes the keys in order, and begins the hold once it has them all.
     fn poll_keys(
         &mut self,
         clock: Clock,
         mut now: Moment,
         cx: &mut Context<'_>,
     ) -> Poll<Result<HoldGuard, Error>> {
-        let timeout_at = self.start + self.plan.timeout;
-
         loop {
             if now >= self.reserve_at {
-                self.keep_seats(now);
+                self.reserve(now);
             }
-            let gives_up_at = self.plan.engines.current().gives_up(self.start, self.plan.timeout);
-            if now >= gives_up_at {
-                self.last_chance = self.last_chance.min(now + LAST_CHANCE);
-            }
-            let Some(key) = self.plan.keys.get(self.seated.len()) else {
+            if self.held.len() == self.plan.keys.len() {
                 match self.begin(clock, now) {
-                    Ok(guard) => return Poll::Ready(Ok(guard)),
-                    Err(error)
-                        if now >= gives_up_at || !matches!(error, Error::Unavailable { .. }) =>
-                    {
-                        return Poll::Ready(Err(error));
+                    // A lease ended before the body could start, and there is time to start over.
+                    Err(Error::Unavailable { .. }) if now < self.gives_up_at() => {
+                        self.note_gap(now)
                     }
-                    Err(_) => self.stand_up(),
+                    outcome => return Poll::Ready(outcome),
                 }
-                now = clock.now();
-                continue;
-            };
-
-            let hasty = now >= timeout_at || self.plan.on_unavailable == OnUnavailable::Run;
-            let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
-                Some(FaultKind::Rejected { .. }) => true,
-                Some(FaultKind::Down) if hasty => true,
-                Some(_) => now >= gives_up_at,
-                None => now >= self.last_chance,
-            };
-            let visit =
-                Visit { waker: cx.waker(), reserve_until: now + RESERVE_FOR, gives_up: &gives_up };
-            let (waiting, turn) = match self.waiting.take() {
-                Some(waiting) => (waiting, None),
-                None => self.join(key, timeout_at, &visit, now)?,
-            };
-            match turn.unwrap_or_else(|| waiting.slot.poll(waiting.call, &visit, now)) {
-                Turn::Seated(seat) => {
-                    self.seated.push(Place { slot: waiting.slot, seat, lender: waiting.lender });
-                    self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
-                }
-                Turn::Absent => now = clock.now(),
-                Turn::Stopped(obstacle) => return Poll::Ready(Err(self.refusal(key, obstacle))),
-                Turn::Waiting { new } => {
-                    self.waiting = Some(waiting);
-                    let deadlines = [timeout_at, gives_up_at, self.last_chance, self.reserve_at];
-                    let ahead = deadlines.into_iter().filter(|&deadline| deadline > now);
-                    let next = ahead.fold(Moment::NEVER, Moment::min);
-                    // Most calls are admitted long before they would need a timer.
-                    if new && next > now + CALL_EVERY {
-                        return Poll::Pending;
+            } else {
+                match self.poll_next_key(now, cx)? {
+                    PollOutcome::Granted(_) => continue,
+                    PollOutcome::PassedOver => self.note_gap(now),
+                    PollOutcome::GaveUp(obstacle) => self.handle_obstacle(obstacle, now)?,
+                    PollOutcome::Pending { will_be_probed } => {
+                        let deadline = self.next_deadline(now);
+                        // Most calls are admitted long before they would need a timer.
+                        if will_be_probed && deadline > now + PROBE_EVERY {
+                            return Poll::Pending;
+                        }
+                        ready!(self.timer.poll_until(clock, deadline, cx));
                     }
-                    ready!(self.timer.poll_until(clock, next, cx));
-                    now = clock.now();
                 }
             }
+            now = clock.now();
         }
     }
 
-    /// Joins the line for `key`: the process's, or that of the calls nested under its holder.
+    /// Polls the queue for the first key that it lacks, which it joins if need be.
+    /// Afterwards it is `waiting` only if that is pending.
+    fn poll_next_key(&mut self, now: Moment, cx: &Context<'_>) -> Result<PollOutcome, Error> {
+        let gives_up_at = self.gives_up_at();
+        if now >= gives_up_at {
+            self.last_chance = self.last_chance.min(now + LAST_CHANCE);
+        }
+        let last_chance = self.last_chance;
+        let hasty = now >= self.timeout_at() || self.plan.on_unavailable == OnUnavailable::Run;
+        let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
+            Some(FaultKind::Rejected { .. }) => true,
+            Some(FaultKind::Down) if hasty => true,
+            Some(_) => now >= gives_up_at,
+            None => now >= last_chance,
+        };
+        let reserve_until = self.reserve_until(now);
+        let cx = PollContext { waker: cx.waker(), reserve_until, gives_up: &gives_up };
+
+        let (waiting, outcome) = match self.waiting.take() {
+            Some(waiting) => (waiting, None),
+            None => self.join(&cx, now)?,
+        };
+        let outcome = outcome.unwrap_or_else(|| waiting.slot.poll(waiting.call, &cx, now));
+        match outcome {
+            PollOutcome::Granted(lease) => {
+                self.held.push(HeldKey { slot: waiting.slot, lease, lender: waiting.lender });
+                self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
+            }
+            PollOutcome::Pending { .. } => self.waiting = Some(waiting),
+            PollOutcome::PassedOver | PollOutcome::GaveUp(_) => {}
+        }
+        Ok(outcome)
+    }
+
+    fn next_key(&self) -> &Key {
+        &self.plan.keys[self.held.len()]
+    }
+
+    /// From here on it takes a refusal for an answer.
+    fn timeout_at(&self) -> Moment {
+        self.start + self.plan.timeout
+    }
+
+    /// From here on it takes a failure of the backend for an answer.
+    fn gives_up_at(&self) -> Moment {
+        self.plan.engines.current().gives_up(self.start, self.plan.timeout)
+    }
+
+    fn next_deadline(&self, now: Moment) -> Moment {
+        let deadlines = [self.timeout_at(), self.gives_up_at(), self.last_chance, self.reserve_at];
+        deadlines.into_iter().filter(|&deadline| deadline > now).fold(Moment::NEVER, Moment::min)
+    }
+
+    fn reserve_until(&self, now: Moment) -> Moment {
+        now + PROBE_EVERY + self.poll_within
+    }
+
+    /// The call has lost what was kept for it. If that is because its thread polls it seldom, it
+    /// would do so each time, so from now on it is allowed as long a gap as this one was.
+    fn note_gap(&mut self, now: Moment) {
+        let needed = (now.since(self.last_poll) + POLL_WITHIN).min(BACKEND_TIMEOUT);
+        self.poll_within = self.poll_within.max(needed);
+    }
+
+    /// Joins the queue for the next key: the process's, or that of the calls nested under its holder.
     fn join(
         &self,
-        key: &Key,
-        timeout_at: Moment,
-        visit: &Visit<'_>,
+        cx: &PollContext<'_>,
         now: Moment,
-    ) -> Result<(Waiting, Option<Turn>), Error> {
-        if self.seated.is_empty() {
+    ) -> Result<(Waiting, Option<PollOutcome>), Error> {
+        if self.held.is_empty() {
             self.refuse_upgrades(now)?;
         }
-        let mut wish = Wish { terms: self.plan.terms, name: self.plan.name.clone(), timeout_at };
-        let resource = self.plan.resource(key);
+        let mut request = WaitRequest {
+            terms: self.plan.terms,
+            name: self.plan.name.clone(),
+            timeout_at: self.timeout_at(),
+            poll_within: self.poll_within,
+        };
+        let resource = self.plan.resource(self.next_key());
         let Some(lender) = self.lender(&resource, now) else {
-            let (slot, call, turn) =
-                Slot::join(&self.plan.engines.current(), &resource, wish, visit, now);
-            return Ok((Waiting { slot, call, lender: None }, turn));
+            let (slot, call, outcome) =
+                Slot::join(&self.plan.engines.current(), &resource, request, cx, now);
+            return Ok((Waiting { slot, call, lender: None }, outcome));
         };
 
-        wish.terms.at_least = Duration::ZERO;
-        if let Rule::Permit { .. } = wish.terms.rule {
-            wish.terms.rule = Rule::Plain;
+        request.terms.at_least = Duration::ZERO;
+        if let Rule::Permit { .. } = request.terms.rule {
+            request.terms.rule = Rule::Plain;
         }
         let resource = Resource { scope: lender.id().to_string().into(), ..resource };
-        let (slot, call, turn) =
-            Slot::join(Engine::nested(lender.clock), &resource, wish, visit, now);
-        Ok((Waiting { slot, call, lender: Some(lender.clone()) }, turn))
+        let (slot, call, outcome) =
+            Slot::join(Engine::nested(lender.clock), &resource, request, cx, now);
+        Ok((Waiting { slot, call, lender: Some(lender.clone()) }, outcome))
     }
 
     /// The innermost hold of the call chain that has `resource`.
     fn lender(&self, resource: &Resource, now: Moment) -> Option<&Arc<Hold>> {
-        self.outer.as_ref()?.and_outer().find(|hold| hold.lends(self.plan.client, resource, now))
+        let outer = self.outer.as_ref().filter(|_| self.borrows)?;
+        outer.and_outer().find(|hold| hold.lends(self.plan.client, resource, now))
     }
 
     /// A plain call would wait for ever for a key that its chain holds shared.
@@ -219,21 +277,21 @@ impl Admission {
         }
     }
 
-    /// Starts over if any key was lost while another was waited for.
-    fn keep_seats(&mut self, now: Moment) {
+    /// Keeps the keys that it has for a while longer, or starts over if any was lost.
+    fn reserve(&mut self, now: Moment) {
         self.reserve_at = now + RESERVE_EVERY;
-        let keep =
-            |place: &Place| place.slot.reserve(place.seat, now + RESERVE_FOR, None, now).is_ok();
-        if !self.seated.iter().all(keep) {
-            self.stand_up();
+        let until = self.reserve_until(now);
+        if !self.held.iter().all(|held| held.slot.reserve(held.lease, until, None, now).is_ok()) {
+            self.note_gap(now);
+            self.withdraw();
         }
     }
 
     fn begin(&mut self, clock: Clock, now: Moment) -> Result<HoldGuard, Error> {
         let hold =
-            Hold::new(&self.plan, clock, std::mem::take(&mut self.seated), self.outer.clone(), now);
-        let begun = hold.begin(now).map_err(|(place, loss)| {
-            let key = hold.label(place);
+            Hold::new(&self.plan, clock, std::mem::take(&mut self.held), self.outer.clone(), now);
+        let begun = hold.begin(now).map_err(|(index, loss)| {
+            let key = hold.label(index);
             match loss {
                 Loss::Outlived => Error::Lost { key, cause: loss.to_string(), started: false },
                 _ => Error::Unavailable {
@@ -243,35 +301,47 @@ impl Admission {
             }
         });
         if let Err(error) = begun.and_then(|()| self.refuse_if_closed(now)) {
-            hold.abandon(Parting::Unused);
+            hold.abandon(ExitReason::Unused);
             return Err(error);
         }
         telemetry::admitted(&self.plan.name, self.plan.keys.iter(), now.since(self.start));
         Ok(HoldGuard::new(hold, self.plan.pauses))
     }
 
-    fn refusal(&self, key: &Key, obstacle: Obstacle) -> Error {
-        let key = key.label(&self.plan.name);
-        match (obstacle, self.plan.terms.rule) {
+    /// Fails with the call's error, unless it has another way in.
+    fn handle_obstacle(&mut self, obstacle: Obstacle, now: Moment) -> Result<(), Error> {
+        let key = self.next_key().label(&self.plan.name);
+        Err(match (obstacle, self.plan.terms.rule) {
             (Obstacle::Fault(fault), _) => fault.to_error(&key),
-            (Obstacle::Taken(_), Rule::Permit { max }) => Error::AtCapacity { key, max },
+            (_, Rule::Permit { max }) => {
+                if self.lender(&self.plan.resource(self.next_key()), now).is_some() {
+                    // A call beside it is using the enclosing permit, so it tries for one more.
+                    self.borrows = false;
+                    return Ok(());
+                }
+                Error::AtCapacity { key, max }
+            }
             (Obstacle::Taken(holder), _) => Error::Busy { key, holder },
-        }
+            (Obstacle::TakenHere(name, held_for), _) => {
+                let since = SystemTime::now().checked_sub(held_for);
+                Error::Busy { key, holder: since.map(|since| Holder::here(&name, since).into()) }
+            }
+        })
     }
 
-    /// Leaves the line and gives back every key taken so far.
-    fn stand_up(&mut self) {
+    /// Leaves the queue and gives back every key taken so far.
+    fn withdraw(&mut self) {
         if let Some(waiting) = self.waiting.take() {
             waiting.slot.withdraw(waiting.call);
         }
-        for place in self.seated.drain(..) {
-            place.slot.abandon(place.seat, Parting::Unused);
+        for held in self.held.drain(..) {
+            held.slot.abandon(held.lease, ExitReason::Unused);
         }
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.stand_up();
+        self.withdraw();
     }
 }

@@ -15,15 +15,15 @@ use crate::Error;
 /// call, which may be on another thread.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-scoped_tls::scoped_thread_local!(static INNERMOST: Link);
+scoped_tls::scoped_thread_local!(static INNERMOST: Frame);
 
-pub(super) struct Link {
+pub(super) struct Frame {
     pub hold: Arc<Hold>,
     /// A body may drive other tasks within its own poll, as a `LocalSet` does.
     task: Option<task::Id>,
 }
 
-impl Link {
+impl Frame {
     pub fn new(hold: Arc<Hold>) -> Self {
         Self { hold, task: None }
     }
@@ -36,7 +36,7 @@ impl Link {
 }
 
 pub(super) fn innermost() -> Option<Arc<Hold>> {
-    let ours = |link: &Link| (link.task == task::try_id()).then(|| link.hold.clone());
+    let ours = |frame: &Frame| (frame.task == task::try_id()).then(|| frame.hold.clone());
     INNERMOST.is_set().then(|| INNERMOST.with(ours))?
 }
 

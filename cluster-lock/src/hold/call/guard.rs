@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use tokio::time::Sleep;
 
-use super::chain::Link;
+use super::chain::Frame;
 use super::hold::Hold;
 use super::{Form, Release};
-use crate::hold::queue::Parting;
+use crate::hold::queue::ExitReason;
 use crate::runtime::{Moment, Timer, block_on};
 use crate::{Error, telemetry};
 
 /// The owner of a [`Hold`]. Dropping it releases, after the cooldown if the body is unfinished.
 pub(crate) struct HoldGuard {
-    link: Link,
+    frame: Frame,
     timer: Timer,
     pauses: bool,
     paused_since: Option<Moment>,
@@ -27,7 +27,7 @@ pub(crate) struct HoldGuard {
 impl HoldGuard {
     pub(super) fn new(hold: Arc<Hold>, pauses: bool) -> Self {
         Self {
-            link: Link::new(hold),
+            frame: Frame::new(hold),
             timer: Timer::default(),
             pauses,
             paused_since: None,
@@ -59,7 +59,7 @@ impl HoldGuard {
             ready!(self.poll_pause(cx, now))?;
         }
         if let Some(since) = self.paused_since.take() {
-            telemetry::resumed(&self.hold().name, self.hold().keys(), now.since(since));
+            telemetry::resumed(&self.hold().name, self.hold().key_names(), now.since(since));
         }
         if let Poll::Ready(output) = self.poll_unguarded(cx, body) {
             return Poll::Ready(Ok(output));
@@ -81,7 +81,7 @@ impl HoldGuard {
         }
         if self.paused_since.is_none() {
             self.paused_since = Some(now);
-            telemetry::paused(&self.hold().name, self.hold().keys());
+            telemetry::paused(&self.hold().name, self.hold().key_names());
         }
         Poll::Pending
     }
@@ -95,7 +95,7 @@ impl HoldGuard {
         if !std::mem::replace(&mut self.started, true) {
             self.hold().unfinished.store(true, Relaxed);
         }
-        self.link.within(|| body(cx)).map(|output| {
+        self.frame.within(|| body(cx)).map(|output| {
             self.hold().unfinished.store(false, Relaxed);
             output
         })
@@ -104,7 +104,7 @@ impl HoldGuard {
     /// Runs a blocking body inside the call chain.
     pub fn run_blocking<T>(&mut self, body: impl FnOnce() -> T) -> T {
         self.hold().unfinished.store(true, Relaxed);
-        let output = self.link.within(body);
+        let output = self.frame.within(body);
         self.hold().unfinished.store(false, Relaxed);
         output
     }
@@ -137,7 +137,7 @@ impl HoldGuard {
     }
 
     pub async fn fencing_token(&self) -> Result<u64, Error> {
-        self.link.hold.fencing_token().await
+        self.frame.hold.fencing_token().await
     }
 
     /// Frees the keys. The body must be over, or dropped.
@@ -150,18 +150,18 @@ impl HoldGuard {
     pub fn abandon(&mut self) {
         if !self.left {
             self.leave();
-            self.hold().abandon(Parting::Stopped);
+            self.hold().abandon(ExitReason::Stopped);
         }
     }
 
     pub(super) fn hold(&self) -> &Hold {
-        &self.link.hold
+        &self.frame.hold
     }
 
     fn leave(&mut self) -> Moment {
         self.left = true;
         let (hold, now) = (self.hold(), self.hold().clock.now());
-        telemetry::released(&hold.name, hold.keys(), now.since(hold.start));
+        telemetry::released(&hold.name, hold.key_names(), now.since(hold.start));
         now
     }
 }
@@ -173,7 +173,7 @@ impl Drop for HoldGuard {
         }
         if self.hold().form == Form::BlockingGuard {
             // The hold reports a loss by itself, and nobody is left to return it to.
-            _ = block_on(Self::new(self.link.hold.clone(), false).release());
+            _ = block_on(Self::new(self.frame.hold.clone(), false).release());
         } else {
             self.hold().cut_short();
             self.abandon();

@@ -11,22 +11,22 @@ use smallvec::SmallVec;
 use super::fence::Fence;
 use super::{Form, Plan};
 use crate::backend::{Kind, Name, Resource, Rule};
-use crate::hold::queue::{Loss, Parting, Seat, Slot, Validity};
+use crate::hold::queue::{ExitReason, LeaseRef, Loss, Slot, Validity};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, SharedMoment, refuse_forked};
 use crate::{Error, OnLost, telemetry};
 
 /// One key of a hold.
-pub(super) struct Place {
+pub(super) struct HeldKey {
     pub slot: Arc<Slot>,
-    pub seat: Seat,
+    pub lease: LeaseRef,
     /// The enclosing hold that has the lease, if this call is nested.
     pub lender: Option<Arc<Hold>>,
 }
 
 pub(super) struct Hold {
-    /// In order of their keys. Empty for a limit that let the call in while its backend was down.
-    pub places: SmallVec<[Place; 1]>,
+    /// Sorted. Empty for a limit that let the call in while its backend was down.
+    pub keys: SmallVec<[HeldKey; 1]>,
     pub name: Name,
     pub clock: Clock,
     pub start: Moment,
@@ -65,16 +65,22 @@ pub(super) struct State {
     /// How many holds have this one in their `pinned`.
     pub pins: u32,
     /// How its call left while it was pinned.
-    pub deferred: Option<Parting>,
-    /// Its places have been given up.
+    pub deferred: Option<ExitReason>,
+    /// Its keys have been given up.
     pub left: bool,
+    /// How many of its releases it need no longer wait for.
+    pub released: usize,
+    /// The index of a key that its release found gone.
+    pub gone: Option<u16>,
+    /// Why a renewal last failed.
+    pub renewal_failure: Option<Arc<str>>,
     pub fence: Fence,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum End {
     Expired,
-    Lost { place: u16, loss: Loss },
+    Lost { index: u16, loss: Loss },
     Left,
 }
 
@@ -82,12 +88,12 @@ impl Hold {
     pub fn new(
         plan: &Plan,
         clock: Clock,
-        places: SmallVec<[Place; 1]>,
+        keys: SmallVec<[HeldKey; 1]>,
         outer: Option<Arc<Self>>,
         now: Moment,
     ) -> Arc<Self> {
         Arc::new(Self {
-            places,
+            keys,
             name: plan.name.clone(),
             clock,
             start: now,
@@ -111,14 +117,14 @@ impl Hold {
         })
     }
 
-    /// Turns the seats from reserved to used, if they are all still good.
+    /// Turns the leases from reserved to used, if they are all still good.
     pub fn begin(self: &Arc<Self>, now: Moment) -> Result<(), (usize, Loss)> {
         self.pinned.iter().for_each(|outer| outer.add_borrower(self));
-        self.review(0, now, |place| {
-            if let Some(lender) = &place.lender {
+        self.review(0, now, |held| {
+            if let Some(lender) = &held.lender {
                 lender.add_borrower(self);
             }
-            place.slot.reserve(place.seat, self.deadline, Some(self.clone()), now)
+            held.slot.reserve(held.lease, self.deadline, Some(self.clone()), now)
         })
         .map(drop)
     }
@@ -136,19 +142,20 @@ impl Hold {
         if self.check(now).is_err() {
             return Duration::ZERO;
         }
-        let end = |place: &Place| place.slot.validity(place.seat, now).map_or(now, &bound);
-        self.places.iter().map(end).fold(self.deadline, Moment::min).since(now)
+        let end = |held: &HeldKey| held.slot.validity(held.lease, now).map_or(now, &bound);
+        self.keys.iter().map(end).fold(self.deadline, Moment::min).since(now)
     }
 
     /// Like [`Self::check`], and wakes `waker` when the hold may have ended, or is confirmed again.
     pub fn watch(&self, waker: &Waker, now: Moment) -> Result<Moment, Error> {
+        refuse_forked()?;
         let mut state = self.state.lock();
         match &mut state.waker {
             Some(known) => known.clone_from(waker),
             unknown => *unknown = Some(waker.clone()),
         }
         drop(state);
-        self.check(now)
+        self.confirmed_until(now).map_err(|end| self.error(end))
     }
 
     fn confirmed_until(&self, now: Moment) -> Result<Moment, End> {
@@ -163,21 +170,21 @@ impl Hold {
         if now >= self.deadline {
             return Err(self.end(End::Expired));
         }
-        self.review(wakes, now, |place| place.slot.validity(place.seat, now))
-            .map_err(|(place, loss)| self.end(End::Lost { place: place as u16, loss }))
+        self.review(wakes, now, |held| held.slot.validity(held.lease, now))
+            .map_err(|(index, loss)| self.end(End::Lost { index: index as u16, loss }))
     }
 
-    /// Finds how long every place is confirmed for, or the first that is lost. `wakes` is from before.
+    /// Finds how long every key is confirmed for, or the first that is lost. `wakes` is from before.
     fn review(
         &self,
         wakes: u32,
         now: Moment,
-        validity: impl Fn(&Place) -> Result<Validity, Loss>,
+        validity: impl Fn(&HeldKey) -> Result<Validity, Loss>,
     ) -> Result<Moment, (usize, Loss)> {
         let mut safe_until = self.deadline;
-        for (index, place) in self.places.iter().enumerate() {
-            let own = validity(place).map_err(|loss| (index, loss))?.confirmed_until;
-            let lent = place.lender.as_ref().map_or(Ok(own), |lender| lender.covers_until(now));
+        for (index, held) in self.keys.iter().enumerate() {
+            let own = validity(held).map_err(|loss| (index, loss))?.confirmed_until;
+            let lent = held.lender.as_ref().map_or(Ok(own), |lender| lender.covers_until(now));
             safe_until = safe_until.min(own).min(lent.map_err(|loss| (index, loss))?);
         }
         for outer in self.ends_with() {
@@ -221,13 +228,18 @@ impl Hold {
         end
     }
 
-    /// Records what the backend said about one of the places.
-    pub fn lose(&self, place: usize) -> Error {
-        self.error(self.end(End::Lost { place: place as u16, loss: Loss::Gone }))
+    /// Records what the backend said about one of the keys.
+    pub fn lose(&self, index: usize) -> Error {
+        self.error(self.end(End::Lost { index: index as u16, loss: Loss::Gone }))
     }
 
-    pub fn lost(&self, place: usize, loss: Loss) -> Error {
-        Error::Lost { key: self.label(place), cause: loss.to_string(), started: true }
+    pub fn lost(&self, index: usize, loss: Loss) -> Error {
+        let mut chain = std::iter::successors(Some(self), |hold| hold.outer.as_deref());
+        let cause = match chain.find_map(|hold| hold.state.lock().renewal_failure.clone()) {
+            Some(failure) if loss == Loss::Lapsed => format!("{loss}; the last failure: {failure}"),
+            _ => loss.to_string(),
+        };
+        Error::Lost { key: self.label(index), cause, started: true }
     }
 
     fn error(&self, end: End) -> Error {
@@ -235,7 +247,7 @@ impl Hold {
             End::Expired => {
                 Error::Expired { key: self.label(0), duration: self.deadline.since(self.start) }
             }
-            End::Lost { place, loss } => self.lost(place.into(), loss),
+            End::Lost { index, loss } => self.lost(index.into(), loss),
             End::Left => self.lost(0, Loss::Outlived),
         }
     }
@@ -280,13 +292,16 @@ impl Hold {
         };
         alike
             && self.client == client
-            && self.place(&resource.key).is_some()
+            && self.find(&resource.key).is_some()
             && self.confirmed_until(now).is_ok()
     }
 
-    pub fn place(&self, key: &Key) -> Option<&Place> {
-        let index = self.places.binary_search_by(|place| place.slot.resource.key.cmp(key)).ok()?;
-        Some(&self.places[index])
+    pub fn find(&self, key: &Key) -> Option<&HeldKey> {
+        Some(&self.keys[self.index_of(key)?])
+    }
+
+    pub fn index_of(&self, key: &Key) -> Option<usize> {
+        self.keys.binary_search_by(|held| held.slot.resource.key.cmp(key)).ok()
     }
 
     /// This hold, then those around it.
@@ -296,7 +311,7 @@ impl Hold {
 
     /// On the real clock, the alarms of its entries ring at the deadline.
     pub fn needs_a_timer(&self) -> bool {
-        self.clock == Clock::Tokio || self.places.is_empty()
+        self.clock == Clock::Tokio || self.keys.is_empty()
     }
 
     pub fn rule(&self) -> Rule {
@@ -307,12 +322,12 @@ impl Hold {
         !matches!(self.rule, Rule::Permit { .. })
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.places.iter().map(|place| &place.slot.resource.key)
+    pub fn key_names(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().map(|held| &held.slot.resource.key)
     }
 
-    pub fn label(&self, place: usize) -> String {
-        self.keys().nth(place).unwrap_or(&Key::whole()).label(&self.name)
+    pub fn label(&self, index: usize) -> String {
+        self.key_names().nth(index).unwrap_or(&Key::whole()).label(&self.name)
     }
 }
 

@@ -1,13 +1,10 @@
 //! Waiting, for a short while, until the backend has freed a call's keys.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-
-use smallvec::SmallVec;
-use tokio::sync::oneshot;
+use std::task::{Context, Poll};
 
 use super::{Form, HoldGuard};
-use crate::hold::queue::{Loss, Parting};
+use crate::hold::queue::{ExitReason, Loss};
 use crate::runtime::Moment;
 use crate::{Error, telemetry};
 
@@ -15,28 +12,27 @@ use crate::{Error, telemetry};
 pub(crate) struct Release {
     guard: HoldGuard,
     outcome: Result<(), Box<Error>>,
-    /// The places whose release is unanswered.
-    pending: SmallVec<[(usize, oneshot::Receiver<bool>); 1]>,
+    /// How many releases it waits for, or zero once they are all over.
+    awaited: usize,
 }
 
 impl Release {
     pub(super) fn new(guard: HoldGuard, now: Moment) -> Self {
         let hold = guard.hold();
         let outcome = hold.check(now).map(drop);
-        let mut pending = SmallVec::new();
+        let mut awaited = 0;
         hold.cut_short();
         if let Err(Error::Lost { .. } | Error::Config { .. }) = outcome {
             // The backend may be out of reach, and the caller should hear of the loss now.
-            hold.abandon(Parting::Stopped);
+            hold.abandon(ExitReason::Stopped);
         } else {
-            let parting = if outcome.is_ok() { Parting::Returned } else { Parting::Stopped };
+            let reason = if outcome.is_ok() { ExitReason::Returned } else { ExitReason::Stopped };
             let in_background = hold.form == Form::BlockingGuard;
-            hold.leave(parting, |index, place| {
-                let intact = place.slot.vacate(place.seat, parting, in_background, now);
-                pending.extend(intact.map(|intact| (index, intact)));
+            hold.leave(reason, |held| {
+                awaited += usize::from(held.slot.leave(held.lease, reason, in_background, now));
             });
         }
-        Self { guard, outcome: outcome.map_err(Box::new), pending }
+        Self { guard, outcome: outcome.map_err(Box::new), awaited }
     }
 }
 
@@ -45,13 +41,21 @@ impl Future for Release {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        while let Some((place, intact)) = this.pending.last_mut() {
-            if ready!(Pin::new(intact).poll(cx)) == Ok(false) && this.outcome.is_ok() {
-                let error = this.guard.hold().lost(*place, Loss::Gone);
-                telemetry::stopped(&this.guard.hold().name, &error);
-                this.outcome = Err(error.into());
+        let hold = this.guard.hold();
+        if this.awaited > 0 {
+            let mut state = hold.state.lock();
+            if state.released < this.awaited {
+                state.waker = Some(cx.waker().clone());
+                return Poll::Pending;
             }
-            this.pending.pop();
+            this.awaited = 0;
+            let gone = state.gone.filter(|_| this.outcome.is_ok());
+            drop(state);
+            if let Some(index) = gone {
+                let error = hold.lost(index.into(), Loss::Gone);
+                telemetry::stopped(&hold.name, &error);
+                return Poll::Ready(Err(error));
+            }
         }
         Poll::Ready(std::mem::replace(&mut this.outcome, Ok(())).map_err(|error| *error))
     }
@@ -59,11 +63,8 @@ impl Future for Release {
 
 impl Drop for Release {
     fn drop(&mut self) {
-        for (place, intact) in &mut self.pending {
-            if intact.try_recv().is_err() {
-                let place = &self.guard.hold().places[*place];
-                place.slot.hurry(place.seat);
-            }
+        if self.awaited > 0 {
+            self.guard.hold().keys.iter().for_each(|held| held.slot.detach_release(held.lease));
         }
     }
 }

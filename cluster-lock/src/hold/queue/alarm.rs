@@ -1,25 +1,21 @@
 //! Wakes an entry when it has something due, whether or not any call is polled.
 
-use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::task::Waker;
 
 use tokio::runtime::Handle;
-use tokio::task::{JoinSet, coop};
-use tokio::time::Sleep;
+use tokio::task::JoinSet;
 
-use crate::runtime::{Clock, Moment, Nudge};
+use crate::runtime::{Clock, Moment, Wakeup};
 
 pub(super) struct Alarm {
     set_for: Moment,
-    bell: Bell,
+    source: Source,
 }
 
-enum Bell {
-    Silent,
-    /// On the real clock, at first. Most entries are gone before it comes.
-    Nudge(#[expect(dead_code, reason = "dropping it calls it off")] Nudge),
-    /// On the real clock: a timer of the keeper's, with no task behind it.
-    Keeper(#[expect(dead_code, reason = "dropping it cancels the timer")] Pin<Box<Sleep>>),
+enum Source {
+    None,
+    /// On the real clock.
+    Keeper(#[expect(dead_code, reason = "dropping it calls it off")] Wakeup),
     /// On tokio's clock: a task on the runtime of every waiter. A paused clock advances only to
     /// its own timers, and any one of the runtimes may stop. Without waiters nothing is urgent,
     /// because the next call to arrive catches up first.
@@ -28,7 +24,7 @@ enum Bell {
 
 impl Default for Alarm {
     fn default() -> Self {
-        Self { set_for: Moment::NEVER, bell: Bell::Silent }
+        Self { set_for: Moment::NEVER, source: Source::None }
     }
 }
 
@@ -38,11 +34,11 @@ impl Alarm {
         if clock == Clock::Real {
             return;
         }
-        if let Bell::Silent = self.bell {
-            self.bell = Bell::Waiters(Box::default());
+        if let Source::None = self.source {
+            self.source = Source::Waiters(Box::default());
         }
         let runtime = clock.runtime();
-        if let Bell::Waiters(waiters) = &mut self.bell
+        if let Source::Waiters(waiters) = &mut self.source
             && waiters.0.iter().all(|known| known.id() != runtime.id())
         {
             waiters.0.push(runtime);
@@ -50,26 +46,11 @@ impl Alarm {
         }
     }
 
-    /// Has `waker` woken no later than `due`, which is sooner than before. It must not take the entry's lock.
-    pub fn set(&mut self, clock: Clock, due: Moment, now: Moment, waker: impl FnOnce() -> Waker) {
-        match (clock, &mut self.bell) {
-            (Clock::Real, Bell::Silent) if now + Nudge::WITHIN <= due => {
-                self.bell = Bell::Nudge(Nudge::new(waker()));
-                return self.set_for = now + Nudge::WITHIN;
-            }
-            (Clock::Real, bell) => {
-                let waker = waker();
-                let mut sleep = Box::pin(clock.sleep_until(due));
-                // Outside the caller's budget: the timer must be registered by this one poll.
-                if pin!(coop::unconstrained(sleep.as_mut()))
-                    .poll(&mut Context::from_waker(&waker))
-                    .is_ready()
-                {
-                    waker.wake();
-                }
-                *bell = Bell::Keeper(sleep);
-            }
-            (Clock::Tokio, Bell::Waiters(waiters)) => {
+    /// Has `waker` woken at `due`, which is sooner than before, and never inside this call.
+    pub fn set(&mut self, clock: Clock, due: Moment, waker: impl FnOnce() -> Waker) {
+        match (clock, &mut self.source) {
+            (Clock::Real, source) => *source = Source::Keeper(Wakeup::new(due, waker())),
+            (Clock::Tokio, Source::Waiters(waiters)) => {
                 let (runtimes, tasks) = &mut **waiters;
                 let waker = waker();
                 *tasks = JoinSet::new();

@@ -1,24 +1,27 @@
 //! The state of each key that is in use in this process.
 //!
-//! An [`entry::Entry`] matches a [`line::Line`] of waiting calls with [`lease::Lease`]s from the
-//! backend. These three are plain state machines: they are told the time, and say what to send and
-//! whom to wake. A [`Slot`] puts an entry behind a mutex and carries that out, and the [`Table`]
-//! finds the slot of a key.
+//! An [`entry::Entry`] matches a [`wait_queue::WaitQueue`] of calls with [`lease::Lease`]s from the
+//! backend. These three do no I/O and read no clock: they are told the time, and say in a
+//! [`step::Step`] what to send and whom to wake. A [`Slot`] puts an entry behind a mutex and carries
+//! that out, the [`Table`] finds the slot of a key, and the [`Limiter`] bounds what all slots have
+//! in flight together.
 
 mod alarm;
 mod entry;
+mod id_queue;
 mod lease;
-mod line;
-mod roll;
+mod limiter;
+mod occupant;
 mod slot;
 mod step;
 mod table;
-mod user;
+mod wait_queue;
 
-pub(super) use entry::{EXIT_WAIT, Obstacle, Parting, Seat, Turn, Visit};
-pub(super) use lease::{Loss, Validity, backoff};
-pub(super) use line::{CALL_EVERY, Wish};
-pub(super) use roll::CallId;
+pub(super) use entry::{EXIT_WAIT, ExitReason, LeaseRef, Obstacle, PollContext, PollOutcome};
+pub(super) use id_queue::CallId;
+pub(super) use lease::{Loss, Validity};
+pub(super) use limiter::Limiter;
+pub(super) use occupant::Occupant;
 pub(super) use slot::Slot;
 pub(super) use table::Table;
-pub(super) use user::Occupant;
+pub(super) use wait_queue::{POLL_WITHIN, PROBE_EVERY, WaitRequest};

@@ -1,21 +1,19 @@
 //! An entry behind a mutex, wired to its backend and its alarm.
 
 use std::sync::Arc;
-use std::task::Wake;
+use std::task::{Poll, Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::oneshot;
 
-use super::Occupant;
 use super::alarm::Alarm;
-use super::entry::{Entry, Parting, Seat, Turn, Visit};
-use super::lease::{Loss, Validity};
-use super::line::Wish;
-use super::roll::CallId;
-use super::step::{Effect, Origin, Request, Step};
+use super::entry::{Entry, ExitReason, LeaseRef, PendingRelease, PollContext, PollOutcome};
+use super::limiter::Class;
+use super::step::{Effect, Origin, Request, Setback, Step};
+use super::{CallId, Loss, Occupant, Validity, WaitRequest};
 use crate::backend::{Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
-use crate::runtime::{Clock, Moment, keeper, on_keeper};
+use crate::runtime::{Clock, Moment, defer, is_forked, on_keeper, report_aside};
+use crate::telemetry;
 
 pub(in crate::hold) struct Slot {
     pub engine: Arc<Engine>,
@@ -35,67 +33,65 @@ struct State {
 }
 
 impl Slot {
-    /// Puts a call in the line for `resource`. It is polled too, unless a backend that answers at
+    fn new(engine: &Arc<Engine>, resource: &Resource, hash: u64) -> Arc<Self> {
+        let entry = Entry::new(engine.backend.confirmation_window(), engine.backend.can_keep());
+        let state = State { entry, alarm: Alarm::default(), outbox: None, retired: false };
+        let (engine, resource) = (engine.clone(), resource.clone());
+        Arc::new(Self { engine, resource, hash, state: Mutex::new(state) })
+    }
+
+    /// Puts a call in the queue for `resource`. It is polled too, unless a backend that answers at
     /// once has yet to be asked.
     pub fn join(
         engine: &Arc<Engine>,
         resource: &Resource,
-        wish: Wish,
-        visit: &Visit<'_>,
+        request: WaitRequest,
+        cx: &PollContext<'_>,
         now: Moment,
-    ) -> (Arc<Self>, CallId, Option<Turn>) {
+    ) -> (Arc<Self>, CallId, Option<PollOutcome>) {
         loop {
-            let slot = engine.table.find_or_insert(resource, |hash| {
-                Arc::new(Self {
-                    engine: engine.clone(),
-                    resource: resource.clone(),
-                    hash,
-                    state: Mutex::new(State {
-                        entry: Entry::new(
-                            engine.backend.confirmation_window(),
-                            engine.backend.can_keep(),
-                        ),
-                        alarm: Alarm::default(),
-                        outbox: None,
-                        retired: false,
-                    }),
-                })
-            });
+            let slot = engine.table.find_or_insert(resource, |it| Self::new(engine, resource, it));
             let mut state = slot.state.lock();
             if state.retired {
                 drop(state);
                 engine.table.remove(&slot);
                 continue;
             }
-            let mut step = Step::new(now);
-            let call = state.entry.join(wish, now);
-            state.entry.follow_up(resource, &mut step);
-            let turn = (!engine.answers_at_once || !step.sends)
-                .then(|| slot.visit(&mut state, call, visit, &mut step));
+            let mut step = Step::new(now, &engine.limiter);
+            let call = state.entry.join(request, now);
+            slot.follow_up(&mut state, &mut step);
+            let outcome = (!engine.answers_at_once || !step.sends)
+                .then(|| slot.poll_locked(&mut state, call, cx, &mut step));
             slot.conclude(state, &mut step);
-            return (slot, call, turn);
+            return (slot, call, outcome);
         }
     }
 
-    pub fn poll(self: &Arc<Self>, call: CallId, visit: &Visit<'_>, now: Moment) -> Turn {
-        let (mut state, mut step) = (self.state.lock(), Step::new(now));
-        let turn = self.visit(&mut state, call, visit, &mut step);
+    pub fn poll(self: &Arc<Self>, call: CallId, cx: &PollContext<'_>, now: Moment) -> PollOutcome {
+        let (mut state, mut step) = (self.state.lock(), Step::new(now, &self.engine.limiter));
+        let outcome = self.poll_locked(&mut state, call, cx, &mut step);
         self.conclude(state, &mut step);
-        turn
+        outcome
     }
 
-    fn visit(&self, state: &mut State, call: CallId, visit: &Visit<'_>, step: &mut Step) -> Turn {
-        let turn = state.entry.poll(call, visit, step);
-        let waits = matches!(turn, Turn::Waiting { .. });
+    fn poll_locked(
+        &self,
+        state: &mut State,
+        call: CallId,
+        cx: &PollContext<'_>,
+        step: &mut Step,
+    ) -> PollOutcome {
+        let outcome = state.entry.poll(call, cx, step);
+        let waits = matches!(outcome, PollOutcome::Pending { .. });
         if waits {
             state.alarm.attend(self.engine.clock);
         }
         // A call that goes on waiting has changed nothing.
         if !waits || step.now >= state.entry.due {
-            state.entry.follow_up(&self.resource, step);
+            self.follow_up(state, step);
         }
-        step.in_background = matches!(turn, Turn::Stopped(_));
-        turn
+        step.in_background = matches!(outcome, PollOutcome::GaveUp(_));
+        outcome
     }
 
     pub fn withdraw(self: &Arc<Self>, call: CallId) {
@@ -105,57 +101,61 @@ impl Slot {
     /// See [`Entry::reserve`].
     pub fn reserve(
         self: &Arc<Self>,
-        seat: Seat,
+        lease: LeaseRef,
         until: Moment,
         occupant: Option<Arc<dyn Occupant>>,
         now: Moment,
     ) -> Result<Validity, Loss> {
         let mut state = self.state.lock();
-        let validity = state.entry.reserve(seat, until, occupant, now);
-        self.set_alarm(&mut state, now);
+        let validity = state.entry.reserve(lease, until, occupant, now);
+        self.set_alarm(&mut state);
         validity
     }
 
-    pub fn validity(&self, seat: Seat, now: Moment) -> Result<Validity, Loss> {
-        self.state.lock().entry.validity(seat, now)
+    pub fn validity(&self, lease: LeaseRef, now: Moment) -> Result<Validity, Loss> {
+        self.state.lock().entry.validity(lease, now)
     }
 
-    pub fn ticket(&self, seat: Seat) -> Option<Arc<Ticket>> {
-        self.state.lock().entry.ticket(seat)
+    pub fn ticket(&self, lease: LeaseRef) -> Option<Arc<Ticket>> {
+        self.state.lock().entry.ticket(lease)
     }
 
     /// See [`Entry::cool_down`].
-    pub fn cool_down(&self, seat: Seat, until: Moment) {
-        self.state.lock().entry.cool_down(seat, until);
+    pub fn cool_down(&self, lease: LeaseRef, until: Moment) {
+        self.state.lock().entry.cool_down(lease, until);
     }
 
-    /// Gives up a seat. If that takes a release, the receiver tells whether the lease was intact.
-    /// A destructor must have it sent `in_background`.
-    pub fn vacate(
+    /// Gives up a lease, and tells whether [`Occupant::released`] will follow.
+    /// A destructor must have the release sent `in_background`.
+    pub fn leave(
         self: &Arc<Self>,
-        seat: Seat,
-        parting: Parting,
+        lease: LeaseRef,
+        reason: ExitReason,
         in_background: bool,
         now: Moment,
-    ) -> Option<oneshot::Receiver<bool>> {
-        self.apply(self.state.lock(), now, |state, step| {
+    ) -> bool {
+        self.apply(now, |state, step| {
             step.in_background = in_background;
-            state.entry.vacate(seat, parting, true, step)
+            state.entry.leave(lease, reason, true, step)
         })
     }
 
-    /// Gives up a seat for a call that cannot wait.
-    pub fn abandon(self: &Arc<Self>, seat: Seat, parting: Parting) {
-        self.in_background(|entry, step| drop(entry.vacate(seat, parting, false, step)));
+    /// Gives up a lease for a call that cannot wait.
+    pub fn abandon(self: &Arc<Self>, lease: LeaseRef, reason: ExitReason) {
+        self.in_background(|entry, step| _ = entry.leave(lease, reason, false, step));
     }
 
-    /// See [`Entry::hurry`].
-    pub fn hurry(self: &Arc<Self>, seat: Seat) {
-        self.in_background(|entry, step| entry.hurry(seat, step));
+    /// See [`Entry::detach_release`].
+    pub fn detach_release(self: &Arc<Self>, lease: LeaseRef) {
+        self.in_background(|entry, step| entry.detach_release(lease, step));
     }
 
-    pub fn releases(&self) -> Vec<oneshot::Receiver<bool>> {
+    pub fn releases(&self) -> Vec<PendingRelease> {
         self.state.lock().entry.releases()
+    }
+
+    pub fn poll_released(&self, release: &PendingRelease, waker: &Waker) -> Poll<()> {
+        self.state.lock().entry.poll_released(release, waker)
     }
 
     pub fn wake_waiters(self: &Arc<Self>) {
@@ -175,11 +175,20 @@ impl Slot {
     }
 
     pub fn notify(self: &Arc<Self>, token: Token, notice: Notice) {
-        self.update(|state, step| state.entry.notify(token, notice, step));
+        self.update(|state, step| state.entry.handle_notice(token, notice, step));
     }
 
-    /// For changes after which the caller's runtime may never run again.
+    /// See [`Entry::resume`].
+    pub(super) fn resume(self: &Arc<Self>, index: usize, class: Class) {
+        self.update(|state, step| state.entry.resume(index, class, step));
+    }
+
+    /// For changes after which the caller's runtime may never run again, as in a destructor.
     fn in_background(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
+        // The leases are the parent's, whose keeper may have held the lock at the fork.
+        if is_forked() {
+            return;
+        }
         self.update(|state, step| {
             step.in_background = true;
             change(&mut state.entry, step);
@@ -187,77 +196,106 @@ impl Slot {
     }
 
     fn update(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Step)) {
-        let now = self.engine.clock.now();
-        self.apply(self.state.lock(), now, change);
+        self.apply(self.engine.clock.now(), change);
     }
 
     fn apply<T>(
         self: &Arc<Self>,
-        mut state: MutexGuard<'_, State>,
         now: Moment,
         change: impl FnOnce(&mut State, &mut Step) -> T,
     ) -> T {
-        let mut step = Step::new(now);
+        let (mut state, mut step) = (self.state.lock(), Step::new(now, &self.engine.limiter));
         let result = change(&mut state, &mut step);
-        state.entry.follow_up(&self.resource, &mut step);
+        self.follow_up(&mut state, &mut step);
         self.conclude(state, &mut step);
         result
     }
 
-    /// Every change ends here: set the alarm, then wake and send outside the lock.
+    fn follow_up(&self, state: &mut State, step: &mut Step) {
+        let new_ticket = |request: &WaitRequest| Ticket {
+            resource: self.resource.clone(),
+            token: Token::new(),
+            terms: request.terms,
+            name: request.name.clone(),
+        };
+        state.entry.follow_up(new_ticket, step);
+    }
+
+    /// Every change ends here: set the alarm, unlock, and carry out the effects.
     fn conclude(self: &Arc<Self>, mut state: MutexGuard<'_, State>, step: &mut Step) {
-        // A destructor may run where no runtime can be entered, as setting a timer needs: inside
-        // `tokio::spawn`, or as its thread ends. So it leaves that to the keeper too.
-        let by_keeper = step.in_background && self.engine.clock == Clock::Real;
         let idle = state.entry.is_idle();
         if idle {
             state.retired = true;
             state.alarm = Alarm::default();
-        } else if !by_keeper {
-            self.set_alarm(&mut state, step.now);
+        } else {
+            self.set_alarm(&mut state);
         }
-        let alarm_is_late = !idle && state.alarm.is_later_than(state.entry.due);
-        // The keeper's connection is not ordered with the caller's, so its requests need no outbox.
-        let mut sends = step.sends && !by_keeper;
-        match &mut state.outbox {
-            _ if !sends => {}
-            Some(outbox) => {
-                outbox.extend(step.effects.drain(..));
-                sends = false;
-            }
-            None => state.outbox = Some(Vec::new()),
-        }
+        let route = self.route(&mut state, step);
         drop(state);
-
         if idle {
             self.engine.table.remove(self);
         }
-        if by_keeper && (alarm_is_late || step.sends) {
-            let (slot, effects) = (self.clone(), std::mem::take(&mut step.effects));
-            keeper().spawn(async move {
-                effects.into_iter().for_each(|effect| slot.carry_out(effect));
-                slot.update(|_, _| ());
-            });
-        } else if !step.effects.is_empty() {
-            step.effects.drain(..).for_each(|effect| self.carry_out(effect));
-            while sends && let Some(effects) = self.take_outbox() {
-                effects.into_iter().for_each(|effect| self.carry_out(effect));
+
+        match route {
+            Route::Here => self.carry_out(step.effects.drain(..)),
+            Route::HereWithOutbox => {
+                self.carry_out(step.effects.drain(..));
+                while let Some(effects) = self.take_outbox() {
+                    self.carry_out(effects);
+                }
+            }
+            Route::Keeper => {
+                let (slot, effects) = (self.clone(), std::mem::take(&mut step.effects));
+                defer(move || slot.carry_out(effects));
+            }
+            Route::Done => {}
+        }
+    }
+
+    fn route(&self, state: &mut State, step: &mut Step) -> Route {
+        match &mut state.outbox {
+            _ if step.effects.is_empty() => Route::Done,
+            _ if !step.sends => Route::Here,
+            // The keeper's connection is not ordered with the caller's, so it needs no outbox.
+            _ if step.in_background && self.engine.clock == Clock::Real => Route::Keeper,
+            Some(outbox) => {
+                outbox.extend(step.effects.drain(..));
+                Route::Done
+            }
+            None => {
+                state.outbox = Some(Vec::new());
+                Route::HereWithOutbox
             }
         }
     }
 
+    /// What others have left in the outbox. If that is nothing, this thread's turn to send is over.
     fn take_outbox(&self) -> Option<Vec<Effect>> {
         let mut state = self.state.lock();
-        let effects = state.outbox.take().filter(|effects| !effects.is_empty())?;
-        state.outbox = Some(Vec::new());
-        Some(effects)
+        state.outbox.take_if(|effects| effects.is_empty());
+        state.outbox.as_mut().map(std::mem::take)
     }
 
-    fn carry_out(self: &Arc<Self>, effect: Effect) {
-        match effect {
-            Effect::Wake(waker) => waker.wake(),
-            Effect::Tell(watcher, intact) => _ = watcher.send(intact),
-            Effect::Send(origin, request) => self.send(origin, request),
+    fn carry_out(self: &Arc<Self>, effects: impl IntoIterator<Item = Effect>) {
+        let limiter = &self.engine.limiter;
+        for effect in effects {
+            match effect {
+                Effect::Wake(waker) => waker.wake(),
+                Effect::Released(caller, intact) => caller.released(&self.resource.key, intact),
+                Effect::RenewalFailed(occupant, cause) => occupant.renewal_failed(cause),
+                Effect::Send(origin, request) => self.send(origin, request),
+                Effect::Enqueue(class, index) => {
+                    limiter.enqueue(class, Arc::downgrade(self), index)
+                }
+                Effect::Dispatch(class) => limiter.dispatch(class),
+                Effect::Report(setback, ticket, cause) => report_aside(move || {
+                    let (name, key) = (&ticket.name, &ticket.resource.key);
+                    match setback {
+                        Setback::Retrying => telemetry::release_delayed(name, key, &cause),
+                        Setback::GaveUp => telemetry::release_failed(name, key, &cause),
+                    }
+                }),
+            }
         }
     }
 
@@ -268,13 +306,13 @@ impl Slot {
                 let reply = Reply::new(move |outcome| {
                     // A backend that only answers other requests has not shown that it admits.
                     slot.engine.note(&outcome);
-                    slot.update(|state, step| state.entry.asked(origin, outcome, step));
+                    slot.update(|state, step| state.entry.handle_acquire(origin, outcome, step));
                 });
                 self.engine.send(|backend| backend.acquire(ticket, ask, reply));
             }
             Request::Renew(renewal) => {
                 let reply = Reply::new(move |outcome| {
-                    slot.update(|state, step| state.entry.renewed(origin, outcome, step));
+                    slot.update(|state, step| state.entry.handle_renewal(origin, outcome, step));
                 });
                 let engine = self.engine.clone();
                 let renew = move || engine.backend.renew(ticket, renewal, reply);
@@ -283,7 +321,7 @@ impl Slot {
             }
             Request::Release { exit, last } => {
                 let reply = Reply::new(move |outcome| {
-                    slot.update(|state, step| state.entry.released(origin, last, outcome, step));
+                    slot.update(|it, step| it.entry.handle_release(origin, last, outcome, step));
                 });
                 self.engine.send(|backend| backend.release(ticket, exit, reply));
             }
@@ -291,22 +329,36 @@ impl Slot {
     }
 
     #[inline]
-    fn set_alarm(self: &Arc<Self>, state: &mut State, now: Moment) {
+    fn set_alarm(self: &Arc<Self>, state: &mut State) {
         if state.alarm.is_later_than(state.entry.due) {
-            state.alarm.set(self.engine.clock, state.entry.due, now, || self.clone().into());
+            state.alarm.set(self.engine.clock, state.entry.due, || self.clone().into());
         }
     }
+
+    /// Panics unless the entry is consistent and its alarm is set in time. Adds up, by class, the
+    /// credits that its leases have taken and await.
+    #[cfg(test)]
+    pub fn check(&self, now: Moment, credits: &mut [(usize, usize); 4]) {
+        let state = self.state.lock();
+        assert!(!state.entry.is_idle(), "an idle entry is still in the table");
+        assert!(!state.alarm.is_later_than(state.entry.due), "the alarm is late");
+        state.entry.check(now, credits);
+    }
+}
+
+/// Who carries out the effects of a step.
+enum Route {
+    Here,
+    /// This thread, and then those that others have left in the outbox meanwhile.
+    HereWithOutbox,
+    Keeper,
+    /// There are none, or they have been left to the thread that is sending.
+    Done,
 }
 
 /// The alarm rings.
 impl Wake for Slot {
     fn wake(self: Arc<Self>) {
-        let clock = self.engine.clock;
-        let ring = move || self.update(|state, _| state.alarm.rang());
-        match clock {
-            // A timer that is already due rings while the entry is locked.
-            Clock::Real => drop(keeper().spawn(async move { ring() })),
-            Clock::Tokio => ring(),
-        }
+        self.update(|state, _| state.alarm.rang());
     }
 }

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
 
+use super::Occupant;
+use super::limiter::{Class, Limiter};
 use crate::backend::{Ask, Exit, Renewal, Ticket};
 use crate::runtime::Moment;
 
-pub(super) struct Step {
+pub(super) struct Step<'a> {
     pub now: Moment,
+    limiter: &'a Limiter,
     /// In the order in which they are carried out.
     pub effects: SmallVec<[Effect; 2]>,
-    /// Some of them are requests.
+    /// Some of them lead to requests.
     pub sends: bool,
     /// The caller's runtime may never run again, so the keeper must send the requests.
     pub in_background: bool,
@@ -21,34 +23,52 @@ pub(super) struct Step {
 
 pub(super) enum Effect {
     Wake(Waker),
-    Tell(oneshot::Sender<bool>, bool),
+    /// A call need wait no longer for its release. It is told whether the lease was intact.
+    Released(Arc<dyn Occupant>, bool),
+    RenewalFailed(Arc<dyn Occupant>, Arc<str>),
     Send(Origin, Request),
+    /// The lease at this index is dormant, and must be queued for a credit.
+    Enqueue(Class, usize),
+    /// A credit was returned that a dormant lease is waiting for.
+    Dispatch(Class),
+    /// A release is failing, with this cause.
+    Report(Setback, Arc<Ticket>, Arc<str>),
 }
 
-impl Step {
-    pub fn new(now: Moment) -> Self {
-        Self { now, effects: SmallVec::new(), sends: false, in_background: false }
+pub(super) enum Setback {
+    Retrying,
+    GaveUp,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(now: Moment, limiter: &'a Limiter) -> Self {
+        Self { now, limiter, effects: SmallVec::new(), sends: false, in_background: false }
+    }
+
+    pub fn push(&mut self, effect: Effect) {
+        self.sends |=
+            matches!(effect, Effect::Send(..) | Effect::Enqueue(..) | Effect::Dispatch(_));
+        self.effects.push(effect);
     }
 
     pub fn wake(&mut self, waker: Option<Waker>) {
         if let Some(waker) = waker {
-            self.effects.push(Effect::Wake(waker));
+            self.push(Effect::Wake(waker));
         }
     }
 
-    /// Tells one who waits for a release whether the lease was intact to the end.
-    pub fn tell(&mut self, watcher: oneshot::Sender<bool>, intact: bool) {
-        self.effects.push(Effect::Tell(watcher, intact));
+    pub fn take_credit(&mut self, class: Class) -> bool {
+        self.limiter.take(class)
     }
 
-    pub fn send(&mut self, index: usize, ticket: &Arc<Ticket>, request: Request) {
-        self.sends = true;
-        let origin = Origin { index, ticket: ticket.clone(), sent: self.now };
-        self.effects.push(Effect::Send(origin, request));
+    pub fn return_credit(&mut self, class: Class) {
+        if self.limiter.give_back(class) {
+            self.push(Effect::Dispatch(class));
+        }
     }
 }
 
-/// Comes back with the reply.
+/// Goes with a request, and comes back with its reply.
 pub(super) struct Origin {
     /// Where the lease stood in its entry. It may be gone by the time of the reply.
     pub index: usize,

@@ -47,10 +47,14 @@ impl Table {
     }
 
     pub fn slots(&self) -> Vec<Arc<Slot>> {
-        self.shards
-            .iter()
-            .flat_map(|shard| shard.lock().iter().cloned().collect::<Vec<_>>())
-            .collect()
+        let mut slots = Vec::new();
+        for shard in &self.shards {
+            let shard = shard.lock();
+            if !shard.is_empty() {
+                slots.extend(shard.iter().cloned());
+            }
+        }
+        slots
     }
 
     fn shard(&self, hash: u64) -> MutexGuard<'_, HashTable<Arc<Slot>>> {

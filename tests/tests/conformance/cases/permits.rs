@@ -6,11 +6,12 @@ use super::prelude::*;
 
 pub fn add_all(suite: &mut Suite) {
     add!(suite.calm, ONCE:
-        permits_freed_together_admit_every_waiter_that_fits,
-        a_nested_call_shares_its_permit,
-        a_new_limit_applies_at_once,
-        limits_are_told_apart_by_name_and_from_locks,
-    );
+            permits_freed_together_admit_every_waiter_that_fits,
+            a_nested_call_shares_its_permit,
+    nested_calls_side_by_side_take_further_permits,
+            a_new_limit_applies_at_once,
+            limits_are_told_apart_by_name_and_from_locks,
+        );
     add!(suite.crowds, ONCE:
         a_crowd_fills_the_limit_and_never_exceeds_it,
         simultaneous_tries_admit_exactly_the_limit,
@@ -61,6 +62,26 @@ async fn a_nested_call_shares_its_permit(site: &Site) {
     let (a, two) = (site.node(), Rule::Permit(2));
     let one_left = two.on(&site.stranger, "key").is_free();
     assert!(two.on(&a, "key").run(two.on(&a, "key").run(one_left)).await.unwrap().unwrap());
+}
+
+async fn nested_calls_side_by_side_take_further_permits(site: &Site) {
+    let a = site.node();
+    for (max, admitted) in [(10, 4), (3, 3)] {
+        let limit = || a.concurrency_limit(format!("key {max}"), max);
+        // Each stays until all four have entered or been refused.
+        let decided = Barrier::new(4);
+        let nested = async |_| {
+            let outcome = limit().run(decided.wait()).await;
+            if outcome.is_err() {
+                assert_error!(outcome, AtCapacity);
+                decided.wait().await;
+                return 0;
+            }
+            1
+        };
+        let body = limit().run(join_all((0..4).map(nested)));
+        assert_eq!(soon("all are decided", body).await.unwrap().iter().sum::<u32>(), admitted);
+    }
 }
 
 async fn a_new_limit_applies_at_once(site: &Site) {

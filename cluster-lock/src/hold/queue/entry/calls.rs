@@ -1,61 +1,62 @@
-//! What calls do: join the line, take a seat, and give it up.
+//! What calls do: join the queue, take a lease, and give it up.
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, SystemTime};
-
-use tokio::sync::oneshot;
+use std::time::Duration;
 
 use super::{Entry, Waiting};
 use crate::Holder;
-use crate::backend::{Fault, Ticket};
-use crate::hold::queue::Occupant;
-use crate::hold::queue::lease::{Held, Lease, Loss, Stage, Validity};
-use crate::hold::queue::line::Wish;
-use crate::hold::queue::roll::CallId;
+use crate::backend::{Fault, FaultKind, Name, Ticket};
+use crate::hold::queue::lease::{Held, Stage, Timer};
 use crate::hold::queue::step::Step;
+use crate::hold::queue::{CallId, Loss, Occupant, Validity, WaitRequest};
 use crate::runtime::Moment;
 
 /// How long a lease may pass from call to call in this process before others get their turn.
 const TURN: Duration = Duration::from_millis(2);
 
-/// A call's use of a lease.
+const BACKLOG: &str = "the request was still waiting for its turn, since this process has more \
+                       calls under way than the backend is answering";
+
+/// A call's use of a lease. The index may come to mean another lease, which the call tells apart.
 #[derive(Clone, Copy)]
-pub(in crate::hold) struct Seat {
-    pub(super) lease: usize,
+pub(in crate::hold) struct LeaseRef {
+    pub(super) index: usize,
     pub(super) call: CallId,
 }
 
 /// What a waiter brings when it is polled.
-pub(in crate::hold) struct Visit<'a> {
+pub(in crate::hold) struct PollContext<'a> {
     pub waker: &'a Waker,
-    /// A seat is the call's until then.
+    /// A lease that it takes is kept for it until then.
     pub reserve_until: Moment,
     /// Whether the call has had enough of a backend that fails or is silent.
     pub gives_up: &'a dyn Fn(Option<&Fault>) -> bool,
 }
 
 /// What a waiter finds when it is polled.
-pub(in crate::hold) enum Turn {
-    Seated(Seat),
-    /// If it is `new`, it is woken soon in any case.
-    Waiting {
-        new: bool,
+pub(in crate::hold) enum PollOutcome {
+    Granted(LeaseRef),
+    /// If it `will_be_probed`, it is woken within [`PROBE_EVERY`](crate::hold::queue::PROBE_EVERY).
+    Pending {
+        will_be_probed: bool,
     },
-    /// It was not polled for a while, and has to join the line again.
-    Absent,
-    /// It has given up, and left the line.
-    Stopped(Obstacle),
+    /// It was not polled in time, and has to join the queue again.
+    PassedOver,
+    /// It has left the queue.
+    GaveUp(Obstacle),
 }
 
 pub(in crate::hold) enum Obstacle {
+    /// A call of this process has the key: its name, and for how long it has had it.
+    TakenHere(Name, Duration),
     Taken(Option<Box<Holder>>),
     Fault(Fault),
 }
 
-/// How a call gives up its seat.
+/// Why a call gives up its lease.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::hold) enum Parting {
+pub(in crate::hold) enum ExitReason {
     /// The body never started.
     Unused,
     /// The body ran to its end.
@@ -65,171 +66,179 @@ pub(in crate::hold) enum Parting {
 }
 
 impl Entry {
-    pub fn join(&mut self, wish: Wish, now: Moment) -> CallId {
+    pub fn join(&mut self, request: WaitRequest, now: Moment) -> CallId {
         self.last_call = self.last_call.next();
         let waiting = self.waiting.get_or_insert_with(|| Box::new(Waiting::new(now)));
-        waiting.line.join(self.last_call, wish);
+        waiting.queue.join(self.last_call, request);
         self.last_call
     }
 
-    pub fn poll(&mut self, call: CallId, visit: &Visit<'_>, step: &mut Step) -> Turn {
+    pub fn poll(&mut self, call: CallId, cx: &PollContext<'_>, step: &mut Step) -> PollOutcome {
         let now = step.now;
         let Some(waiting) = self.waiting.as_deref_mut() else {
-            return Turn::Absent;
+            return PollOutcome::PassedOver;
         };
-        let Some(waiter) = waiting.line.answer(call) else {
-            return Turn::Absent;
+        let Some(waiter) = waiting.queue.mark_polled(call) else {
+            return PollOutcome::PassedOver;
         };
-        if let Some(lease) = waiter.offer {
-            waiting.line.remove(call);
-            let seat = Seat { lease, call };
-            if self.reserve(seat, visit.reserve_until, None, now).is_ok() {
-                return Turn::Seated(seat);
+        if let Some(index) = waiter.offer {
+            waiting.queue.remove(call);
+            let lease = LeaseRef { index, call };
+            if self.reserve(lease, cx.reserve_until, None, now).is_ok() {
+                return PollOutcome::Granted(lease);
             }
-            self.vacate(seat, Parting::Unused, false, step);
-            return Turn::Absent;
+            self.leave(lease, ExitReason::Unused, false, step);
+            return PollOutcome::PassedOver;
         }
 
-        let overdue = now >= waiter.wish.timeout_at;
-        let obstacle = if self.is_taken_for(call) {
-            overdue.then(|| Obstacle::Taken(self.holder(now)))
-        } else {
-            let fault = self.waiting.as_ref().and_then(|waiting| waiting.fault.as_ref());
-            (visit.gives_up)(fault)
-                .then(|| Obstacle::Fault(fault.cloned().unwrap_or_else(Fault::silence)))
-        };
-        let Some(waiting) = &mut self.waiting else {
-            return Turn::Absent;
+        let overdue = now >= waiter.request.timeout_at;
+        let (obstacle, dormant) = (self.obstacle(call, overdue, cx, now), self.is_dormant());
+        let Some(Waiting { queue, .. }) = self.waiting.as_deref_mut() else {
+            return PollOutcome::PassedOver;
         };
         if let Some(obstacle) = obstacle {
-            waiting.line.remove(call);
-            return Turn::Stopped(obstacle);
+            queue.remove(call);
+            return PollOutcome::GaveUp(obstacle);
         }
-        waiting.line.keep_waiting(call, visit.waker, now);
-        Turn::Waiting { new: waiting.line.will_call(call) }
+        queue.keep_waiting(call, cx.waker, now);
+        PollOutcome::Pending { will_be_probed: !dormant && queue.promise_probe(call) }
     }
 
-    /// Takes a dropped call out of the line.
-    pub fn withdraw(&mut self, call: CallId, step: &mut Step) {
-        if let Some(lease) =
-            self.waiting.as_mut().and_then(|waiting| waiting.line.remove(call)?.offer)
-        {
-            self.vacate(Seat { lease, call }, Parting::Unused, false, step);
-        }
-    }
-
-    /// Keeps the seat for its call until `until`, and tells how long its lease is good for.
-    /// An `occupant` means that the body starts, which takes a fresh confirmation.
-    pub fn reserve(
-        &mut self,
-        seat: Seat,
-        until: Moment,
-        occupant: Option<Arc<dyn Occupant>>,
+    /// What makes a waiter without an offer give up now, if anything does.
+    fn obstacle(
+        &self,
+        call: CallId,
+        overdue: bool,
+        cx: &PollContext<'_>,
         now: Moment,
-    ) -> Result<Validity, Loss> {
-        let held = self.held_by(seat).ok_or(Loss::Lapsed)?;
-        held.user.until = until;
-        held.user.occupant = occupant;
-        let (starts, validity) = (held.user.occupant.is_some(), held.validity(now)?);
-        self.due = self.due.min(until);
-        if starts && now >= validity.confirmed_until { Err(Loss::Lapsed) } else { Ok(validity) }
-    }
-
-    pub fn validity(&mut self, seat: Seat, now: Moment) -> Result<Validity, Loss> {
-        self.held_by(seat).ok_or(Loss::Lapsed)?.validity(now)
-    }
-
-    pub fn ticket(&mut self, seat: Seat) -> Option<Arc<Ticket>> {
-        self.held_by(seat)?;
-        Some(self.leases[seat.lease].ticket.clone())
-    }
-
-    /// Keeps the key from every other call until `until`, however the seat is given up.
-    pub fn cool_down(&mut self, seat: Seat, until: Moment) {
-        if let Some(Held { user, .. }) = self.held_by(seat) {
-            user.cooldown_until = user.cooldown_until.max(until);
+    ) -> Option<Obstacle> {
+        if self.is_taken_for(call) {
+            return overdue.then(|| self.taken(now));
         }
+        let fault = self.waiting.as_ref()?.fault.as_ref();
+        (cx.gives_up)(fault).then(|| {
+            Obstacle::Fault(match fault {
+                Some(fault) => fault.clone(),
+                None if self.is_dormant() => Fault::new(FaultKind::NotYet, BACKLOG),
+                None => Fault::silence(),
+            })
+        })
     }
 
-    /// Hands the lease to the next call, or releases it. A caller that `waits` can hear how that went.
-    pub fn vacate(
-        &mut self,
-        seat: Seat,
-        parting: Parting,
-        waits: bool,
-        step: &mut Step,
-    ) -> Option<oneshot::Receiver<bool>> {
-        let held = self.held_by(seat)?;
-        let (since, valid) = (held.since, held.validity(step.now));
-        let cooldown_until = held.user.cooldown_until;
-        let cools = cooldown_until > step.now;
-        let terms = self.leases[seat.lease].ticket.terms;
-
-        if parting != Parting::Stopped
-            && !cools
-            && let Ok(Validity { valid_until, .. }) = valid
-            && terms.at_least.is_zero()
-            && step.now < since + TURN
-            && let Some(user) = self.next_user(seat.lease)
-            // The backend learns a successor's name from a renewal, and an endless lease has none.
-            && (user.successor.is_none() || valid_until < Moment::NEVER)
-        {
-            self.offer(user.call, seat.lease, step);
-            self.held_by(seat)?.user = user;
-            return None;
-        }
-
-        if !cools {
-            self.make_room();
-        }
-        let keep_until = match parting {
-            Parting::Unused => Moment::LONG_AGO,
-            _ => cooldown_until.max(since + terms.at_least),
-        };
-        // No caller waits for a release that is put off until the end of the cooldown.
-        let waits = waits && (self.can_keep || !cools);
-        let (watcher, outcome) = waits.then(oneshot::channel).unzip();
-        self.release(seat.lease, keep_until, watcher, step);
-        outcome
-    }
-
-    /// Sends an unanswered release again, because its caller and perhaps its runtime are going.
-    pub fn hurry(&mut self, seat: Seat, step: &mut Step) {
-        if let Some(Lease { stage: Stage::Leaving(leaving), send_at, .. }) =
-            self.leases.get_mut(seat.lease)
-        {
-            self.strays += u32::from(!std::mem::replace(&mut leaving.stray, true));
-            *send_at = step.now;
-            self.drive(seat.lease, step);
-        }
-    }
-
-    pub fn releases(&mut self) -> Vec<oneshot::Receiver<bool>> {
-        let watch = |(_, lease): (_, &mut Lease)| {
-            let Stage::Leaving(leaving) = &mut lease.stage else {
-                return None;
-            };
-            let (sender, receiver) = oneshot::channel();
-            leaving.watchers.push(sender);
-            Some(receiver)
-        };
-        self.leases.iter_mut().filter_map(watch).collect()
-    }
-
-    fn holder(&self, now: Moment) -> Option<Box<Holder>> {
+    fn taken(&self, now: Moment) -> Obstacle {
         let here = self.leases.iter().find_map(|(_, lease)| {
             let Stage::Held(held) = &lease.stage else {
                 return None;
             };
             let name = held.user.successor.as_deref().unwrap_or(&lease.ticket.name);
-            Some(Holder::here(name, SystemTime::now().checked_sub(now.since(held.since))?).into())
+            Some(Obstacle::TakenHere(name.clone(), now.since(held.since)))
         });
-        here.or_else(|| self.waiting.as_ref()?.holder.clone())
+        let elsewhere = || self.waiting.as_ref().and_then(|waiting| waiting.holder.clone());
+        here.unwrap_or_else(|| Obstacle::Taken(elsewhere()))
     }
 
-    fn held_by(&mut self, seat: Seat) -> Option<&mut Held> {
-        match &mut self.leases.get_mut(seat.lease)?.stage {
-            Stage::Held(held) if held.user.call == seat.call => Some(held),
+    /// Takes a dropped call out of the queue.
+    pub fn withdraw(&mut self, call: CallId, step: &mut Step) {
+        if let Some(index) =
+            self.waiting.as_mut().and_then(|waiting| waiting.queue.remove(call)?.offer)
+        {
+            self.leave(LeaseRef { index, call }, ExitReason::Unused, false, step);
+        }
+    }
+
+    /// Keeps the lease for its call until `until`, and tells how long it is good for.
+    /// An `occupant` means that the body starts, which takes a fresh confirmation.
+    pub fn reserve(
+        &mut self,
+        lease: LeaseRef,
+        until: Moment,
+        occupant: Option<Arc<dyn Occupant>>,
+        now: Moment,
+    ) -> Result<Validity, Loss> {
+        let held = self.held_by(lease).ok_or(Loss::Lapsed)?;
+        let validity = held.validity(now)?;
+        if occupant.is_some() && now >= validity.confirmed_until {
+            return Err(Loss::Lapsed);
+        }
+        held.user.until = until;
+        held.user.occupant = occupant;
+        self.due = self.due.min(until);
+        Ok(validity)
+    }
+
+    pub fn validity(&mut self, lease: LeaseRef, now: Moment) -> Result<Validity, Loss> {
+        self.held_by(lease).ok_or(Loss::Lapsed)?.validity(now)
+    }
+
+    pub fn ticket(&mut self, lease: LeaseRef) -> Option<Arc<Ticket>> {
+        self.held_by(lease)?;
+        Some(self.leases[lease.index].ticket.clone())
+    }
+
+    /// Keeps the key from every other call until `until`, however the lease is given up.
+    pub fn cool_down(&mut self, lease: LeaseRef, until: Moment) {
+        if let Some(Held { user, .. }) = self.held_by(lease) {
+            user.cooldown_until = user.cooldown_until.max(until);
+        }
+    }
+
+    /// Hands the lease to the next call, or releases it. Tells whether the caller, if it `waits`,
+    /// has a release to wait for.
+    pub fn leave(
+        &mut self,
+        lease: LeaseRef,
+        reason: ExitReason,
+        waits: bool,
+        step: &mut Step,
+    ) -> bool {
+        let Some(held) = self.held_by(lease) else { return false };
+        let (since, valid) = (held.since, held.validity(step.now));
+        let cooldown_until = held.user.cooldown_until;
+        let cools = cooldown_until > step.now;
+        let terms = self.leases[lease.index].ticket.terms;
+
+        if reason != ExitReason::Stopped
+            && !cools
+            && let Ok(Validity { valid_until, .. }) = valid
+            && terms.at_least.is_zero()
+            && step.now < since + TURN
+            && let Some(user) = self.next_user(lease.index)
+            // The backend learns a successor's name from a renewal, and an endless lease has none.
+            && (user.successor.is_none() || valid_until < Moment::NEVER)
+        {
+            self.offer(user.call, lease.index, step);
+            if let Some(held) = self.held_by(lease) {
+                held.user = user;
+            }
+            return false;
+        }
+
+        if !cools {
+            self.make_room();
+        }
+        let keep_until = match reason {
+            ExitReason::Unused => Moment::LONG_AGO,
+            _ => cooldown_until.max(since + terms.at_least),
+        };
+        // No caller waits for a release that is put off until the end of the cooldown.
+        self.release(lease.index, keep_until, waits && (self.can_keep || !cools), step)
+    }
+
+    /// Sends an unanswered release again, because its caller and perhaps its runtime are going.
+    pub fn detach_release(&mut self, LeaseRef { index, call }: LeaseRef, step: &mut Step) {
+        if let Some(lease) = self.leases.get_mut(index)
+            && let Stage::Releasing(releasing) = &mut lease.stage
+            && releasing.caller.as_ref().is_some_and(|(caller, _)| *caller == call)
+        {
+            self.detached += u32::from(!std::mem::replace(&mut releasing.detached, true));
+            lease.schedule(Timer::Send, step.now);
+            self.drive(index, step);
+        }
+    }
+
+    fn held_by(&mut self, lease: LeaseRef) -> Option<&mut Held> {
+        match &mut self.leases.get_mut(lease.index)?.stage {
+            Stage::Held(held) if held.user.call == lease.call => Some(held),
             _ => None,
         }
     }

@@ -1,12 +1,15 @@
-//! What a shutdown and the exit of the process do to an entry.
+//! What a flush, a shutdown and the exit of the process do to an entry.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::Entry;
+use crate::backend::Ticket;
 use crate::hold::queue::Occupant;
-use crate::hold::queue::lease::{Held, Stage};
+use crate::hold::queue::lease::{Held, Lease, RESEND_AFTER, Stage, Timer};
 use crate::hold::queue::step::Step;
+use crate::runtime::Moment;
 
 /// The longest that the exit of the process is delayed.
 pub(in crate::hold) const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -14,11 +17,51 @@ pub(in crate::hold) const EXIT_WAIT: Duration = Duration::from_secs(1);
 /// one that is too late leaves the key taken for a whole session.
 const LAST_RELEASE: Duration = Duration::from_millis(750);
 
+/// A release that is under way.
+pub(in crate::hold) struct PendingRelease {
+    index: usize,
+    ticket: Arc<Ticket>,
+    not_before: Moment,
+}
+
+impl PendingRelease {
+    /// When a flush that began at `start` stops waiting for it. The release of an unused
+    /// `at_least` is retried for all of that time, which may be days.
+    pub fn wait_until(&self, start: Moment) -> Moment {
+        start.max(self.not_before) + self.ticket.terms.lease + RESEND_AFTER
+    }
+}
+
 impl Entry {
+    pub fn releases(&self) -> Vec<PendingRelease> {
+        let pending = |(index, lease): (_, &Lease)| {
+            let Stage::Releasing(releasing) = &lease.stage else {
+                return None;
+            };
+            let (ticket, not_before) = (lease.ticket.clone(), releasing.not_before);
+            Some(PendingRelease { index, ticket, not_before })
+        };
+        self.leases.iter().filter_map(pending).collect()
+    }
+
+    pub fn poll_released(&mut self, release: &PendingRelease, waker: &Waker) -> Poll<()> {
+        match self.leases.get_mut(release.index) {
+            Some(Lease { ticket, stage: Stage::Releasing(releasing), .. })
+                if Arc::ptr_eq(ticket, &release.ticket) =>
+            {
+                if !releasing.watchers.iter().any(|known| known.will_wake(waker)) {
+                    releasing.watchers.push(waker.clone());
+                }
+                Poll::Pending
+            }
+            _ => Poll::Ready(()),
+        }
+    }
+
     /// Has every waiter polled, so that it sees a shutdown.
     pub fn wake_waiters(&mut self, step: &mut Step) {
         if let Some(waiting) = &mut self.waiting {
-            waiting.line.call_all(step);
+            waiting.queue.wake_all(step);
         }
     }
 
@@ -29,7 +72,7 @@ impl Entry {
         })
     }
 
-    /// Gives up every lease and place, because the process is exiting.
+    /// Gives up every lease, and its place in the backend's queue, because the process is exiting.
     ///
     /// Other threads run on until it has gone, so a key in use stays taken for at least
     /// [`EXIT_WAIT`]. A backend that cannot keep a key is told at the last moment instead. If the
@@ -41,19 +84,23 @@ impl Entry {
         }
         let gone = step.now + EXIT_WAIT;
         for index in Vec::from_iter(self.leases.iter().map(|(index, _)| index)) {
-            let lease = &mut self.leases[index];
-            match &mut lease.stage {
-                Stage::Held(Held { user, .. }) if user.occupant.is_some() => {
-                    user.cooldown_until = user.cooldown_until.max(gone);
-                }
-                // Its release may have been left to a runtime that has stopped.
-                _ => lease.send_at = step.now,
+            let was_releasing = matches!(self.leases[index].stage, Stage::Releasing(_));
+            if let Stage::Held(Held { user, .. }) = &mut self.leases[index].stage
+                && user.occupant.is_some()
+            {
+                user.cooldown_until = user.cooldown_until.max(gone);
             }
             self.evict(index, step);
-            if let Stage::Leaving(leaving) = &mut self.leases[index].stage
-                && leaving.not_before <= gone
-            {
-                leaving.not_before = leaving.not_before.min(step.now + LAST_RELEASE);
+            let lease = &mut self.leases[index];
+            if let Stage::Releasing(releasing) = &mut lease.stage {
+                // A release that was sent before may have been left to a runtime that has stopped.
+                let send_again = was_releasing || releasing.not_before > step.now;
+                if releasing.not_before <= gone {
+                    releasing.not_before = releasing.not_before.min(step.now + LAST_RELEASE);
+                }
+                if send_again {
+                    lease.schedule(Timer::Send, step.now);
+                }
             }
             self.drive(index, step);
         }

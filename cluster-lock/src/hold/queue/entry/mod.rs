@@ -1,10 +1,36 @@
-//! Matches the calls that wait for one key with leases from the backend.
+//! The state machine of one key: it matches the calls that wait with leases from the backend.
 //!
-//! Leases are asked for on behalf of the line, not of a call, and go to whoever is first when they
-//! arrive. So the process keeps its place at the backend while calls come and go. Only one ticket
-//! ever queues there, however many calls wait.
+//! # Algorithm
+//!
+//! Calls wait in a queue. Leases are asked for on behalf of that queue, not of a call, so the
+//! process keeps its place at the backend while calls come and go.
+//!
+//! 1. After every change, [`Entry::follow_up`] makes one ticket for each of the first waiters that
+//!    could enter together, and discards the tickets that no waiter can use. Only one ticket, the
+//!    *contender*, queues at the backend. The others try once.
+//! 2. A grant becomes an *offer* to the first waiter that has none, who takes it at its next poll.
+//!    A waiter that is not polled in time is passed over, and its offer is given up.
+//! 3. A held lease is renewed until its call leaves. If it lapses, or the call outstays its time,
+//!    the call is woken, and is evicted unless it leaves within a short grace.
+//! 4. A call that leaves hands its lease to the next waiter, or else it is released.
+//!
+//! The entry counts what is held here, and makes no offer beyond that. So calls in one process
+//! exclude each other even if the backend grants a key twice.
+//!
+//! # Fairness
+//!
+//! Within the process, calls are served strictly in order of arrival: a shared call does not pass
+//! a plain one that waits before it. A lease is handed from call to call only for a turn of 2 ms
+//! from its grant. Then it is released, and the process queues behind the others at the backend.
+//!
+//! # What it does not do
+//!
+//! It reads no clock, draws no token, and runs no code but its own. Each method is given the time
+//! in a [`Step`], and leaves there what is to be sent, woken or logged.
 
 mod calls;
+#[cfg(test)]
+mod check;
 mod closing;
 mod replies;
 #[cfg(test)]
@@ -15,19 +41,17 @@ use std::time::Duration;
 
 use slab::Slab;
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
 
-pub(in crate::hold) use calls::{Obstacle, Parting, Seat, Turn, Visit};
-pub(in crate::hold) use closing::EXIT_WAIT;
+pub(in crate::hold) use calls::{ExitReason, LeaseRef, Obstacle, PollContext, PollOutcome};
+pub(in crate::hold) use closing::{EXIT_WAIT, PendingRelease};
 
-use super::lease::{Lease, Stage, Wanted};
-use super::line::Line;
-use super::roll::CallId;
-use super::step::Step;
-use super::user::User;
-use crate::backend::{Fault, Rule, same_text};
+use super::CallId;
+use super::lease::{Lease, Stage, User, Wanted};
+use super::step::{Effect, Setback, Step};
+use super::wait_queue::WaitQueue;
+use crate::Holder;
+use crate::backend::{Fault, FaultKind, Rule, same_text};
 use crate::runtime::Moment;
-use crate::{Holder, telemetry};
 
 /// The most tickets that ask at once for one key.
 const MAX_WIDTH: u16 = 256;
@@ -45,13 +69,13 @@ pub(super) struct Entry {
     held: u32,
     held_plain: bool,
     /// How many releases are under way that no caller waits for.
-    strays: u32,
+    detached: u32,
     /// Nothing needs attention before this.
     pub due: Moment,
 }
 
 struct Waiting {
-    line: Line,
+    queue: WaitQueue,
     /// The leases that are being asked for. They all have the same terms.
     wanted: SmallVec<[usize; 2]>,
     /// How many may be asked for at once. It grows with each grant and closes at a refusal.
@@ -60,20 +84,34 @@ struct Waiting {
     refused_through: CallId,
     /// The last call to have arrived when the oldest ticket in `wanted` was made.
     asked_through: CallId,
+    /// Who had the key at the last refusal.
     holder: Option<Box<Holder>>,
+    /// What has gone wrong since the last refusal or usable grant.
     fault: Option<Fault>,
 }
 
 impl Waiting {
     fn new(now: Moment) -> Self {
         Self {
-            line: Line::new(now),
+            queue: WaitQueue::new(now),
             wanted: SmallVec::new(),
             width: MAX_WIDTH,
             refused_through: CallId::default(),
             asked_through: CallId::default(),
             holder: None,
             fault: None,
+        }
+    }
+
+    /// Records a fault, and wakes the waiters that may give up because of it.
+    fn fail(&mut self, fault: Fault, step: &mut Step) {
+        let known = self.fault.as_ref().map(|known| known.kind);
+        if fault.is_final() && (known != Some(fault.kind) || fault.kind != FaultKind::Down) {
+            self.queue.wake_all(step);
+        }
+        // A link that is too slow also makes requests time out, which would hide the real cause.
+        if fault.is_final() || known != Some(FaultKind::TooSlow) {
+            self.fault = Some(fault);
         }
     }
 }
@@ -88,12 +126,14 @@ impl Entry {
             last_call: CallId::default(),
             held: 0,
             held_plain: false,
-            strays: 0,
+            detached: 0,
             due: Moment::NEVER,
         }
     }
 
     pub fn is_idle(&self) -> bool {
+        debug_assert!(self.held.max(self.detached) as usize <= self.leases.len());
+        debug_assert!(!self.held_plain || self.held == 1);
         self.waiting.is_none() && self.leases.is_empty()
     }
 
@@ -116,11 +156,12 @@ impl Entry {
         })
     }
 
-    /// Whether that is final. A refusal may have overtaken a grant that is for this call.
+    /// Whether the call was refused, and no ticket that is still unanswered could serve it.
+    /// The refusal of one ticket may have overtaken the grant of another.
     fn is_taken_for(&self, call: CallId) -> bool {
         let may_be_served = |waiting: &Waiting| {
             let open = self.wanted().filter(|wanted| !wanted.refused).count();
-            waiting.line.unserved().take(open).any(|(next, _)| next == call)
+            waiting.queue.unserved().take(open).any(|(next, _)| next == call)
         };
         self.was_refused(call) && !self.waiting.as_deref().is_some_and(may_be_served)
     }
@@ -133,13 +174,30 @@ impl Entry {
         })
     }
 
+    /// Whether calls wait, and every request on their behalf is queued for a credit.
+    fn is_dormant(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| {
+            !waiting.wanted.is_empty()
+                && waiting.wanted.iter().all(|&index| self.leases[index].is_dormant())
+        })
+    }
+
+    /// When the wait queue next needs attention. A parked call holds nobody up while the entry is
+    /// dormant, so a backlog of such entries costs no probes.
+    fn probe_due(&self) -> Moment {
+        let queue = self.waiting.as_ref().map(|waiting| &waiting.queue);
+        let probed = queue.filter(|queue| queue.needs_probes() || !self.is_dormant());
+        probed.map_or(Moment::NEVER, WaitQueue::due)
+    }
+
     /// The first waiter without an offer, if it can use this lease.
     fn next_user(&self, index: usize) -> Option<User> {
         let ticket = &self.leases[index].ticket;
-        let (call, wish) = self.waiting.as_ref()?.line.next_unserved()?;
-        (wish.terms == ticket.terms).then(|| User {
+        let (call, request) = self.waiting.as_ref()?.queue.next_unserved()?;
+        let is_renamed = !same_text(&request.name, &ticket.name);
+        (request.terms == ticket.terms).then(|| User {
             call,
-            successor: (!same_text(&wish.name, &ticket.name)).then(|| wish.name.clone().into()),
+            successor: is_renamed.then(|| request.name.clone().into()),
             until: Moment::NEVER,
             occupant: None,
             awaits_confirmation: false,
@@ -149,7 +207,7 @@ impl Entry {
 
     fn offer(&mut self, call: CallId, index: usize, step: &mut Step) {
         if let Some(waiting) = &mut self.waiting {
-            waiting.line.offer(call, index, step);
+            waiting.queue.offer(call, index, step);
         }
     }
 
@@ -159,29 +217,28 @@ impl Entry {
             waiting.wanted.retain(|wanted| *wanted != index);
         }
         if self.leases[index].needs_release() {
-            self.release(index, Moment::LONG_AGO, None, step);
+            self.release(index, Moment::LONG_AGO, false, step);
         } else {
-            self.leases.remove(index);
+            self.remove(index, true, step);
         }
     }
 
-    fn release(
-        &mut self,
-        index: usize,
-        keep_until: Moment,
-        caller: Option<oneshot::Sender<bool>>,
-        step: &mut Step,
-    ) {
-        self.strays += u32::from(caller.is_none());
+    /// Begins a release, and tells whether a caller waits for it.
+    fn release(&mut self, index: usize, keep_until: Moment, waits: bool, step: &mut Step) -> bool {
         let not_before = if self.can_keep { Moment::LONG_AGO } else { keep_until };
-        self.leases[index].leave(keep_until, not_before, caller, step.now);
+        let waits = self.leases[index].release(keep_until, not_before, waits, step);
+        self.detached += u32::from(!waits);
         self.drive(index, step);
+        waits
     }
 
-    fn abandon(&mut self, index: usize, fault: &Fault, step: &mut Step) {
-        let ticket = &self.leases[index].ticket;
-        telemetry::release_failed(&ticket.name, &ticket.resource.key, &fault.cause);
-        self.forget(index, true, step);
+    /// Leaves the key to expire.
+    fn give_up_release(&mut self, index: usize, fault: Fault, step: &mut Step) {
+        let lease = &self.leases[index];
+        if lease.left_a_trace() {
+            step.push(Effect::Report(Setback::GaveUp, lease.ticket.clone(), fault.cause));
+        }
+        self.remove(index, true, step);
     }
 
     /// Counts one lease less as held.
@@ -190,16 +247,19 @@ impl Entry {
         self.held_plain = false;
     }
 
-    fn forget(&mut self, index: usize, intact: bool, step: &mut Step) {
-        if let Stage::Leaving(leaving) = self.leases.remove(index).stage {
-            self.strays -= u32::from(leaving.stray);
-            if leaving.cooldown_until.is_some() {
-                self.make_room();
+    /// Forgets a lease that needs no more requests. Its caller is told whether it was `intact`.
+    fn remove(&mut self, index: usize, intact: bool, step: &mut Step) {
+        let mut lease = self.leases.remove(index);
+        lease.stop_requests(step);
+        if lease.counts_as_held() {
+            self.make_room();
+        }
+        if let Stage::Releasing(releasing) = lease.stage {
+            self.detached -= u32::from(releasing.detached);
+            if let Some((_, caller)) = releasing.caller {
+                step.push(Effect::Released(caller, intact));
             }
-            if let Some((caller, _)) = leaving.caller {
-                step.tell(caller, intact);
-            }
-            leaving.watchers.into_iter().for_each(|watcher| step.tell(watcher, intact));
+            releasing.watchers.into_iter().for_each(|watcher| step.wake(Some(watcher)));
         }
     }
 

@@ -4,55 +4,69 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Entry, Parting, Seat, Waiting};
-use crate::backend::{Fault, Resource, Ticket, Token};
-use crate::hold::queue::lease::{Held, Lease, Stage, Wanted};
+use super::{Entry, ExitReason, LeaseRef, Waiting};
+use crate::backend::{Fault, Ticket};
+use crate::hold::queue::WaitRequest;
+use crate::hold::queue::lease::{Credit, Held, Lease, Stage, Timer, Wanted};
+use crate::hold::queue::limiter::Class;
 use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
 
 impl Entry {
     /// Ends every change.
-    pub fn follow_up(&mut self, resource: &Resource, step: &mut Step) {
+    pub fn follow_up(&mut self, new_ticket: impl Fn(&WaitRequest) -> Ticket, step: &mut Step) {
         if step.now >= self.due {
-            self.catch_up(step);
+            self.handle_timeouts(step);
         }
         if self.waiting.is_some() {
-            self.settle(resource, step);
+            self.match_tickets(new_ticket, step);
         }
     }
 
-    /// Does what is due for each lease, and passes over waiters that are absent.
-    fn catch_up(&mut self, step: &mut Step) {
+    /// Takes a credit that the lease at `index` was queued for. It goes back if that lease no
+    /// longer needs it.
+    pub fn resume(&mut self, index: usize, class: Class, step: &mut Step) {
+        match self.leases.get_mut(index) {
+            Some(lease) if lease.credit == Credit::Awaited(class) => {
+                lease.resume(index, class, step);
+                self.drive(index, step);
+            }
+            _ => step.return_credit(class),
+        }
+    }
+
+    /// Does what is due for each lease, and passes over waiters that are no longer polled.
+    fn handle_timeouts(&mut self, step: &mut Step) {
+        let now = step.now;
         self.due = Moment::NEVER;
         let indexes: SmallVec<[usize; 4]> = self.leases.iter().map(|(index, _)| index).collect();
         for index in indexes {
-            let lease = &mut self.leases[index];
-            let (unanswered, given_up) =
-                (lease.is_unanswered(step.now), lease.has_given_up(step.now));
-            match &mut lease.stage {
-                Stage::Held(held) if step.now >= held.evict_at() => self.evict(index, step),
-                Stage::Wanted(wanted) if unanswered => {
+            let Lease { stage, timers, .. } = &mut self.leases[index];
+            match stage {
+                Stage::Held(held) if held.must_be_evicted(now) => self.evict(index, step),
+                Stage::Wanted(wanted) if timers.has_expired(Timer::Resend, now) => {
                     wanted.refused = false;
                     if let Some(waiting) = &mut self.waiting {
                         waiting.fault.get_or_insert_with(Fault::silence);
+                        waiting.queue.wake_overdue(step);
                     }
                 }
-                Stage::Leaving(_) if given_up => self.abandon(index, &Fault::silence(), step),
-                Stage::Leaving(leaving)
-                    if leaving.cooldown_until.is_some_and(|it| step.now >= it) =>
-                {
-                    leaving.cooldown_until = None;
+                Stage::Releasing(_) if timers.has_expired(Timer::GiveUp, now) => {
+                    self.give_up_release(index, Fault::silence(), step);
+                }
+                Stage::Releasing(_) if timers.has_expired(Timer::Cooldown, now) => {
+                    timers.stop(Timer::Cooldown);
                     self.make_room();
                 }
                 _ => {}
             }
             self.drive(index, step);
         }
-        while let Some((call, absent)) =
-            self.waiting.as_mut().and_then(|waiting| waiting.line.pop_absent(step))
+        while let Some((call, silent)) =
+            self.waiting.as_mut().and_then(|waiting| waiting.queue.pop_silent(step))
         {
-            if let Some(lease) = absent.offer {
-                self.vacate(Seat { lease, call }, Parting::Unused, false, step);
+            if let Some(index) = silent.offer {
+                self.leave(LeaseRef { index, call }, ExitReason::Unused, false, step);
             }
         }
     }
@@ -60,25 +74,26 @@ impl Entry {
     /// Takes a held lease from its user.
     pub(super) fn evict(&mut self, index: usize, step: &mut Step) {
         if let Stage::Held(Held { user, .. }) = &mut self.leases[index].stage {
-            let parting = if user.occupant.is_some() { Parting::Stopped } else { Parting::Unused };
+            let started = user.occupant.is_some();
+            let reason = if started { ExitReason::Stopped } else { ExitReason::Unused };
             user.cut_short(step.now);
             step.wake(user.waker());
-            let seat = Seat { lease: index, call: user.call };
-            self.vacate(seat, parting, false, step);
+            let lease = LeaseRef { index, call: user.call };
+            self.leave(lease, reason, false, step);
         }
     }
 
-    /// Brings the tickets that are asked for in line with the calls that wait.
-    fn settle(&mut self, resource: &Resource, step: &mut Step) {
+    /// Discards the tickets that no waiter can use, and makes those that are missing.
+    fn match_tickets(&mut self, new_ticket: impl Fn(&WaitRequest) -> Ticket, step: &mut Step) {
         let Some(waiting) = &self.waiting else { return };
 
-        let first = waiting.line.next_unserved();
-        let terms = first.map(|(_, wish)| wish.terms);
+        let first = waiting.queue.next_unserved();
+        let terms = first.map(|(_, request)| request.terms);
         let room = terms.map_or(0, |terms| self.room_for(terms.rule));
         let asked = waiting.wanted.first().map(|&index| self.leases[index].ticket.terms);
         // A call past its timeout that has had its refusal is about to leave.
         let leaving =
-            first.is_some_and(|(call, wish)| step.now >= wish.timeout_at && self.was_refused(call));
+            first.is_some_and(|(call, it)| step.now >= it.timeout_at && self.was_refused(call));
 
         let outdated = asked.is_some() && (room == 0 || asked != terms);
         if outdated {
@@ -87,7 +102,7 @@ impl Entry {
             }
         }
         if room > 0 && !leaving {
-            self.ask(resource, room, step);
+            self.make_tickets(new_ticket, room, step);
         }
 
         let Some(waiting) = &mut self.waiting else {
@@ -100,22 +115,27 @@ impl Entry {
         }
         // The reply to a discarded ticket wakes nobody.
         if is_full || outdated {
-            waiting.line.call_overdue(step);
+            waiting.queue.wake_overdue(step);
         }
-        self.due = self.due.min(waiting.line.due());
-        if waiting.line.is_empty() {
+        if waiting.queue.is_empty() {
             self.waiting = None;
         }
+        self.due = self.due.min(self.probe_due());
     }
 
     /// Makes a ticket for each of the first waiters that could enter together.
-    fn ask(&mut self, resource: &Resource, room: u32, step: &mut Step) {
-        let Some(Waiting { line, wanted, width, asked_through, .. }) = self.waiting.as_deref_mut()
+    fn make_tickets(
+        &mut self,
+        new_ticket: impl Fn(&WaitRequest) -> Ticket,
+        room: u32,
+        step: &mut Step,
+    ) {
+        let Some(Waiting { queue, wanted, width, asked_through, .. }) = self.waiting.as_deref_mut()
         else {
             return;
         };
         let width = room.min(u32::from(*width)) as usize;
-        let Some((_, first)) = line.next_unserved().filter(|_| wanted.len() < width) else {
+        let Some((_, first)) = queue.next_unserved().filter(|_| wanted.len() < width) else {
             return;
         };
         if wanted.is_empty() {
@@ -125,23 +145,12 @@ impl Entry {
         let is_contender = |&index: &usize| {
             matches!(self.leases[index].stage, Stage::Wanted(Wanted { queue: true, .. }))
         };
-        let mut queue = step.now < first.timeout_at && !wanted.iter().any(is_contender);
-        let alike = line.unserved().take(width).take_while(|(_, wish)| wish.terms == first.terms);
-        for (_, wish) in alike.skip(wanted.len()) {
-            let ticket = Ticket {
-                resource: resource.clone(),
-                token: Token::new(),
-                terms: wish.terms,
-                name: wish.name.clone(),
-            };
-            let races_stray = self.strays > 0 && step.now >= wish.timeout_at;
-            let stage = Wanted {
-                queue: std::mem::take(&mut queue),
-                races_stray,
-                refused: false,
-                futile_since: Moment::NEVER,
-            };
-            let index = self.leases.insert(Lease::wanted(Arc::new(ticket), stage));
+        let mut contends = step.now < first.timeout_at && !wanted.iter().any(is_contender);
+        let alike = queue.unserved().take(width).take_while(|(_, it)| it.terms == first.terms);
+        for (_, request) in alike.skip(wanted.len()) {
+            let races_release = self.detached > 0 && step.now >= request.timeout_at;
+            let stage = Wanted::new(std::mem::take(&mut contends), races_release);
+            let index = self.leases.insert(Lease::wanted(Arc::new(new_ticket(request)), stage));
             wanted.push(index);
             self.due = self.due.min(self.leases[index].drive(index, step));
         }

@@ -13,69 +13,66 @@ impl CallId {
 }
 
 /// One that leaves from the middle leaves a gap, until the gaps are the greater part.
-pub(super) struct Roll<T> {
+pub(super) struct IdQueue<T> {
     /// Neither end is a gap.
-    places: VecDeque<(CallId, Option<T>)>,
+    items: VecDeque<(CallId, Option<T>)>,
     gaps: usize,
 }
 
-impl<T> Roll<T> {
+impl<T> IdQueue<T> {
     pub fn new() -> Self {
-        Self { places: VecDeque::with_capacity(1), gaps: 0 }
+        Self { items: VecDeque::with_capacity(1), gaps: 0 }
     }
 
     pub fn first(&self) -> Option<(CallId, &T)> {
-        let (id, value) = self.places.front()?;
+        let (id, value) = self.items.front()?;
         Some((*id, value.as_ref()?))
     }
 
     /// `id` is higher than any before.
     pub fn push(&mut self, id: CallId, value: T) {
-        self.places.push_back((id, Some(value)));
+        self.items.push_back((id, Some(value)));
     }
 
     pub fn get_mut(&mut self, id: CallId) -> Option<&mut T> {
-        self.place(id)?.as_mut()
+        self.item(id)?.as_mut()
     }
 
     pub fn remove(&mut self, id: CallId) -> Option<T> {
-        let value = self.place(id)?.take()?;
+        let value = self.item(id)?.take()?;
         self.gaps += 1;
-        let is_gap = |place: &mut (CallId, Option<T>)| place.1.is_none();
-        while self.places.pop_front_if(is_gap).or_else(|| self.places.pop_back_if(is_gap)).is_some()
-        {
+        let is_gap = |item: &mut (CallId, Option<T>)| item.1.is_none();
+        while self.items.pop_front_if(is_gap).or_else(|| self.items.pop_back_if(is_gap)).is_some() {
             self.gaps -= 1;
         }
-        if self.gaps > self.places.len() / 2 {
-            self.places.retain(|(_, value)| value.is_some());
+        if self.gaps > self.items.len() / 2 {
+            self.items.retain(|(_, value)| value.is_some());
             self.gaps = 0;
         }
-        if self.places.capacity() > 64.max(self.places.len() * 8) {
-            self.places.shrink_to(self.places.len() * 2);
+        if self.items.capacity() > 64.max(self.items.len() * 8) {
+            self.items.shrink_to(self.items.len() * 2);
         }
         Some(value)
     }
 
     /// The first from `start` on.
     pub fn first_from(&self, start: CallId) -> Option<(CallId, &T)> {
-        (self.index(start)..self.places.len()).find_map(|index| {
-            let (id, value) = &self.places[index];
+        (self.index(start)..self.items.len()).find_map(|index| {
+            let (id, value) = &self.items[index];
             Some((*id, value.as_ref()?))
         })
     }
 
     pub fn iter_from(&self, start: CallId) -> impl Iterator<Item = (CallId, &T)> {
-        self.places
-            .range(self.index(start)..)
-            .filter_map(|(id, value)| Some((*id, value.as_ref()?)))
+        self.items.range(self.index(start)..).filter_map(|(id, value)| Some((*id, value.as_ref()?)))
     }
 
     pub fn values_mut_from(&mut self, start: CallId) -> impl Iterator<Item = &mut T> {
-        self.places.range_mut(self.index(start)..).filter_map(|(_, value)| value.as_mut())
+        self.items.range_mut(self.index(start)..).filter_map(|(_, value)| value.as_mut())
     }
 
-    fn place(&mut self, id: CallId) -> Option<&mut Option<T>> {
-        let (found, value) = self.places.get_mut(self.index(id))?;
+    fn item(&mut self, id: CallId) -> Option<&mut Option<T>> {
+        let (found, value) = self.items.get_mut(self.index(id))?;
         (*found == id).then_some(value)
     }
 
@@ -84,11 +81,11 @@ impl<T> Roll<T> {
     fn index(&self, id: CallId) -> usize {
         // Numbers are mostly consecutive.
         let guess =
-            self.places.front().map_or(0, |(first, _)| id.0.saturating_sub(first.0) as usize);
-        match self.places.get(guess) {
+            self.items.front().map_or(0, |(first, _)| id.0.saturating_sub(first.0) as usize);
+        match self.items.get(guess) {
             Some((found, _)) if *found == id => guess,
             _ if guess == 0 => 0,
-            _ => self.places.partition_point(|(other, _)| *other < id),
+            _ => self.items.partition_point(|(other, _)| *other < id),
         }
     }
 }
