@@ -143,7 +143,7 @@ impl Primary {
             None => {
                 let key = self.context.keys.unique("witness");
                 let run = self.witness.identify(&dialer, &mut inner, &key).await;
-                run.map_err(|error| fault::of_dial(self.setting(), &dialer, &error))?
+                run.map_err(|error| dial::of_dial(self.setting(), &dialer, &error))?
             }
         };
         let server = ServerId { term, run: Some(run) };

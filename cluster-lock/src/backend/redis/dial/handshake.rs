@@ -4,8 +4,8 @@ use redis::RedisResult;
 use redis::aio::MultiplexedConnection;
 
 use super::dialer::Dialer;
+use super::failure;
 use super::info::Info;
-use crate::backend::redis::fault;
 use crate::backend::{Fault, FaultKind};
 
 /// How a server takes `INFO`.
@@ -28,7 +28,7 @@ pub async fn handshake(
     may_be_proxy: bool,
 ) -> Result<Handshake, Fault> {
     let opened = ask_for_info(dialer, may_be_proxy).await;
-    let (socket, info) = match opened.map_err(|error| fault::of_dial(setting, dialer, &error))? {
+    let (socket, info) = match opened.map_err(|error| failure::of_dial(setting, dialer, &error))? {
         (socket, Ok(info)) => (socket, info),
         denied => return Ok(denied),
     };
@@ -38,7 +38,7 @@ pub async fn handshake(
         }
         Some(found) if found == mode => Ok((socket, Ok(info))),
         Some(found @ ("standalone" | "cluster" | "sentinel")) => {
-            Err(fault::wrong_mode(setting, dialer, found))
+            Err(failure::wrong_mode(setting, dialer, found))
         }
         _ => Ok((socket, Err(InfoSupport::Refuses))),
     }
@@ -53,7 +53,7 @@ async fn ask_for_info(dialer: &Dialer, may_be_proxy: bool) -> RedisResult<Handsh
             // An error that passes by itself must not be taken for a denial.
             Err(error)
                 if matches!(error.code(), Some("NOAUTH" | "BUSY" | "LOADING"))
-                    || fault::is_full(&error) =>
+                    || failure::is_full(&error) =>
             {
                 return Err(error);
             }

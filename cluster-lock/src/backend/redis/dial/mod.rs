@@ -1,11 +1,15 @@
 //! Opening a socket, and finding out which server is at its other end.
 
 mod dialer;
+mod failure;
 mod handshake;
 mod info;
 mod witness;
 
 pub use dialer::Dialer;
+#[cfg(feature = "sentinel")]
+pub use failure::is_bad_login;
+pub use failure::of_dial;
 pub use handshake::{InfoSupport, count_replicas, handshake};
 pub use info::Info;
 pub use witness::Witness;

@@ -22,7 +22,7 @@ use crate::backend::Fault;
 use crate::backend::hosts::Host;
 use crate::backend::redis::address::Address;
 use crate::backend::redis::address::several::Sentinels;
-use crate::backend::redis::dial::Dialer;
+use crate::backend::redis::dial::{self, Dialer};
 use crate::backend::redis::fault;
 use crate::backend::redis::locator::Locator;
 use crate::backend::redis::replication::Quorum;
@@ -170,11 +170,11 @@ impl Shared {
                 &format!("knows no primary named {:?}", self.url.name)
             } else if words.contains("unknown command") {
                 "is not a Sentinel"
-            } else if fault::is_bad_login(&error) {
+            } else if dial::is_bad_login(&error) {
                 "rejects the user name or password; Sentinels take theirs from \
                  ?sentinel_username=…&sentinel_password=… or `sentinel_credentials`"
             } else {
-                return fault::of_dial(self.peers.setting, title, &error);
+                return dial::of_dial(self.peers.setting, title, &error);
             };
             fault::rejected(self.peers.setting, format_args!("{title} {problem}"))
         })

@@ -9,8 +9,8 @@ use redis::Value;
 
 use super::slot::SLOTS;
 use crate::backend::hosts::Host;
-use crate::backend::redis::fault;
 use crate::backend::redis::topology::peers::Peers;
+use crate::backend::redis::{dial, fault};
 use crate::backend::{Fault, FaultKind};
 use crate::runtime::Clock;
 
@@ -47,7 +47,7 @@ impl Peers {
                 self.setting,
                 format!("{server} is not part of a cluster; write redis://"),
             ),
-            _ => fault::of_dial(self.setting, &server, &error),
+            _ => dial::of_dial(self.setting, &server, &error),
         })?;
         let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
         if ranges.is_empty() {
