@@ -41,7 +41,7 @@ impl Engine {
     }
 
     /// Repeats a request until it is answered, `gives_up` on a fault, or it is `deadline`.
-    pub(super) async fn request_unless<T: Send + 'static>(
+    pub async fn request_unless<T: Send + 'static>(
         &self,
         gives_up: impl Fn(&Fault) -> bool,
         deadline: Moment,

@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::task::coop;
@@ -89,16 +90,21 @@ impl Check {
         }
         let engine = self.engines.current();
         let start = engine.clock.now();
+        let unanswered = AtomicBool::new(false);
         let outcome = if self.timeout.is_zero() {
             let deadline = engine.gives_up(start, self.timeout);
-            coalescer::spend(&engine, &self.resource, &self.rate, deadline).await
+            match coalescer::spend(&engine, &self.resource, &self.rate, deadline, &unanswered).await
+            {
+                Ok(Verdict::Refused { retry_after }) => refusal(retry_after, &unanswered),
+                outcome => outcome,
+            }
         } else {
             // Boxed, so that one-try calls do not carry its state.
             let wait = Box::pin(async {
                 tokio::select! {
                     biased;
                     () = engine.until_closed(self.client) => None,
-                    outcome = self.wait(&engine, start) => Some(outcome),
+                    outcome = self.wait(&engine, start, &unanswered) => Some(outcome),
                 }
             });
             wait.await.ok_or_else(|| self.shutting_down(engine.clock.now().since(start)))?
@@ -107,7 +113,12 @@ impl Check {
     }
 
     /// Asks whenever the pacer wakes it, until it is admitted or its time is up.
-    async fn wait(&self, engine: &Arc<Engine>, start: Moment) -> Result<Verdict, Fault> {
+    async fn wait(
+        &self,
+        engine: &Arc<Engine>,
+        start: Moment,
+        unanswered: &AtomicBool,
+    ) -> Result<Verdict, Fault> {
         let clock = engine.clock;
         let timeout_at = start + self.timeout;
         let mut waiter = Waiter::new(engine, self.resource.clone(), self.rate);
@@ -120,20 +131,21 @@ impl Check {
                 let retry_after = due.since(clock.now());
                 // At the timeout it tries once more, unless its last refusal still stands.
                 if woken.is_none() && !retry_after.is_zero() {
-                    return Ok(Verdict::Refused { retry_after });
+                    return refusal(retry_after, unanswered);
                 }
             }
 
             let asked = clock.now();
             let gives_up = engine.gives_up(start, self.timeout);
             let deadline = gives_up.max(asked + LAST_TRY);
-            let outcome = coalescer::spend(engine, &self.resource, &self.rate, deadline).await;
+            let outcome =
+                coalescer::spend(engine, &self.resource, &self.rate, deadline, unanswered).await;
             let now = clock.now();
             match outcome {
                 Ok(Verdict::Refused { retry_after }) if now < timeout_at => {
                     due = Some(now + retry_after)
                 }
-                Ok(Verdict::Refused { .. }) => return outcome,
+                Ok(Verdict::Refused { retry_after }) => return refusal(retry_after, unanswered),
                 Ok(Verdict::Admitted { remaining, .. }) => {
                     waiter.report(remaining);
                     return outcome;
@@ -195,5 +207,19 @@ impl Check {
                 Err(Error::RateLimited { key: label(), retry_after })
             }
         }
+    }
+}
+
+/// The outcome of a call that the backend has refused for the last time.
+///
+/// A spend is not idempotent. So after a try that went unanswered, the units that the call lacks
+/// may be the very ones that it has paid, and the failure is the backend's.
+fn refusal(retry_after: Duration, unanswered: &AtomicBool) -> Result<Verdict, Fault> {
+    const CAUSE: &str =
+        "it did not answer a check that may have counted, and now the quota is spent";
+    if unanswered.load(Relaxed) {
+        Err(Fault::unknown(CAUSE))
+    } else {
+        Ok(Verdict::Refused { retry_after })
     }
 }

@@ -5,7 +5,7 @@
 //! wait for the answer to the batch before it.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::id::LimitId;
-use crate::backend::{Backend, Fault, Rate, Reply, Resource, Spending, Verdict};
+use crate::backend::{Backend, Fault, FaultKind, Rate, Reply, Resource, Spending, Verdict};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment};
 
@@ -27,11 +27,13 @@ static IN_FLIGHT: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 static BATCHES: LazyLock<Mutex<HashMap<LimitId, Vec<Reply<Spending>>>>> =
     LazyLock::new(Mutex::default);
 
+/// Spends for one call. `unanswered` is set if a try fails in such a way that it may have counted.
 pub(super) async fn spend(
     engine: &Arc<Engine>,
     resource: &Resource,
     rate: &Rate,
     deadline: Moment,
+    unanswered: &AtomicBool,
 ) -> Result<Verdict, Fault> {
     if let Some(verdict) = engine.backend.spend_now(resource, rate) {
         return Ok(verdict);
@@ -41,7 +43,11 @@ pub(super) async fn spend(
         ..COALESCE_FROM => backend.spend(resource, rate, 1, reply),
         _ => coalesce(engine, resource, rate, reply),
     };
-    engine.request(deadline, send).await.map(Spending::verdict)
+    let gives_up = |fault: &Fault| {
+        unanswered.fetch_or(fault.kind == FaultKind::Unknown, Relaxed);
+        fault.is_final()
+    };
+    engine.request_unless(gives_up, deadline, send).await.map(Spending::verdict)
 }
 
 /// One check's part in [`IN_FLIGHT`].

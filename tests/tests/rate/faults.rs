@@ -2,7 +2,7 @@
 
 use cluster_lock::{Error, OnUnavailable};
 use futures_util::future::join_all;
-use testbed::{Port, Proxy, RedisServer, client, eventually, secs, soon, within};
+use testbed::{Port, Proxy, RedisServer, assert_error, client, eventually, secs, soon, within};
 
 use crate::{admitted, retry_after};
 
@@ -85,6 +85,39 @@ async fn a_lost_reply_never_admits_a_call_uncharged() {
     assert_eq!(limit.clone().check().await.unwrap().remaining, 9);
     proxy.lose_next_reply();
     assert_eq!(limit.check().await.unwrap().remaining, 7);
+}
+
+#[tokio::test]
+async fn a_call_is_not_refused_for_the_unit_that_it_has_paid() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.addr());
+    let client = client(proxy.url());
+    let limit = |key| client.rate_limit(key, 1, "1h");
+    limit("warm-up").check().await.unwrap();
+
+    for (key, timeout) in [("one try", 0), ("waits", 1)] {
+        proxy.lose_next_reply();
+        let error = assert_error!(limit(key).timeout(timeout).check().await, Unavailable);
+        assert!(error.to_string().contains("may have counted"), "{error}");
+        retry_after(limit(key).check().await);
+    }
+    proxy.lose_next_reply();
+    assert!(!limit("open").on_unavailable(OnUnavailable::Run).check().await.unwrap().counted);
+}
+
+#[tokio::test]
+async fn the_only_call_of_the_hour_is_not_refused_after_a_stall() {
+    let server = RedisServer::start();
+    let client = client(server.url());
+    client.rate_limit("warm-up", 1, "1h").check().await.unwrap();
+
+    server.freeze();
+    let stall = async {
+        tokio::time::sleep(secs(3)).await;
+        server.resume();
+    };
+    let (outcome, ()) = tokio::join!(client.rate_limit("ann", 1, "1h").check(), stall);
+    assert!(matches!(outcome, Ok(_) | Err(Error::Unavailable { .. })), "{outcome:?}");
 }
 
 #[tokio::test]
