@@ -133,6 +133,7 @@ impl Client {
     ) -> Result<T, Error> {
         refuse_forked()?;
         let engine = self.engine();
+        engine.clock.start().map_err(|cause| Error::Unavailable { key: key.to_owned(), cause })?;
         engine
             .request(engine.clock.now() + BACKEND_TIMEOUT, send)
             .await

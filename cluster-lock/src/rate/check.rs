@@ -91,7 +91,9 @@ impl Check {
         let engine = self.engines.current();
         let start = engine.clock.now();
         let unanswered = AtomicBool::new(false);
-        let outcome = if self.timeout.is_zero() {
+        let outcome = if let Err(cause) = engine.clock.start() {
+            Err(Fault::new(FaultKind::Down, cause))
+        } else if self.timeout.is_zero() {
             let deadline = engine.gives_up(start, self.timeout);
             match coalescer::spend(&engine, &self.resource, &self.rate, deadline, &unanswered).await
             {

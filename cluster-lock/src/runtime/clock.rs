@@ -86,9 +86,20 @@ impl Clock {
         if self == Self::Real || is_blocked() { keeper().clone() } else { current_runtime() }
     }
 
+    /// Starts the keeper if this clock's timers need it, or says why that failed. Each call does
+    /// this before it sets a timer or sends a request.
+    #[inline]
+    pub fn start(self) -> Result<(), String> {
+        if self.is_on_keeper() { super::keeper::try_keeper().map(drop) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn is_on_keeper(self) -> bool {
+        self == Self::Real || is_blocked() || Handle::try_current().is_err()
+    }
+
     pub fn sleep(self, span: Duration) -> Sleep {
-        let on_keeper = self == Self::Real || is_blocked() || Handle::try_current().is_err();
-        let _entered = on_keeper.then(|| keeper().enter());
+        let _entered = self.is_on_keeper().then(|| keeper().enter());
         tokio::time::sleep(span)
     }
 

@@ -7,6 +7,7 @@ mod clean_up;
 mod clocks;
 mod crowds;
 mod deadpool;
+mod descriptors;
 mod environment;
 mod exit;
 mod fixtures;

@@ -83,6 +83,8 @@ impl Admission {
         refuse_forked()?;
         if self.start == Moment::NEVER {
             self.plan.engines.current().backend.supports(&self.plan.terms)?;
+            let key = || self.plan.keys[0].label(&self.plan.name);
+            clock.start().map_err(|cause| Error::Unavailable { key: key(), cause })?;
             telemetry::waiting(&self.plan.name, self.plan.keys.iter());
             self.start = now;
             self.outer = self.plan.form.is_body().then(chain::innermost).flatten();
