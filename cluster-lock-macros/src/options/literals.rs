@@ -128,12 +128,12 @@ fn duration(option: &str, value: &Expr, krate: &TokenStream) -> Checked {
         let written = value.to_token_stream();
         return Err(format!("a time with a unit is a string; write \"{written}\""));
     }
-    let Some(text) = number(value).map(|seconds| seconds.to_string()).or_else(|| word(value))
-    else {
+    let written = || string(value).map(LitStr::value);
+    let Some(text) = number(value).map(|seconds| seconds.to_string()).or_else(written) else {
         // Borrowed, so that a `String` stays with its owner.
         return Ok(quote_spanned!(generated_at(value.span())=> #krate::Time::read(&(#value))));
     };
-    let time = time::read(option, &text)?;
+    let time = time::read(option, text.trim())?;
     let (seconds, nanos) = (time.as_secs(), time.subsec_nanos());
     Ok(quote_spanned!(generated()=> ::core::time::Duration::new(#seconds, #nanos)))
 }

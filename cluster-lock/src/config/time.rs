@@ -41,6 +41,10 @@ pub enum NotATime {
     NotANumber,
     #[error("it is not a time; write seconds (30) or add a unit (250ms, 30s, 5m, 2h)")]
     Malformed,
+    #[error("`M` could mean minutes or months; write it as in `1m` or `1month`")]
+    MinutesOrMonths,
+    #[error("it is too long to count; for no limit, write `forever`")]
+    TooLong,
 }
 
 impl Time for Duration {
@@ -73,15 +77,40 @@ seconds!(f32 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
 impl Time for str {
     fn read(&self) -> Result<Duration, NotATime> {
-        let text = self.trim().to_ascii_lowercase();
-        if text == "forever" {
+        let text = self.trim();
+        if text.eq_ignore_ascii_case("forever") {
             return Ok(Duration::MAX);
         }
         match text.parse::<f64>() {
             Ok(seconds) => seconds.read(),
-            Err(_) => humantime::parse_duration(&text).map_err(|_| NotATime::Malformed),
+            Err(_) if is_ambiguous(text) => Err(NotATime::MinutesOrMonths),
+            Err(_) => sum_of_terms(text),
         }
     }
+}
+
+/// Reads `1m 30s` a term at a time, in any letter case. Given the whole text, humantime would take
+/// `1 30s` for 130 s, and would panic on a sum just past [`Duration::MAX`].
+fn sum_of_terms(mut text: &str) -> Result<Duration, NotATime> {
+    let mut sum = Duration::ZERO;
+    loop {
+        let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
+        let rest = unit.trim_start_matches(char::is_alphabetic);
+        let [number, term] = [unit, rest].map(|tail| &text[..text.len() - tail.len()]);
+        let time = humantime::parse_duration(&term.to_ascii_lowercase()).ok();
+        let time = time.filter(|_| number.split_whitespace().count() == 1 && number != term);
+        sum = sum.checked_add(time.ok_or(NotATime::Malformed)?).ok_or(NotATime::TooLong)?;
+        if rest.is_empty() {
+            return Ok(sum);
+        }
+        text = rest;
+    }
+}
+
+/// `M` is months to some and minutes to others, unless hours or seconds stand beside it: `1H 30M`.
+fn is_ambiguous(text: &str) -> bool {
+    let units = || text.split(|c: char| !c.is_alphabetic());
+    units().any(|unit| unit == "M") && !units().any(|unit| matches!(unit, "H" | "h" | "S" | "s"))
 }
 
 impl Time for String {

@@ -200,3 +200,20 @@ async fn every_way_to_write_the_url_reaches_the_same_lock() {
         assert_names(call.await, "url");
     }
 }
+
+#[tokio::test]
+async fn a_time_that_could_be_misread_is_refused() {
+    for (time, fix) in [
+        ("1M", "`1m` or `1month`"),
+        ("1y 6 M", "`1m` or `1month`"),
+        ("1 30s", "add a unit"),
+        ("18446744073709551615s 1000000000ns", "`forever`"),
+        ("18446744073709551615.5s 500ms", "`forever`"),
+    ] {
+        let error = assert_error!(isolated().rate_limit("key", 1, time).check().await, Config);
+        assert!(error.to_string().contains(fix), "{time}: {error}");
+    }
+    for (time, seconds) in [("1MIN", 60), ("1 Month", 2_630_016), ("1H30M", 5400)] {
+        assert_eq!(time.read().unwrap(), secs(seconds), "{time}");
+    }
+}

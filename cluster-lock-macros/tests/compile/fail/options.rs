@@ -51,6 +51,12 @@ async fn burst_without_bucket() -> Result<(), Error> { Ok(()) }
 #[rate_limit(limit = 5 * 1024 * 1024 * 1024, per = 1 / 2, cost = 4 << 30, timeout = 1 / 0)]
 async fn bad_arithmetic() -> Result<(), Error> { Ok(()) }
 
+#[rate_limit(limit = 1000, per = "1M")]
+async fn minute_or_month() -> Result<(), Error> { Ok(()) }
+
+#[cluster_lock("'k'", timeout = "18446744073709551615s 1000000000ns")]
+async fn past_the_longest_time() -> Result<(), Error> { Ok(()) }
+
 fn main() {
     let _ = misspelt();
 }
