@@ -31,6 +31,12 @@ impl Address {
         // Splitting at the last @ keeps every part of a password out of the host and the chroot.
         let (credentials, rest) = match rest.rsplit_once('@') {
             None => (None, rest),
+            // In `a,ann:secret@b` the first host would pass for a part of the login.
+            Some((login, _)) if login.split_once(',').is_some_and(|(_, it)| it.contains(':')) => {
+                return Err(malformed(
+                    "the login comes once, before the first host, with any comma in it as %2C",
+                ));
+            }
             Some((login, rest)) if login.contains(':') && !login.contains('/') => {
                 (Some(percent_decode_str(login).collect()), rest)
             }
@@ -46,6 +52,13 @@ impl Address {
         }
         let servers =
             Hosts::parse(servers, 2181).map(|it| it.0.iter().map(Host::to_string).collect());
+        // In `a/app,b/app` the second host would pass for a part of the chroot. Escapes are refused
+        // too, since other ZooKeeper clients would not decode them.
+        if chroot.contains(|c: char| c.is_whitespace() || ",;%".contains(c)) {
+            return Err(malformed(
+                "the chroot comes once, after the last host, and has no comma, semicolon, space or %",
+            ));
+        }
         let chroot = chroot.trim_end_matches('/');
         if !chroot.split('/').skip(1).all(is_node_name) {
             return Err(malformed("its chroot is not a ZooKeeper path"));
