@@ -1,10 +1,11 @@
 //! The key and options as written, and the checks that concern more than one of them.
 
 use proc_macro2::{Ident, Span, TokenStream};
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, Token, parse_quote_spanned};
+use syn::{Error, Expr, ExprPath, Token, parse_quote_spanned};
 
 use super::{literals, names};
 use crate::diagnostics::Mistakes;
@@ -64,11 +65,28 @@ impl Given {
     }
 
     fn add(&mut self, kind: Kind, is_first: bool, entry: Entry) -> syn::Result<()> {
+        let entry = match entry {
+            // A lone word that is no option is a value: the key, or an argument meant for it.
+            Entry::Named(word, None)
+                if (is_first || self.has_empty_braces()) && !names::is_known(&word.to_string()) =>
+            {
+                let path = word.into();
+                Entry::Unnamed(Expr::Path(ExprPath { attrs: Vec::new(), qself: None, path }))
+            }
+            entry => entry,
+        };
         let (name, value) = match entry {
             Entry::Named(name, value) => (name, value),
             Entry::Unnamed(key) if is_first => {
                 self.key = Some(key);
                 return Ok(());
+            }
+            Entry::Unnamed(value) if self.has_empty_braces() => {
+                let written = value.to_token_stream().to_string().replace(' ', "");
+                let message = format!(
+                    "a key takes no format arguments; put this inside its braces, as in \"shop:{{{written}}}\""
+                );
+                return Err(Error::new_spanned(value, message));
             }
             Entry::Unnamed(value) => {
                 let message = match (&self.key, kind, literals::word(&value)) {
@@ -82,9 +100,6 @@ impl Given {
         };
         let option = name.to_string();
         let mistake = |message| Error::new(name.span(), message);
-        if is_first && value.is_none() && !names::is_known(&option) {
-            return Err(mistake(format!("the key is a string; write \"{option}\"")));
-        }
         names::check(&option, kind).map_err(mistake)?;
         if self.get(&option).is_some() {
             return Err(mistake(format!("`{option}` is given twice; remove one")));
@@ -100,6 +115,12 @@ impl Given {
         };
         self.options.push((name, value));
         Ok(())
+    }
+
+    /// Whether the key has a `{}`, `{0}` or `{:04}`, which `format!` would fill from an argument.
+    fn has_empty_braces(&self) -> bool {
+        let key = self.key.as_ref().and_then(literals::word).unwrap_or_default();
+        key.split('{').skip(1).any(|rest| rest.starts_with(|c| matches!(c, '}' | ':' | '0'..='9')))
     }
 
     pub fn get(&self, option: &str) -> Option<&Expr> {

@@ -22,11 +22,7 @@ pub enum Keys {
 impl Keys {
     /// From what stands first in the attribute.
     pub fn templates(key: &Expr, kind: Kind) -> syn::Result<Self> {
-        let template = |key: &Expr| {
-            let message =
-                "a key is one string that holds the whole template, as in \"'shop:' + shop_id\"";
-            string(key).cloned().ok_or_else(|| Error::new_spanned(key, message))
-        };
+        let template = |key: &Expr| string(key).cloned().ok_or_else(|| not_a_string(key));
         match ungrouped(key) {
             Expr::Array(list) if kind != Kind::Lock => Err(Error::new_spanned(
                 list,
@@ -63,6 +59,25 @@ impl Keys {
             _ => Ok(Self::Computed(keys.to_token_stream())),
         }
     }
+}
+
+/// Says how to write the Rust expression `key` as a template.
+fn not_a_string(key: &Expr) -> Error {
+    let written = key.to_token_stream().to_string().replace(' ', "");
+    let name = written.split('.').next().and_then(|path| path.rsplit(':').next()).unwrap_or("");
+    let message = match ungrouped(key) {
+        Expr::Path(_) | Expr::Field(_) if name.contains(char::is_lowercase) => {
+            format!("the key is a string; write \"{written}\"")
+        }
+        Expr::Path(_) | Expr::Field(_) => {
+            format!("the key is a string; for a static or constant, write \"@{written}\"")
+        }
+        Expr::Macro(_) => "a key is a string with no macro, as in \"shop:{shop_id}\"".to_owned(),
+        _ => {
+            "a key is one string that holds the whole template, as in \"'shop:' + shop_id\"".into()
+        }
+    };
+    Error::new_spanned(key, message)
 }
 
 fn no_keys(list: &ExprArray) -> Error {

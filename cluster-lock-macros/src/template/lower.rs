@@ -17,6 +17,7 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::LitStr;
 use syn::ext::IdentExt;
+use unicode_ident::is_xid_continue;
 
 use super::parse::{as_plain_text, parse};
 use super::{PATH_KEYWORDS, Part, Root, Step, Value};
@@ -69,7 +70,13 @@ impl Lowering<'_> {
         let key = self.key;
         match part {
             Part::Join(parts) => parts.iter().map(|part| self.part(part)).collect(),
-            Part::Value(Value { root: Root::Text(text), steps, .. }, None) if steps.is_empty() => {
+            Part::Value(Value { root: Root::Text(text), steps, source }, None)
+                if steps.is_empty() =>
+            {
+                // Text in format style has no source, and its braces have been doubled on purpose.
+                if !source.is_empty() {
+                    self.refuse_placeholders(text)?;
+                }
                 Ok(quote_spanned!(self.span=> #key.text(#text);))
             }
             Part::Value(value, format) => {
@@ -83,6 +90,19 @@ impl Lowering<'_> {
                 Ok(quote_spanned!(self.span=> #(#attempts else)* { #default }))
             }
         }
+    }
+
+    /// `'shop:{id}'` and `'shop:#id'` would give every shop the same key.
+    fn refuse_placeholders(&self, text: &str) -> Result<(), String> {
+        let after_marks = text.split(['{', '#']).skip(1).map(str::trim_start);
+        let mut names = after_marks.filter_map(|rest| rest.split(|c| !is_xid_continue(c)).next());
+        names.find(|name| self.argument(name).is_ok()).map_or(Ok(()), |name| {
+            Err(format!(
+                "`{name}` is inside single quotes, so it is mere text and every call gets the same \
+                 key; write \"'shop:' + {name}\" or \"shop:{{{name}}}\". If the text is meant, \
+                 split it before the name: `'{{' + '{name}}}'`"
+            ))
+        })
     }
 
     /// An `if` that writes the value when it is present.

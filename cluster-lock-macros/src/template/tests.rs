@@ -125,6 +125,10 @@ fn each_mistake_is_answered_with_its_fix() {
         ("'a' + user ?: 'b'", "put `?:` in parentheses"),
         ("user ?: 'b' + x", "put `?:` in parentheses"),
         ("user[x + y]", "write one value as an index"),
+        ("'shop:{user}'", "write \"'shop:' + user\" or \"shop:{user}\""),
+        ("'shop:${ user.id }:' + x", "`user` is inside single quotes"),
+        ("'shop:{self.id:04}'", "`self` is inside single quotes"),
+        ("'shop:#p0'", "`p0` is inside single quotes"),
         ("shop:{}", "name the argument"),
         ("shop:{0}", "name the argument"),
         ("shop:{user", "expected `}`"),
@@ -132,5 +136,12 @@ fn each_mistake_is_answered_with_its_fix() {
     ] {
         let message = lowered(template).unwrap_err();
         assert!(message.contains(fix), "{template}: {message}");
+    }
+}
+
+#[test]
+fn braces_that_are_meant_as_text_are_kept() {
+    for template in ["'{shop}:' + user", "'{' + user + '}'", "'{' + 'user}'", "{{user}}:{x}"] {
+        lowered(template).expect(template);
     }
 }

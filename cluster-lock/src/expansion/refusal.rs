@@ -15,10 +15,28 @@ pub trait HoldsError {
     fn from_error(error: Error) -> Self;
 }
 
-#[diagnostic::do_not_recommend]
-impl<T, E: From<Error>> HoldsError for Result<T, E> {
+impl<T, E: FromError> HoldsError for Result<T, E> {
     fn from_error(error: Error) -> Self {
-        Err(error.into())
+        Err(E::convert(error))
+    }
+}
+
+/// `From<Error>`, with a message of its own for an error type that lacks it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no `From<cluster_lock::Error>`, so this function cannot report a refusal",
+    label = "add `impl From<cluster_lock::Error> for {Self}`",
+    note = "with thiserror, that is a variant `Lock(#[from] cluster_lock::Error)`",
+    note = "if the type is not yours, convert the error with `fallback = |error| Err(..)`"
+)]
+pub trait FromError {
+    /// The same as `From::from`.
+    fn convert(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<Error>> FromError for E {
+    fn convert(error: Error) -> Self {
+        error.into()
     }
 }
 

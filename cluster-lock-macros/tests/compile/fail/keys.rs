@@ -50,6 +50,24 @@ struct Order { id: u64, paid: bool }
 #[cluster_lock("#p0.id")]
 async fn position_of_a_pattern(Order { id, .. }: Order) -> Result<(), Error> { Ok(()) }
 
+#[cluster_lock("'shop:{id}'")]
+async fn placeholder_in_quotes(id: u64) -> Result<(), Error> { Ok(()) }
+
+#[cluster_lock("shop:{}", id)]
+async fn format_argument(id: u64) -> Result<(), Error> { Ok(()) }
+
+#[rate_limit("order:{:04}", order.id, limit = 1, per = 1)]
+async fn format_argument_with_a_field(order: Order) -> Result<(), Error> { Ok(()) }
+
+#[cluster_lock(format!("shop:{id}"))]
+async fn format_macro(id: u64) -> Result<(), Error> { Ok(()) }
+
+#[cluster_lock(REPORT)]
+async fn bare_constant() -> Result<(), Error> { Ok(()) }
+
+#[cluster_lock([keys::REPORT, order.id])]
+async fn bare_path_and_field(order: Order) -> Result<(), Error> { Ok(()) }
+
 // The function is still there for its callers.
 fn main() {
     let _ = misspelt_argument(1);
