@@ -25,7 +25,7 @@ fn app() -> Router {
 
 /// Checks a server that trusts [`TRUSTED`] and shows the client's address at `/ip`.
 pub async fn assert_finds_the_client(server: SocketAddr) {
-    let cases: [(&[&str], &str); 21] = [
+    let cases: [(&[&str], &str); 31] = [
         (&[], "127.0.0.1"),
         (&["192.0.2.7"], "192.0.2.7"),
         // What the client wrote itself is ignored.
@@ -45,6 +45,17 @@ pub async fn assert_finds_the_client(server: SocketAddr) {
         (&["[2001:DB8:0:1:ffff::2]"], "2001:db8:0:1::/64"),
         (&["[2001:db8:0:1::3]:5555"], "2001:db8:0:1::/64"),
         (&["2001:db8:0:2::1"], "2001:db8:0:2::/64"),
+        // IPv4 clients that arrive over IPv6 are told apart, and get no further quotas.
+        (&["64:ff9b::192.0.2.7"], "192.0.2.7"),
+        (&["64:ff9b::198.51.100.9"], "198.51.100.9"),
+        (&["64:ff9b:1::192.0.2.7"], "64:ff9b:1::c000:207"),
+        (&["::ffff:0:192.0.2.7"], "192.0.2.7"),
+        (&["::192.0.2.7"], "192.0.2.7"),
+        (&["2002:c000:207:1::1"], "192.0.2.7"),
+        (&["2002:c000:207:2::1"], "192.0.2.7"),
+        (&["2001:0:c633:6409:8000:63bf:3fff:fdf8"], "192.0.2.7"),
+        (&["2001:db8:0:1:0:5efe:192.0.2.7"], "2001:db8:0:1::/64"),
+        (&["::1"], "::/64"),
         // An unreadable entry counts against the proxy.
         (&[""], "127.0.0.1"),
         (&["192.0.2.7,"], "127.0.0.1"),
