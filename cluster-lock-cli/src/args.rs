@@ -2,7 +2,7 @@
 
 use std::env;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser};
 #[cfg(unix)]
 use cluster_lock::OnUnconfirmed;
@@ -114,7 +114,7 @@ pub fn parse() -> Result<Action, Failure> {
             error.print().ok();
             return Failure::silent(Status::Usage);
         }
-        Failure::new(Status::Usage, one_line(&error.to_string()))
+        Failure::new(Status::Usage, one_line(&without_stray_argument(&error)))
     })
 }
 
@@ -123,15 +123,35 @@ fn refuse_passwords() -> Result<(), Failure> {
     let args: Vec<_> = env::args_os().skip(1).map(|arg| arg.display().to_string()).collect();
     let has_command = args.first().is_some_and(|action| action == "run");
     for arg in args.iter().take_while(|&arg| !(has_command && arg == "--")) {
-        let value = arg.split_once('=').map_or("", |(_, value)| value);
-        if url::has_password(arg) || url::has_password(value) {
+        if url::has_password(arg) {
             return Err(Failure::new(
                 Status::Usage,
-                "an argument is a URL with a password; to choose the backend, set CLUSTER_LOCK_URL",
+                "an argument holds a password; to choose the backend, set CLUSTER_LOCK_URL",
             ));
         }
     }
     Ok(())
+}
+
+/// Clap's message, without the argument that it did not expect. That may be a password in any form,
+/// so only the name of a flag is repeated.
+fn without_stray_argument(error: &clap::Error) -> String {
+    let stray = error.get(match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        _ => ContextKind::InvalidValue,
+    });
+    let is_flag = |text: &String| {
+        text.starts_with('-') && text.chars().all(|c| c == '-' || c.is_ascii_alphabetic())
+    };
+    match stray.map(ToString::to_string).filter(|text| !text.is_empty() && !is_flag(text)) {
+        // A tip may repeat it after `--`.
+        Some(text) => (error.to_string().replacen(&format!("'{text}'"), "'***'", 1)).replace(
+            &format!("'{text}' as a value, use '-- {text}'"),
+            "it as a value, put it after '--'",
+        ),
+        None => error.to_string(),
+    }
 }
 
 /// Keeps clap's complaint, tip and usage, in a form that suits a log.

@@ -6,15 +6,25 @@ pub const MEMORY_WARNING: &str = "a lock on memory:// excludes no other process"
 pub const MEMORY_FIX: &str = "set CLUSTER_LOCK_URL to a Redis or ZooKeeper server";
 
 const SCHEMES: [&str; 6] = ["redis", "rediss", "valkey", "valkeys", "unix", "zookeeper"];
+const PASSWORD_OPTIONS: [&str; 4] = ["password", "passwd", "pass", "pwd"];
 
-/// Whether `text` is a backend's URL, however malformed, with a password in it.
+/// Whether `text` holds a password: as an option of any connection string, or in the login of a
+/// backend's URL, however malformed and whatever stands before it.
 pub fn has_password(text: &str) -> bool {
-    let text = text.trim().to_ascii_lowercase();
-    let Some((scheme, rest)) = text.split_once(":/") else { return false };
-    let base = scheme.split_once('+').map_or(scheme, |(base, _)| base);
-    let in_login = rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
-    let in_option = rest.contains("pass=") || rest.contains("password=");
-    SCHEMES.contains(&base) && (in_login || in_option)
+    let text = text.to_ascii_lowercase();
+    let mut names = text.rsplit('=').skip(1).map(|before| last_word(before.trim_end(), ""));
+    let in_option = names.any(|name| PASSWORD_OPTIONS.contains(&name));
+    let in_login = text.split_once(":/").is_some_and(|(before, rest)| {
+        let scheme = last_word(before, "+").split('+').next().unwrap_or_default();
+        let has_login = rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
+        SCHEMES.contains(&scheme) && has_login
+    });
+    in_option || in_login
+}
+
+/// The letters and digits that `text` ends with, and any of `also` among them.
+fn last_word<'a>(text: &'a str, also: &str) -> &'a str {
+    text.rsplit(|c: char| !c.is_alphanumeric() && !also.contains(c)).next().unwrap_or_default()
 }
 
 /// Whether the variables choose `memory://`. Asking the client would cost `run` round trips.

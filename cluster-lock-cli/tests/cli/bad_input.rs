@@ -17,6 +17,7 @@ fn bad_input() {
     concurrently![
         arguments,
         a_url_with_a_password_is_not_repeated,
+        a_stray_argument_is_not_repeated,
         other_urls_are_keys,
         variables,
         a_stopped_server,
@@ -62,6 +63,9 @@ async fn a_url_with_a_password_is_not_repeated() {
         "redis+sentinel://user:hunter2@a,b/main",
         "zookeeper://user:hunter2@a",
         "unix:///redis.sock?db=1&pass=hunter2",
+        "cache:6380,password=hunter2,ssl=True",
+        "Host=cache;Pwd=hunter2",
+        "\"redis://:hunter2@cache\"",
     ] {
         for line in [
             "URL",
@@ -83,9 +87,28 @@ async fn a_url_with_a_password_is_not_repeated() {
     }
 }
 
+async fn a_stray_argument_is_not_repeated() {
+    let rig = Rig::new().with("CLUSTER_LOCK_URL", "memory://");
+    for line in [
+        "hunter2",
+        "check hunter2",
+        "check default:hunter2@cache:6379",
+        "check postgres://ann:hunter2@db",
+        "check -a hunter2",
+        "show job hunter2",
+        "show --auth:hunter2",
+        "list --json=hunter2",
+        "run job --on-unconfirmed hunter2 -- echo ran",
+    ] {
+        let output = rig.cli(&line.split(' ').collect::<Vec<_>>()).await;
+        assert!(!format!("{output:?}").contains("hunter2"), "{output:#?}");
+        assert_eq!(output.status.code(), Some(64), "{output:#?}");
+    }
+}
+
 async fn other_urls_are_keys() {
     let rig = Rig::new().with("CLUSTER_LOCK_URL", "memory://");
-    for key in ["https://ann:x@shop/7", "redis://cache:6379", "redis:user:ann@shop"] {
+    for key in ["https://ann:x@shop/7", "redis://cache:6379", "redis:user:ann@shop", "bypass=1"] {
         assert!(rig.cli(&["show", key]).await.ok().contains("not held"));
     }
     let url = "redis://user:hunter2@cache";
