@@ -8,6 +8,7 @@ mod tls;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -34,7 +35,7 @@ static GLOBAL: OnceCell<Client> = OnceCell::new();
 ///
 /// [`Error::Config`] if the global client has already been set or used.
 pub fn init(client: Client) -> Result<(), Error> {
-    GLOBAL.set(client).map_err(|_| {
+    GLOBAL.try_insert(client).map(Client::warn_if_local).map_err(|_| {
         Error::config(
             "init",
             "the global client is already in use; call `init` once, before any guarded call",
@@ -78,6 +79,8 @@ struct Inner {
     id: u64,
     engines: Engines,
     backend: String,
+    /// Its locks exclude no other process.
+    is_local: bool,
     prefix: String,
     lease: Duration,
     cooldown: Duration,
@@ -96,7 +99,30 @@ impl Client {
     ///
     /// [`Error::Config`], naming the variable that is wrong.
     pub fn global() -> Result<&'static Self, Error> {
-        GLOBAL.get_or_try_init(|| ClientBuilder::from_env().build())
+        GLOBAL.get().map_or_else(Self::global_from_env, Ok)
+    }
+
+    #[cold]
+    fn global_from_env() -> Result<&'static Self, Error> {
+        let mut built = false;
+        let client = GLOBAL.get_or_try_init(|| {
+            built = true;
+            ClientBuilder::from_env().build()
+        })?;
+        // A subscriber may make guarded calls itself, so it is told only once the client is there.
+        if built {
+            client.warn_if_local();
+        }
+        Ok(client)
+    }
+
+    /// A setting that was meant for tests must not go unnoticed in a deployed program.
+    fn warn_if_local(&self) {
+        // Cargo runs tests and benchmarks from a folder of this name, and nothing else.
+        let in_deps = |program: PathBuf| program.parent().is_some_and(|it| it.ends_with("deps"));
+        if self.0.is_local && !std::env::current_exe().is_ok_and(in_deps) {
+            telemetry::global_in_memory();
+        }
     }
 
     /// Refuses waiters and new calls, gives bodies `grace` to finish, and stops the rest.
@@ -136,6 +162,7 @@ impl Client {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             engines: Engines::open(&target, &prefix, lease),
             backend: target.to_string(),
+            is_local: matches!(target, Target::Memory { .. }),
             prefix,
             lease,
             cooldown,

@@ -117,3 +117,10 @@ pub(crate) fn fell_back(error: &Error) {
 pub(crate) fn risky_server(server: impl std::fmt::Display, summary: &str, fix: &str) {
     warn!(%server, fix, "{summary}");
 }
+
+pub(crate) fn global_in_memory() {
+    warn!(
+        "the global client is on memory://, so its locks and limits cover no other process; \
+         set CLUSTER_LOCK_URL to a server"
+    );
+}

@@ -2,4 +2,5 @@
 
 mod admin;
 mod events;
+mod in_memory;
 mod meters;
