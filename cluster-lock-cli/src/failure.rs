@@ -66,7 +66,13 @@ impl From<Error> for Failure {
                 Self::new(Status::Unavailable, format!("the backend is unavailable: {cause}"))
             }
             Error::Lost { .. } => Self::new(Status::Lost, error),
-            Error::Expired { .. } => Self::new(Status::Expired, error),
+            Error::Expired { key, duration, .. } => Self::new(
+                Status::Expired,
+                format!(
+                    "{key:?} was held for its whole duration of {duration:?}, so the command was \
+                     ended; for longer work, raise --duration or leave it out"
+                ),
+            ),
             _ if error.is_refusal() => Self::new(Status::Busy, error),
             _ => Self::new(Status::System, error),
         }

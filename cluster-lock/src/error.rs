@@ -50,7 +50,10 @@ pub enum Error {
     },
 
     /// The body outran `duration`.
-    #[error("{key:?} was held for its whole duration of {duration:?}")]
+    #[error(
+        "{key:?} was held for its whole duration of {duration:?}, so its body was stopped or told \
+         to stop; for longer work, raise `duration` or write `duration = \"forever\"`"
+    )]
     #[non_exhaustive]
     Expired {
         /// The key that was held.

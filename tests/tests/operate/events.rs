@@ -89,7 +89,8 @@ async fn a_healthy_call_says_nothing_above_debug() {
 async fn an_overrun_is_a_warning() {
     let lock = isolated().lock("key").duration(1).cooldown(0);
     let cancelled = lock.clone().name("cancelled").run(pending::<()>());
-    assert_error!(cancelled.await, Expired);
+    let message = assert_error!(cancelled.await, Expired).to_string();
+    assert!(message.contains("was stopped") && message.contains(r#"`duration = "forever"`"#));
     let finished = lock.name("finished").on_lost(OnLost::Finish);
     finished.run(tokio::time::sleep(ms(1100))).await.unwrap();
     for name in ["cancelled", "finished"] {
