@@ -15,13 +15,13 @@ pub(super) fn variable(name: &'static str) -> Option<Result<String, Error>> {
 }
 
 /// Parses a variable, unless it is unset or blank.
-pub(super) fn setting<T>(
+pub(crate) fn setting<T>(
     name: &'static str,
     parse: impl FnOnce(&'static str, &str) -> Result<T, Error>,
 ) -> Option<Result<T, Error>> {
     match variable(name)? {
         Ok(text) if text.trim().is_empty() => None,
-        text => Some(text.and_then(|text| parse(name, &text))),
+        text => Some(text.and_then(|text| parse(name, unquoted(name, &text)?))),
     }
 }
 
@@ -48,13 +48,13 @@ pub(super) fn switch(setting: &'static str, text: &str) -> Result<bool, Error> {
 pub(super) fn cooldown(setting: &'static str, text: &str) -> Result<Duration, Error> {
     let is_off =
         matches!(switch(setting, text), Ok(false)) || text.trim().eq_ignore_ascii_case("none");
-    if is_off { Ok(Duration::ZERO) } else { config::cooldown(setting, unquoted(setting, text)?) }
+    if is_off { Ok(Duration::ZERO) } else { config::cooldown(setting, text) }
 }
 
-/// `docker --env-file` keeps quotes, and a prefix with them would silently name other locks.
+/// `docker --env-file` keeps quotes, and a prefix with them would silently name other locks. They
+/// are refused in every variable alike.
 pub(super) fn unquoted<'a>(setting: &'static str, text: &'a str) -> Result<&'a str, Error> {
-    const QUOTES: [char; 2] = ['"', '\''];
-    if text.trim().starts_with(QUOTES) && text.trim().ends_with(QUOTES) {
+    if text.trim().starts_with(['"', '\'', '`', '“', '‘']) {
         return Err(Error::config(setting, "its value is in quotes; remove them"));
     }
     Ok(text)

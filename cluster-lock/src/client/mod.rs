@@ -16,6 +16,8 @@ use std::time::Duration;
 use once_cell::sync::OnceCell;
 
 pub use builder::ClientBuilder;
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub(crate) use env::setting;
 
 use crate::backend::Target;
 use crate::hold::{Engine, Engines};

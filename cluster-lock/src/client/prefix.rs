@@ -13,12 +13,17 @@ pub(super) fn prefix(setting: &'static str, text: &str) -> Result<String, Error>
         return Ok(String::new());
     } else if text.len() > LONGEST_PREFIX {
         format!("it is over {LONGEST_PREFIX} bytes long")
-    } else if text.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        "it holds a space or a control character".to_owned()
+    } else if text.contains(|c: char| c.is_whitespace() || c.is_control() || is_invisible(c)) {
+        "it holds a space, a control character or an invisible one".to_owned()
     } else if broken_tag {
         "a `{` must open a hash tag, as in `{app}`".to_owned()
     } else {
         return Ok(format!("{text}:"));
     };
     Err(Error::config(setting, problem))
+}
+
+/// A byte order mark or a zero-width character, which editors and web pages leave in copied text.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{feff}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}')
 }

@@ -1,12 +1,12 @@
 //! Which peers may speak for a client, and whom they speak for.
 
-use std::env;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::{LazyLock, Once};
 
 use ipnet::IpNet;
 
+use crate::client::setting;
 use crate::{Error, telemetry};
 
 const SETTING: &str = "CLUSTER_LOCK_TRUSTED_PROXIES";
@@ -19,8 +19,7 @@ impl TrustedProxies {
     /// The list in the environment, read once.
     pub(super) fn global() -> Result<&'static Self, Error> {
         static GLOBAL: LazyLock<Result<TrustedProxies, Error>> = LazyLock::new(|| {
-            let list = env::var_os(SETTING).unwrap_or_default();
-            list.to_string_lossy().parse()
+            setting(SETTING, |_, list| list.parse()).unwrap_or(Ok(TrustedProxies(Vec::new())))
         });
         GLOBAL.as_ref().map_err(Error::clone)
     }

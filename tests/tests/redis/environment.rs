@@ -153,3 +153,31 @@ async fn the_global_client_serves_many_runtimes_and_closes_their_connections() {
     eventually("few connections remain", || server.info::<u32>("connected_clients").unwrap() <= 4)
         .await;
 }
+
+/// The child only prints its settings. It never connects.
+#[tokio::test]
+async fn spaces_and_case_are_ignored_and_quotes_are_named() {
+    if let Some(parent) = Parent::of_rerun() {
+        return parent.say(format_args!("{:?}", ClientBuilder::from_env()));
+    }
+    let read = async |name: &str, value: &str| {
+        Child::rerun(&[("REDIS_URL", "memory://"), (name, value)]).hear().await
+    };
+    for (name, value) in [
+        ("CLUSTER_LOCK_URL", "redis://127.0.0.1:1"),
+        ("CLUSTER_LOCK_PREFIX", "7"),
+        ("CLUSTER_LOCK_LEASE", "90s"),
+        ("CLUSTER_LOCK_COOLDOWN", "none"),
+        ("CLUSTER_LOCK_REPLICAS", "auto"),
+        ("CLUSTER_LOCK_RESTART_PAUSE", "off"),
+    ] {
+        let untidy = format!(" {}\t\r\n", value.to_uppercase());
+        assert_eq!(read(name, &untidy).await, read(name, value).await);
+        for quoted in [format!("\"{value}\""), format!(" '{value}"), format!("“{value}”")] {
+            let settings = read(name, &quoted).await;
+            assert!(settings.contains(name) && settings.contains("in quotes"), "{settings}");
+        }
+    }
+    let settings = read("CLUSTER_LOCK_PREFIX", "\u{feff}shop").await;
+    assert!(settings.contains("invisible"), "{settings}");
+}
