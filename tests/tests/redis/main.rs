@@ -15,6 +15,7 @@ mod fork;
 mod growth;
 mod lost_lease;
 mod outages;
+mod overload;
 mod passwords;
 mod rig;
 mod traffic;
