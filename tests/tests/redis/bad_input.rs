@@ -80,8 +80,9 @@ fn a_url_that_would_not_do_what_it_says_is_told_the_fix() {
 
 #[tokio::test]
 async fn a_bad_option_is_named_before_anything_is_sent() {
-    let rig = Rig::start().await;
-    let lock = || rig.a.lock("key");
+    let server = RedisServer::start();
+    let client = client(server.url());
+    let lock = || client.lock("key");
     let nonsense: [&dyn Time; 9] =
         [&"", &"soon", &"5 parsecs", &"1,5", &"-5s", &-2, &-0.5, &f64::NAN, &"nan"];
     for time in nonsense {
@@ -99,12 +100,12 @@ async fn a_bad_option_is_named_before_anything_is_sent() {
     assert_names(lock().duration(0).run(forbidden()).await, "duration");
     let name = || "n".repeat(1025);
     assert_names(lock().name(name()).run(forbidden()).await, "name");
-    assert_names(rig.a.concurrency_limit("key", 1).name(name()).run(forbidden()).await, "name");
-    assert_names(rig.a.rate_limit("key", 1, 1).name(name()).run(forbidden()).await, "name");
+    assert_names(client.concurrency_limit("key", 1).name(name()).run(forbidden()).await, "name");
+    assert_names(client.rate_limit("key", 1, 1).name(name()).run(forbidden()).await, "name");
     for max in [0, -1, i64::MAX] {
-        assert_names(rig.a.concurrency_limit("key", max).run(forbidden()).await, "max");
+        assert_names(client.concurrency_limit("key", max).run(forbidden()).await, "max");
     }
-    assert_eq!(rig.server.script_calls(), 0);
+    assert_eq!(server.script_calls(), 0);
 }
 
 #[tokio::test]

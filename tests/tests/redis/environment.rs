@@ -10,7 +10,7 @@ use crate::rig::*;
 /// The keys and TTLs in `server` while a process with these variables holds "key".
 async fn stored_by(server: &RedisServer, variables: &[(&str, &str)]) -> Vec<(String, i64)> {
     server.run(&["FLUSHALL"]);
-    let mut actor = actor!(variables.iter().copied());
+    let mut actor = actor!([variables, &[("CLUSTER_LOCK_RESTART_PAUSE", "off")]].concat());
     actor.hold(Rule::Plain, "key").await;
     let stored = server.keys().into_iter().filter(|(key, _)| !key.contains(r"\xff")).collect();
     actor.leave().await;

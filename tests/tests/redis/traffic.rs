@@ -84,9 +84,10 @@ async fn an_uncontended_call_costs_two_requests() {
     for rule in [RULES; 30].concat() {
         rule.on(&rig.b, "key").run(async {}).await.unwrap();
     }
-    // A call that a busy machine stalls is renewed or repeated.
+    // A call that a busy machine stalls is renewed or repeated. The keepers' first requests, and
+    // their repeats if the script was not loaded yet, may arrive after the rig's warm-up.
     let requests = rig.server.script_calls();
-    assert!((180..=180 + start.elapsed().as_secs() * 2).contains(&requests), "{requests} requests");
+    assert!((180..=184 + start.elapsed().as_secs() * 2).contains(&requests), "{requests} requests");
     assert_eq!(rig.server.calls("PUBLISH"), 0);
 }
 
