@@ -1,4 +1,4 @@
-//! An actor for each ticket: a task that serves its requests in order, and lasts as long as its node.
+//! An actor for each ticket: a task that serves its requests in order while its node may exist.
 //!
 //! A live session would keep a forgotten node for ever. So an actor goes on removing its node
 //! after the asker has given up, and removes it unasked if nobody has the ticket any more.
