@@ -125,7 +125,7 @@ pub(crate) struct Exit {
     /// The key stays taken for this long: what is left of `at_least` or of the cooldown.
     pub keep: Duration,
     /// An acquire of this ticket may still be on its way, and must be refused when it arrives.
-    pub bury: bool,
+    pub tombstone: bool,
 }
 
 /// Hears what a backend says unasked. A notice may be lost, late or repeated.

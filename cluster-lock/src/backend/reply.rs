@@ -78,6 +78,8 @@ pub(crate) enum FaultKind {
     Unknown,
     /// Carried out, but answered too late to be of use.
     TooSlow,
+    /// A failure that is not retried, because too many other requests wait to be.
+    Overloaded,
     /// Refused because of this setting. Sending it again will not help.
     Rejected { setting: &'static str },
 }
@@ -97,7 +99,7 @@ impl Fault {
 
     /// Whether a caller with no time to wait should give up at once.
     pub fn is_final(&self) -> bool {
-        matches!(self.kind, FaultKind::Down | FaultKind::Rejected { .. })
+        matches!(self.kind, FaultKind::Down | FaultKind::Overloaded | FaultKind::Rejected { .. })
     }
 
     pub fn to_error(&self, key: &str) -> Error {

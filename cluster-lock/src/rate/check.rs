@@ -11,13 +11,11 @@ use super::coalescer;
 use super::options::Options;
 use super::pacer::{EVERYBODY, Waiter};
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
-use crate::hold::{Engine, Engines};
+use crate::hold::{Backoff, Engine, Engines};
 use crate::key::Key;
 use crate::runtime::{Moment, refuse_forked};
 use crate::{Error, OnUnavailable, telemetry};
 
-/// How often a caller with time to wait tries a backend that is down.
-const RETRY_EVERY: Duration = Duration::from_millis(100);
 /// The least time that a try is given, even at the end of a wait.
 const LAST_TRY: Duration = Duration::from_millis(100);
 /// A try that was given less says nothing about the backend by going unanswered.
@@ -126,6 +124,7 @@ impl Check {
         let mut waiter = Waiter::new(engine, self.resource.clone(), self.rate);
         // `due` is when there may be room. Behind other waiters, it does not ask before its turn.
         let mut due = waiter.has_waiters().then_some(start);
+        let mut backoff = Backoff::default();
         loop {
             if let Some(due) = due {
                 telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
@@ -166,7 +165,7 @@ impl Check {
                     if !outlasts || left.is_zero() {
                         return Err(fault);
                     }
-                    clock.sleep(left.min(RETRY_EVERY)).await;
+                    clock.sleep(left.min(backoff.fail())).await;
                     due = None;
                 }
             }

@@ -11,12 +11,13 @@ use super::Moment;
 use super::wakeup::Timers;
 
 type Task = Box<dyn FnOnce()>;
+type Keeper = (Timers, VecDeque<Task>);
 
 thread_local! {
     static PROCESS: Cell<Option<u8>> = const { Cell::new(None) };
     static NOW: Cell<Option<Moment>> = const { Cell::new(None) };
     /// A history that has failed leaves work here, whose destructors must not run without it.
-    static KEEPERS: RefCell<ManuallyDrop<Vec<(Timers, VecDeque<Task>)>>> =
+    static KEEPERS: RefCell<ManuallyDrop<Vec<Keeper>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 

@@ -4,10 +4,12 @@ use std::future::pending;
 use std::io::{self, Write};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use cluster_lock::{OnLost, OnUnavailable};
 use testbed::{
     RedisServer, assert_error, client, concurrently, eventually, eventually_blocking, isolated, ms,
+    secs,
 };
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -22,10 +24,13 @@ struct Log;
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let line_of_stuck = String::from_utf8_lossy(line).contains("retrying name=\"stuck\"");
-        if line_of_stuck {
+        if String::from_utf8_lossy(line).contains("retrying name=\"stuck\"") {
             STUCK.store(true, SeqCst);
-            eventually_blocking("the subscriber is let go", || !STUCK.load(SeqCst));
+            let start = Instant::now();
+            eventually_blocking("it is let go", || {
+                !STUCK.load(SeqCst) || start.elapsed() > secs(15)
+            });
+            STUCK.store(false, SeqCst);
         }
         *LOG.lock().unwrap() += &String::from_utf8_lossy(line);
         Ok(line.len())
@@ -133,7 +138,7 @@ async fn a_subscriber_that_blocks_stalls_no_call() {
     assert_error!(lock.run(async {}).await, Unavailable);
     let renewed = client(healthy.url()).lock("key").lease(2).run(tokio::time::sleep(ms(2500)));
     renewed.await.unwrap();
-    assert!(STUCK.swap(false, SeqCst));
+    assert!(STUCK.swap(false, SeqCst), "the calls waited for the subscriber");
 }
 
 async fn a_forbidden_release_is_a_warning() {

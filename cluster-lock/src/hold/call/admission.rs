@@ -164,7 +164,7 @@ impl Admission {
         let last_chance = self.last_chance;
         let hasty = now >= self.timeout_at() || self.plan.on_unavailable == OnUnavailable::Run;
         let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
-            Some(FaultKind::Rejected { .. }) => true,
+            Some(FaultKind::Rejected { .. } | FaultKind::Overloaded) => true,
             Some(FaultKind::Down) if hasty => true,
             Some(_) => now >= gives_up_at,
             None => now >= last_chance,

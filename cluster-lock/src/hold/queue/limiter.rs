@@ -10,6 +10,9 @@
 //!
 //! Each [`Class`] has its own credits and queue. So holders never wait behind new calls, and the
 //! retries for a dead shard do not hold up first attempts on the others.
+//!
+//! A long outage would still fill the memory with calls that wait to retry. So that queue has a
+//! limit, past which a call is refused at its first failure.
 
 use std::collections::VecDeque;
 use std::sync::Weak;
@@ -36,6 +39,10 @@ impl Class {
         matches!(self, Self::HolderRetry | Self::WaiterRetry)
     }
 }
+
+/// How many waiters may queue to retry, for each credit. With [`Limiter::REMOTE`] that is about
+/// 200,000 keys, whose calls take 400 MB.
+const BACKLOG_PER_CREDIT: usize = 200;
 
 pub(in crate::hold) struct Limiter([Pool; 4]);
 
@@ -89,6 +96,12 @@ impl Limiter {
         }
         pool.taken.fetch_sub(1, SeqCst);
         pool.dormant.load(SeqCst) > 0
+    }
+
+    /// Whether so many waiters are queued to retry that no more may join them.
+    pub(super) fn is_overloaded(&self) -> bool {
+        let pool = &self.0[Class::WaiterRetry as usize];
+        pool.dormant.load(SeqCst) / BACKLOG_PER_CREDIT >= pool.credits
     }
 
     /// Queues a dormant lease. No slot may be locked.

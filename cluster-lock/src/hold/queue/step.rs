@@ -57,6 +57,10 @@ impl<'a> Step<'a> {
         }
     }
 
+    pub fn is_overloaded(&self) -> bool {
+        self.limiter.is_overloaded()
+    }
+
     pub fn take_credit(&mut self, class: Class) -> bool {
         self.limiter.take(class)
     }

@@ -39,6 +39,7 @@ pub struct History {
     /// The first and the last poll of its body, each with the number of its step.
     pub entered: Option<(Moment, u64)>,
     pub last_poll: Option<(Moment, u64)>,
+    pub was_paused: bool,
     pub body_returned: bool,
     pub ended: Option<Moment>,
     /// The text of its error, or `None` if it was dropped.
@@ -107,9 +108,9 @@ impl Caller {
                 self.history.body_returned = now >= entered + call.body;
                 if self.history.body_returned { Poll::Ready(()) } else { Poll::Pending }
             };
-            if guard.poll_guarded(cx, body).is_ready()
-                && let Phase::Inside(guard) = std::mem::replace(&mut self.phase, Phase::Done)
-            {
+            let over = guard.poll_guarded(cx, body).is_ready();
+            self.history.was_paused |= self.paused && !over;
+            if over && let Phase::Inside(guard) = std::mem::replace(&mut self.phase, Phase::Done) {
                 (self.phase, self.since) = (Phase::Releasing(guard.release()), now);
             }
         }

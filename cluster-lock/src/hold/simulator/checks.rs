@@ -218,7 +218,8 @@ impl World {
             let undisturbed = self.script.is_calm()
                 && self.script.forgets_at.is_none()
                 && self.script.calls[index].parked.is_empty();
-            let History { backend_failed, outcome, .. } = &caller.history;
+            let History { backend_failed, was_paused, outcome, .. } = &caller.history;
+            assert!(!(undisturbed && *was_paused), "call {index} was paused");
             assert!(!(undisturbed && *backend_failed), "call {index} failed: {outcome:?}");
         }
         for engine in &self.engines {

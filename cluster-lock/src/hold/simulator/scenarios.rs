@@ -129,14 +129,14 @@ fn a_call_that_is_polled_only_every_1500_ms_enters() {
 #[test]
 fn a_call_that_is_dropped_after_its_release_does_not_hide_the_loss_of_the_next() {
     // The list still waits for the release of key 1 when it is dropped. By then the index of its
-    // lease on key 0 has gone to the next call, whose release is about to find the key gone.
-    let dropped_at = Some(ms(111) + Duration::from_micros(500));
+    // lease on key 0 has gone to the last call, whose release is about to find the key gone.
+    let dropped_at = Some(ms(109) + Duration::from_micros(500));
     let list = Call { keys: 0..2, dropped_at, ..holder(0, 10) };
-    let next = Call { body: ms(94), ..Call::new(0, 15) };
-    let mut script = with_outage(Link::Stalled, 13..900, [list, next]);
+    let last = Call { body: ms(80), ..Call::new(0, 20) };
+    let mut script = with_outage(Link::Stalled, 13..900, [list, Call::new(0, 15), last]);
     script.outages[0].keys = 1..2;
     script.forgets_at = Some(ms(50));
-    assert_eq!(failed_with(&World::run(script).calls[1], "no longer has it"), 113);
+    assert_eq!(failed_with(&World::run(script).calls[2], "no longer has it"), 111);
 }
 
 #[test]
@@ -209,13 +209,24 @@ fn a_dormant_call_ends_at_its_deadline_and_says_why() {
 }
 
 #[test]
+fn new_calls_are_refused_while_too_many_wait_to_retry_and_only_if_they_fail() {
+    let mut script = backlog(Link::Down, 50..2300, 210);
+    script.credits[3] = 1;
+    script.outages[0].keys = 1..210;
+    let calls = World::run(script).calls;
+    assert!(calls[..=200].iter().all(|call| call.outcome == Some(Ok(()))));
+    let cause = "connection refused; and too many other calls";
+    assert_eq!(failed_with(&calls[209], cause), 2180 + 1);
+    assert_eq!(entered(&calls[210]), 2190 + 2);
+}
+
+#[test]
 fn a_burst_on_a_healthy_backend_waits_its_turn_and_never_pauses_a_holder() {
     let mut script = backlog(Link::Slow(ms(100)), 50..FOREVER, 60);
     script.calls[0].tick = ms(100);
     script.calls.iter_mut().for_each(|call| call.timeout = ms(0));
-    script.credits[0] = 8;
+    script.credits[0] = 4;
     let calls = World::run(script).calls;
-    assert!(calls.iter().all(|call| call.outcome == Some(Ok(()))));
+    assert!(calls.iter().all(|call| call.outcome == Some(Ok(())) && !call.was_paused));
     assert!(calls.iter().map(entered).is_sorted());
-    assert_eq!(calls[0].last_poll.map(|(at, _)| millis(at)), Some(14_002));
 }

@@ -122,7 +122,7 @@ impl Store {
                 let holder = key.holders.iter_mut().find(|holder| is_own(holder));
                 let held = holder.map(|it| (it.kept, it.expires) = (true, now + exit.keep));
                 key.holders.retain(|holder| holder.expires > now);
-                if exit.bury {
+                if exit.tombstone {
                     self.tombstones.push((token, now + TOMBSTONE));
                 }
                 key.serve(&mut self.hand_overs);

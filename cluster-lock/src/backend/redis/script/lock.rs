@@ -116,10 +116,10 @@ impl Subject for Request {
     fn write_order(&self, out: &mut Vec<u8>) {
         let terms = &self.ticket.terms;
         let (verb, number, flag) = match &self.verb {
-            Verb::Release(Exit { keep: Duration::ZERO, bury: false }) => {
+            Verb::Release(Exit { keep: Duration::ZERO, tombstone: false }) => {
                 return out.extend(b"free");
             }
-            Verb::Release(Exit { keep, bury }) => ("release", millis(*keep), *bury),
+            Verb::Release(Exit { keep, tombstone }) => ("release", millis(*keep), *tombstone),
             Verb::Renew(Renewal { prolong: false, successor: None }) => {
                 return out.extend(b"check");
             }

@@ -49,6 +49,9 @@ impl Entry {
                     }
                 }
                 Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
+                Err(fault) if waiting.fault.is_none() && step.is_overloaded() => {
+                    waiting.fail(overloaded(fault), step);
+                }
                 Err(fault) => waiting.fail(fault, step),
             }
             self.yield_if_futile(index, may_hold, step);
@@ -200,5 +203,14 @@ impl Entry {
 
     fn lease_of(&mut self, origin: &Origin) -> Option<&mut Lease> {
         self.leases.get_mut(origin.index).filter(|lease| Arc::ptr_eq(&lease.ticket, &origin.ticket))
+    }
+}
+
+/// Makes a failure final, unless it has a setting to name.
+fn overloaded(fault: Fault) -> Fault {
+    const CAUSE: &str = "too many other calls of this process already wait to retry";
+    match fault.kind {
+        FaultKind::Rejected { .. } => fault,
+        _ => Fault::new(FaultKind::Overloaded, format_args!("{}; and {CAUSE}", fault.cause)),
     }
 }

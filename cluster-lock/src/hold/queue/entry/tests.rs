@@ -1,4 +1,4 @@
-//! Orders of replies that no server can be made to give at will.
+//! Orders of replies that are too rare for random histories to be sure of.
 
 use std::task::Waker;
 use std::time::Duration;

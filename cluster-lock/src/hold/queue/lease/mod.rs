@@ -313,10 +313,13 @@ impl Lease {
             }
             Stage::Releasing(releasing) => {
                 let overdue = acquires.unanswered > 0 && now >= acquires.last_sent + RESEND_AFTER;
-                let bury = acquires.in_doubt || overdue;
-                let exit = Exit { keep: releasing.keep_until.since(now), bury };
+                let tombstone = acquires.in_doubt || overdue;
+                let exit = Exit { keep: releasing.keep_until.since(now), tombstone };
                 releasing.attempts = releasing.attempts.saturating_add(1);
-                (Request::Release { exit, last: bury || acquires.unanswered == 0 }, RESEND_AFTER)
+                (
+                    Request::Release { exit, last: tombstone || acquires.unanswered == 0 },
+                    RESEND_AFTER,
+                )
             }
         };
         self.credit = Credit::Taken(class);
