@@ -49,6 +49,14 @@ pub enum Error {
         retry_after: Duration,
     },
 
+    /// A call with `once_per` has succeeded on this key, and its period has not ended.
+    #[error("the work under {key:?} is already done")]
+    #[non_exhaustive]
+    AlreadyDone {
+        /// The key that is marked done.
+        key: String,
+    },
+
     /// The body outran `duration`.
     #[error(
         "{key:?} was held for its whole duration of {duration:?}, so its body was stopped or told \
@@ -126,9 +134,16 @@ impl Error {
         matches!(self, Self::Expired { .. } | Self::Lost { started: true, .. })
     }
 
-    /// Whether a healthy backend turned the call away: `Busy`, `AtCapacity` or `RateLimited`.
+    /// Whether a healthy backend turned the call away: `Busy`, `AtCapacity`, `RateLimited` or
+    /// `AlreadyDone`.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Busy { .. } | Self::AtCapacity { .. } | Self::RateLimited { .. })
+        matches!(
+            self,
+            Self::Busy { .. }
+                | Self::AtCapacity { .. }
+                | Self::RateLimited { .. }
+                | Self::AlreadyDone { .. }
+        )
     }
 
     pub(crate) fn key(cause: impl Display) -> Self {
@@ -145,6 +160,7 @@ impl From<Error> for io::Error {
         let kind = match error {
             Error::Busy { .. } | Error::AtCapacity { .. } => io::ErrorKind::ResourceBusy,
             Error::RateLimited { .. } => io::ErrorKind::QuotaExceeded,
+            Error::AlreadyDone { .. } => io::ErrorKind::AlreadyExists,
             Error::Expired { .. } => io::ErrorKind::TimedOut,
             Error::Lost { .. } => io::ErrorKind::ConnectionAborted,
             Error::Deadlock { .. } => io::ErrorKind::Deadlock,

@@ -66,6 +66,7 @@ impl From<Error> for Refusal {
 pub(super) fn describe(error: &Error) -> (u16, &'static str) {
     match error {
         Error::Key { .. } => (400, "a required value is missing or too long"),
+        Error::AlreadyDone { .. } => (409, "this has already been done"),
         Error::Busy { .. } => (423, "another request is in progress"),
         Error::AtCapacity { .. } => (429, "too many requests are in progress"),
         Error::RateLimited { .. } => (429, "too many requests"),

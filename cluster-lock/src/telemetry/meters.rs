@@ -87,6 +87,7 @@ fn outcome(error: &Error) -> &'static str {
         Error::Busy { .. } => "busy",
         Error::AtCapacity { .. } => "at_capacity",
         Error::RateLimited { .. } => "rate_limited",
+        Error::AlreadyDone { .. } => "already_done",
         Error::Expired { .. } => "expired",
         Error::Lost { .. } => "lost",
         Error::Deadlock { .. } => "deadlock",
