@@ -130,20 +130,25 @@ impl Client {
     /// Refuses waiters and new calls, gives bodies `grace` to finish, and stops the rest.
     ///
     /// It is final, and applies to every clone of this client. It returns as soon as all keys are
-    /// given up, and within `grace` and one more second whatever the backend does.
+    /// given up, or else within `grace` and one more second. What is left then goes on in the
+    /// background, such as the end of a cooldown on ZooKeeper.
     ///
     /// | who | gets |
     /// | --- | --- |
     /// | a waiter or a new call | [`Error::ShuttingDown`], unless it is nested in a hold of its keys |
     /// | a body that outlasts the grace | [`Error::Lost`]; its key is free after the cooldown |
-    /// | a guard or a blocking body that does | is told of the loss, and keeps its key until it lets go |
+    /// | a guard, a blocking body or one with `on_lost = "finish"` that does | is told of the loss, and keeps its key until it lets go |
+    /// | a body that calls this | nothing: it is neither waited for nor stopped |
     ///
-    /// A `grace` that is no time is logged as an error, and counts as zero. If this future is
-    /// dropped during the grace, calls stay refused but no body is stopped.
+    /// A `grace` that is no time is logged as an error, and counts as zero.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it has been polled, the shutdown goes on though this future is dropped.
     pub async fn shutdown(&self, grace: impl Time) {
         let grace = config::span("grace", grace).inspect_err(telemetry::bad_grace);
         if !is_forked() {
-            self.engine().shut_down(self.id(), grace.unwrap_or_default()).await;
+            self.engine().into_owned().shut_down(self.id(), grace.unwrap_or_default()).await;
         }
     }
 

@@ -3,6 +3,7 @@
 //! The hook runs after `main` has returned or in `process::exit`, when the thread's locals may
 //! already be destroyed. So it only waits, and the keeper does the work.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 
 use futures_util::future::join_all;
@@ -12,6 +13,8 @@ use super::engine::REMOTE;
 use super::queue::EXIT_WAIT;
 use crate::runtime::{is_forked, keeper};
 
+// `dtor` requires the word `unsafe` in its attribute, because the hook runs after `main`. It adds
+// no unsafe code to this crate.
 dtor::declarative::dtor! {
     #[dtor(unsafe)]
     fn hook() {
@@ -42,11 +45,16 @@ fn at_exit() {
 }
 
 async fn give_up_leases(engine: &Arc<Engine>) {
-    for slot in engine.table.slots() {
+    let (slots, gone) = (engine.table.slots(), engine.clock.now() + EXIT_WAIT);
+    for slot in &slots {
         // A stopped call may leave at once, with no regard for the threads that still run.
         let occupants = slot.occupants(None);
         slot.exit();
-        occupants.iter().for_each(|occupant| occupant.stop());
+        occupants.iter().for_each(|occupant| occupant.stop_silently());
     }
-    engine.flush().await;
+    for slot in &slots {
+        for release in slot.releases().into_iter().filter(|it| it.is_sent_before(gone)) {
+            poll_fn(|cx| slot.poll_released(&release, cx.waker())).await;
+        }
+    }
 }

@@ -1,10 +1,12 @@
 //! Ending the calls of one client: refuse, wait, stop, release.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::Engine;
 use super::queue::{Occupant, Slot};
+use super::{Engine, chain};
+use crate::runtime::Moment;
 
 /// From the end of the grace to the return. It is under the documented second, so that a late
 /// timer cannot break the bound.
@@ -46,18 +48,37 @@ impl Engine {
         self.closed.any.store(true, SeqCst);
     }
 
-    pub async fn shut_down(&self, client: u64, grace: Duration) {
-        let stop_at = self.clock.now() + grace;
+    /// Ends the calls of `client`, but not those that this one is nested in: they wait for it.
+    pub async fn shut_down(self: Arc<Self>, client: u64, grace: Duration) {
+        let (stop_at, own) = (self.clock.now() + grace, chain::occupants());
         self.refuse(Some(client));
         self.closed.changed.notify_waiters();
         let slots = self.table.slots();
+        if slots.is_empty() {
+            return;
+        }
         slots.iter().for_each(Slot::wake_waiters);
-        let tell = |order: fn(&(dyn Occupant + 'static))| {
-            slots.iter().flat_map(|slot| slot.occupants(Some(client))).for_each(|it| order(&*it));
+        let others = move |slot: &Slot| {
+            let mut occupants = slot.occupants(Some(client));
+            occupants.retain(|it| !own.iter().any(|own| Arc::ptr_eq(own, it)));
+            occupants
         };
-        let all_left = async || {
+        // A task goes on if the caller is dropped. It fails only if its runtime shuts down.
+        _ = self.clock.runtime().spawn(self.end_calls(slots, others, stop_at)).await;
+    }
+
+    async fn end_calls(
+        self: Arc<Self>,
+        slots: Vec<Arc<Slot>>,
+        calls_in: impl Fn(&Slot) -> Vec<Arc<dyn Occupant>>,
+        stop_at: Moment,
+    ) {
+        let tell = |order: fn(&(dyn Occupant + 'static))| {
+            slots.iter().flat_map(|slot| calls_in(slot)).for_each(|it| order(&*it));
+        };
+        let all_left = || async {
             for slot in &slots {
-                while !slot.occupants(Some(client)).is_empty() {
+                while !calls_in(slot).is_empty() {
                     self.clock.sleep(LOOK_EVERY).await;
                 }
             }

@@ -41,7 +41,7 @@ impl Gate {
         mut self,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        self.set_form(Form::Blocking);
+        self.outlive_caller(Form::Blocking);
         poll_fn(|cx| self.poll_admission(cx)).await;
         if let Stage::Refused(error) = self.stage {
             return Err(error);

@@ -40,6 +40,8 @@ pin_project! {
 pub(crate) struct Gate {
     stage: Stage,
     on_lost: OnLost,
+    /// The form of a body that is yet to be admitted, if it can outlive its caller.
+    outliving: Option<Form>,
 }
 
 /// The large stages are boxed, so that a call which holds a lock for long does not carry them.
@@ -86,7 +88,7 @@ impl<F: Future> Future for Run<F> {
 
 impl From<Stage> for Gate {
     fn from(stage: Stage) -> Self {
-        Self { stage, on_lost: OnLost::Cancel }
+        Self { stage, on_lost: OnLost::Cancel, outliving: None }
     }
 }
 
@@ -94,7 +96,7 @@ impl Gate {
     /// Holds the keys while the body runs.
     #[inline]
     pub(crate) fn holding(admission: Admission, on_lost: OnLost) -> Self {
-        Self { stage: Stage::Waiting(Box::new(admission)), on_lost }
+        Self { stage: Stage::Waiting(Box::new(admission)), on_lost, outliving: None }
     }
 
     /// Runs the body if the check admits it, and holds nothing meanwhile.
@@ -113,17 +115,30 @@ impl Gate {
         }
     }
 
+    /// Like [`Self::set_form`], for a body that goes on when its caller is dropped.
+    fn outlive_caller(&mut self, form: Form) {
+        self.set_form(form);
+        self.outliving = Some(form);
+    }
+
     /// Ready when the call is admitted or refused.
     fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.stage = match &mut self.stage {
+        match &mut self.stage {
             Stage::Waiting(admission) => {
-                ready!(admission.poll(cx)).map_or_else(Stage::Refused, Stage::Guarded)
+                self.stage = ready!(admission.poll(cx)).map_or_else(Stage::Refused, Stage::Guarded);
             }
             Stage::Checking(check) => {
-                ready!(check.as_mut().poll(cx)).map_or_else(Stage::Refused, |()| Stage::Unguarded)
+                let checked = ready!(check.as_mut().poll(cx));
+                self.stage = checked.map_or_else(Stage::Refused, |()| Stage::Unguarded);
             }
-            _ => return Poll::Ready(()),
-        };
+            _ => {}
+        }
+        // A body that holds nothing must still not outlive the holds around it.
+        if let (Some(form), Stage::Unguarded) = (self.outliving.take(), &self.stage)
+            && let Some(guard) = HoldGuard::of_nothing(form)
+        {
+            self.stage = guard.map_or_else(Stage::Refused, Stage::Guarded);
+        }
         Poll::Ready(())
     }
 
@@ -185,11 +200,11 @@ impl Gate {
 }
 
 impl Stage {
-    /// Frees what is held, and lets the body go on.
+    /// Lets the body go on, though its hold has ended.
     fn overrun(self) -> Self {
         match self {
             Self::Guarded(mut guard) => {
-                guard.abandon();
+                guard.overrun();
                 Self::Overrunning(guard)
             }
             other => other,

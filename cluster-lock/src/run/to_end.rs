@@ -34,7 +34,7 @@ pub struct RunToEnd<F: Future<Output: Send> + Send + 'static> {
 
 impl<F: Future<Output: Send> + Send + 'static> RunToEnd<F> {
     pub(crate) fn new(mut gate: Gate, body: F) -> Self {
-        gate.set_form(Form::FutureToEnd);
+        gate.outlive_caller(Form::FutureToEnd);
         Self { run: Some(Box::pin(Run::new(gate, body))), origin: None }
     }
 }

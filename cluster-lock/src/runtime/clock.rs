@@ -9,7 +9,7 @@ use once_cell::sync::Lazy;
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
-use super::{current_runtime, is_blocked, keeper};
+use super::{is_blocked, keeper};
 
 /// A reading of a [`Clock`], in nanoseconds. Arithmetic saturates, so no time can overflow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +83,7 @@ impl Clock {
 
     /// Where a task that waits on this clock runs.
     pub fn runtime(self) -> Handle {
-        if self == Self::Real || is_blocked() { keeper().clone() } else { current_runtime() }
+        if self.is_on_keeper() { keeper().clone() } else { Handle::current() }
     }
 
     /// Starts the keeper if this clock's timers need it, or says why that failed. Each call does

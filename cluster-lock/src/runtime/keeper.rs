@@ -1,4 +1,4 @@
-//! The one thread that this crate owns.
+//! The thread that keeps the leases.
 //!
 //! Renewals, retries and the clean-up of dropped calls run here, so they go on while the
 //! caller's runtime is blocked, idle or gone. With no timer set, the thread is parked.
@@ -18,17 +18,13 @@ pub(crate) fn keeper() -> &'static Handle {
 /// so, and the next use tries again.
 pub(super) fn try_keeper() -> Result<&'static Handle, String> {
     static KEEPER: OnceCell<Handle> = OnceCell::new();
-    let started = KEEPER.get_or_try_init(start);
+    let started = KEEPER.get_or_try_init(|| start("cluster-lock"));
     started.map_err(|error| format!("the thread of cluster-lock cannot be started: {error}"))
 }
 
-/// The runtime of this thread, or the keeper's if there is none.
-pub(crate) fn current_runtime() -> Handle {
-    Handle::try_current().unwrap_or_else(|_| keeper().clone())
-}
-
-/// The thread builds the runtime, since a caller that failed to spawn it could not drop one.
-fn start() -> io::Result<Handle> {
+/// Starts a runtime on a thread of its own. That thread builds it, since a caller that failed to
+/// spawn the thread could not drop one.
+pub(super) fn start(name: &str) -> io::Result<Handle> {
     let (sender, started) = mpsc::channel();
     let run = move || match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
@@ -37,6 +33,6 @@ fn start() -> io::Result<Handle> {
         }
         Err(error) => _ = sender.send(Err(error)),
     };
-    thread::Builder::new().name("cluster-lock".into()).spawn(run)?;
+    thread::Builder::new().name(name.into()).spawn(run)?;
     started.recv().map_err(io::Error::other)?
 }

@@ -9,6 +9,7 @@ mod keeper;
 mod per_runtime;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod spare;
 mod timer;
 mod wakeup;
 
@@ -17,7 +18,8 @@ pub(crate) use clock::{Clock, Moment, SharedMoment};
 pub(crate) use defer::{defer, on_keeper, report_aside};
 pub(crate) use fan_out::fan_out;
 pub(crate) use fork::{is_forked, refuse_forked};
-pub(crate) use keeper::{current_runtime, keeper};
+pub(crate) use keeper::keeper;
 pub(crate) use per_runtime::PerRuntime;
+pub(crate) use spare::current_runtime;
 pub(crate) use timer::Timer;
 pub(crate) use wakeup::Wakeup;

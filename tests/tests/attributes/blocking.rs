@@ -128,3 +128,23 @@ fn the_checks_say_when_there_is_no_lock() {
     assert_error!(confirmed_blocking(), Config);
     assert_error!(fencing_token_blocking(), Config);
 }
+
+#[test]
+fn a_body_that_has_no_runtime_cannot_hold_up_renewals() {
+    let redis = RedisServer::start();
+    let (locks, room) = (client(redis.url()), Room::default());
+    let guard = locks.lock("key").lease(3).acquire_blocking().unwrap();
+
+    let (inside, (finish, told)) = (room.clone(), std::sync::mpsc::channel::<()>());
+    let call = client("memory://").lock("stalls").run_to_end(async move {
+        tokio::task::yield_now().await;
+        inside.block_during(|| _ = told.recv());
+    });
+    assert!(futures_util::FutureExt::now_or_never(call).is_none());
+    testbed::eventually_blocking("the body blocks", || room.inside() == 1);
+    thread::sleep(secs(4));
+    let is_held = redis.exists(testbed::STORED);
+    drop(finish);
+    assert!(is_held);
+    guard.release_blocking().unwrap();
+}

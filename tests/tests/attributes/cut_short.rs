@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cluster_lock::{Client, Error, cluster_lock, concurrency_limit, rate_limit};
+use futures_util::FutureExt;
 use testbed::{assert_error, isolated, ms, secs};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
@@ -93,6 +94,38 @@ async fn a_finishing_body_keeps_every_lock_of_its_stack() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unguarded_body_keeps_the_locks_around_it() {
+    use_memory();
+    let ledger = Arc::<Ledger>::default();
+    assert_eq!(free_after_drop("outer:7", ledger.clone().post("7", false)).await, 5000);
+    assert!(ledger.done.load(SeqCst));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_is_evicted_under_a_nested_body_cools_down() {
+    let (client, start) = (use_memory(), Instant::now());
+    let mut parked = Box::pin(client.lock("inner").run_to_end(pending::<()>()));
+    let outer = client.lock("outer").duration(5).run(timeout(secs(1), &mut parked));
+    outer.await.unwrap().unwrap_err();
+    client.lock("outer").run(async {}).await.unwrap();
+    assert!(start.elapsed() >= secs(6), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_would_outlive_a_hold_that_has_ended_does_not_start() {
+    let client = isolated();
+    let mut nested = None;
+    let outer = client.lock("outer").duration(5).run(async {
+        // The clock moves at the first poll of `advance`, so this poll outlasts the hold.
+        tokio::time::advance(secs(6)).now_or_never();
+        assert_error!(cluster_lock::confirmed_blocking(), Expired);
+        nested = client.lock("inner").run_to_end(async {}).now_or_never();
+    });
+    assert_error!(outer.await, Expired);
+    assert!(!assert_error!(nested.unwrap(), Lost).body_started());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unguarded_body_finishes_too() {
     use_memory();
     let ledger = Arc::<Ledger>::default();
@@ -173,4 +206,16 @@ async fn a_grace_that_is_no_time_is_logged_and_counts_as_none() {
     client.shutdown("soon").await;
     assert_eq!(log.lines_with("invalid grace").len(), 1);
     assert_error!(client.lock("key").acquire().await, ShuttingDown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_goes_on_when_it_is_dropped() {
+    fn sendable<F: Send>(future: F) -> F {
+        future
+    }
+
+    let body = tokio::spawn(use_memory().lock("key").run(pending::<()>()));
+    sleep(ms(100)).await;
+    timeout(secs(1), sendable(cluster_lock::shutdown(10))).await.unwrap_err();
+    assert_error!(timeout(secs(10), body).await.unwrap().unwrap(), Lost);
 }

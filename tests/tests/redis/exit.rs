@@ -99,6 +99,20 @@ async fn an_exit_leaves_what_at_least_keeps() {
     }
 }
 
+#[tokio::test]
+async fn an_exit_does_not_depend_on_the_log() {
+    if Parent::of_rerun().is_some() {
+        let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        log.with_writer(std::io::stdout).init();
+        let _guard = Client::global().unwrap().lock("key").lease("1h").acquire().await.unwrap();
+        let _blocks_the_log = std::io::stdout().lock();
+        std::process::exit(0);
+    }
+    let server = RedisServer::start();
+    Child::rerun(&[("CLUSTER_LOCK_URL", &server.url())]).finish().await;
+    assert!(server.pttl(STORED) <= 2000);
+}
+
 async fn a_blocking_guard_waits_for_its_release_when_it_is_dropped() {
     let rig = Rig::start().await;
     let guard = rig.a.lock("key").acquire_blocking().unwrap();

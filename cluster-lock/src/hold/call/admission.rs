@@ -91,9 +91,9 @@ impl Admission {
         }
         // Calls that never have to wait must still let other tasks run.
         ready!(coop::poll_proceed(cx)).made_progress();
-        let outcome = match self.refuse_if_closed(now).map(|()| self.poll_keys(clock, now, cx)) {
+        let outcome = match self.refuse_if_too_late(now).map(|()| self.poll_keys(clock, now, cx)) {
             Ok(Poll::Ready(outcome)) => outcome,
-            Ok(Poll::Pending) => match self.refuse_if_closed(now) {
+            Ok(Poll::Pending) => match self.refuse_if_too_late(now) {
                 Ok(()) => {
                     self.last_poll = now;
                     return Poll::Pending;
@@ -262,21 +262,24 @@ impl Admission {
             return Ok(());
         }
         let is_shared = |key: &&Key| {
-            self.lender(&self.plan.resource(key), now).is_some_and(|it| it.rule() == Rule::Shared)
+            self.lender(&self.plan.resource(key), now).is_some_and(|it| it.is_shared())
         };
         let upgrade = self.plan.keys.iter().find(is_shared);
         upgrade.map_or(Ok(()), |key| Err(Error::Deadlock { key: key.to_string() }))
     }
 
+    /// Fails once the client is shut down, or an enclosing hold that the call needs has ended.
     /// During a shutdown, a body that is finishing may still enter the keys that it holds.
-    fn refuse_if_closed(&self, now: Moment) -> Result<(), Error> {
+    fn refuse_if_too_late(&self, now: Moment) -> Result<(), Error> {
         let is_lent = |key| self.lender(&self.plan.resource(key), now).is_some();
         let closed = self.plan.engines.current().is_closed(self.plan.client);
         if closed && !self.plan.keys.iter().all(is_lent) {
-            Err(Error::ShuttingDown)
-        } else {
-            Ok(())
+            return Err(Error::ShuttingDown);
         }
+        let Self { plan, outer: Some(outer), .. } = self else { return Ok(()) };
+        outer.refuse_nested(plan.form, |hold| {
+            plan.keys.iter().any(|key| hold.has(plan.client, &plan.resource(key)))
+        })
     }
 
     /// Keeps the keys that it has for a while longer, or starts over if any was lost.
@@ -302,7 +305,7 @@ impl Admission {
                 },
             }
         });
-        if let Err(error) = begun.and_then(|()| self.refuse_if_closed(now)) {
+        if let Err(error) = begun.and_then(|()| self.refuse_if_too_late(now)) {
             hold.abandon(ExitReason::Unused);
             return Err(error);
         }

@@ -10,6 +10,7 @@ use tokio::task;
 
 use super::hold::Hold;
 use crate::Error;
+use crate::hold::queue::Occupant;
 
 /// How often a blocking body looks whether its lease is confirmed again. A hold wakes only its own
 /// call, which may be on another thread.
@@ -40,11 +41,17 @@ pub(super) fn innermost() -> Option<Arc<Hold>> {
     INNERMOST.is_set().then(|| INNERMOST.with(ours))?
 }
 
+/// The holds of the call chain, as their entries know them.
+pub(in crate::hold) fn occupants() -> Vec<Arc<dyn Occupant>> {
+    innermost().iter().flat_map(Hold::and_outer).map(|hold| hold.clone() as _).collect()
+}
+
 /// The fencing token of the innermost lock, or failing that of the innermost permit.
 pub(crate) async fn fencing_token() -> Result<u64, Error> {
     let innermost = required_by("fencing_token")?;
-    let hold = innermost.and_outer().find(|hold| hold.is_lock()).unwrap_or(&innermost);
-    hold.fencing_token().await
+    let lock = innermost.and_outer().find(|hold| hold.is_lock());
+    let hold = lock.or_else(|| innermost.and_outer().find(|hold| !hold.holds_nothing()));
+    hold.unwrap_or(&innermost).fencing_token().await
 }
 
 /// Blocks until the innermost hold has a fresh confirmation, or has ended.

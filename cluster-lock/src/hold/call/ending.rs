@@ -12,10 +12,12 @@ use std::time::Duration;
 
 use super::Form;
 use super::hold::{End, HeldKey, Hold};
-use crate::OnLost;
 use crate::hold::queue::{ExitReason, Loss, Occupant};
 use crate::key::Key;
-use crate::runtime::is_forked;
+use crate::runtime::{is_forked, report_aside};
+use crate::{OnLost, telemetry};
+
+const SHUTDOWN: End = End::Lost { index: 0, loss: Loss::Shutdown };
 
 impl Hold {
     /// If the body is unfinished, starts the cooldown of every key that it ran under: its own, at
@@ -24,7 +26,6 @@ impl Hold {
         if !self.unfinished.load(Relaxed) || is_forked() {
             return;
         }
-        self.unfinished.store(false, Relaxed);
         let holds = iter::once(self).chain(self.pinned.iter().map(Arc::as_ref));
         for hold in holds.filter(|hold| !hold.cooldown.is_zero()) {
             let until = hold.clock.now() + hold.cooldown;
@@ -41,7 +42,7 @@ impl Hold {
             return;
         }
         let mut state = self.state.lock();
-        if state.pins > 0 {
+        if self.pins.load(Relaxed) > 0 {
             return state.deferred = Some(reason);
         }
         if std::mem::replace(&mut state.left, true) {
@@ -67,20 +68,29 @@ impl Hold {
         self.and_outer().filter(|hold| hold.pin(form)).cloned().collect()
     }
 
+    pub fn was_shut_down(&self) -> bool {
+        matches!(self.state.lock().end, Some(End::Lost { loss: Loss::Shutdown, .. }))
+    }
+
+    /// Whether its own body is dropped when the hold ends.
+    fn drops_its_body(&self) -> bool {
+        matches!(self.form, Form::Future | Form::FutureToEnd) && self.on_lost == OnLost::Cancel
+    }
+
     fn pin(&self, form: Form) -> bool {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         let lasts = state.end.is_none();
         if lasts {
-            state.pins += 1;
+            self.pins.fetch_add(1, Relaxed);
             self.blocking_pins.fetch_add((form == Form::Blocking).into(), Relaxed);
         }
         lasts
     }
 
     fn unpin(&self, form: Form) {
-        self.blocking_pins.fetch_sub((form == Form::Blocking).into(), Relaxed);
         let mut state = self.state.lock();
-        state.pins -= 1;
+        self.pins.fetch_sub(1, Relaxed);
+        self.blocking_pins.fetch_sub((form == Form::Blocking).into(), Relaxed);
         let deferred = state.deferred.take();
         drop(state);
         if let Some(reason) = deferred {
@@ -99,7 +109,15 @@ impl Occupant for Hold {
     }
 
     fn cooldown(&self) -> Duration {
-        if self.unfinished.load(Relaxed) { self.cooldown } else { Duration::ZERO }
+        self.cooldown
+    }
+
+    fn has_running_body(&self) -> bool {
+        self.unfinished.load(Relaxed) || self.pins.load(Relaxed) > 0
+    }
+
+    fn can_be_stopped(&self) -> bool {
+        self.drops_its_body() && self.blocking_pins.load(Relaxed) == 0
     }
 
     fn is_blocking(&self) -> bool {
@@ -123,11 +141,18 @@ impl Occupant for Hold {
     }
 
     fn stop(&self) {
-        self.end(End::Lost { index: 0, loss: Loss::Shutdown });
+        if self.end_silently(SHUTDOWN).is_ok() {
+            let (name, error) = (self.name.clone(), self.lost(0, Loss::Shutdown));
+            report_aside(move || telemetry::stopped(&name, &error));
+        }
+    }
+
+    fn stop_silently(&self) {
+        _ = self.end_silently(SHUTDOWN);
     }
 
     fn evict_if_idle(&self) {
-        if matches!(self.form, Form::Future | Form::FutureToEnd) && !self.polling.load(Relaxed) {
+        if self.drops_its_body() && !self.polling.load(Relaxed) {
             let nested = self.state.lock().borrowers.clone();
             nested.iter().filter_map(Weak::upgrade).for_each(|nested| nested.evict_if_idle());
             self.cut_short();

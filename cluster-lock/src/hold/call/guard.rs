@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Sleep;
 
-use super::chain::Frame;
+use super::chain::{self, Frame};
 use super::hold::Hold;
 use super::{Form, Release};
 use crate::hold::queue::ExitReason;
@@ -34,6 +34,14 @@ impl HoldGuard {
             started: false,
             left: false,
         }
+    }
+
+    /// Ties a body that takes no key to the holds of the call chain, if there are any.
+    pub fn of_nothing(form: Form) -> Option<Result<Self, Error>> {
+        let outer = chain::innermost()?;
+        // The check comes second, since a hold that ends before it is pinned is left out.
+        let guard = Self::new(Hold::of_nothing(outer.clone(), form), true);
+        Some(outer.refuse_nested(form, |_| false).map(|()| guard))
     }
 
     /// Polls a body inside the call chain, unless the hold has ended or the body is paused.
@@ -146,8 +154,16 @@ impl HoldGuard {
         Release::new(self, now)
     }
 
+    /// Frees the keys of a hold that has ended, though its body runs on. After a shutdown the
+    /// leases are still good, so the body keeps them.
+    pub fn overrun(&mut self) {
+        if !self.hold().was_shut_down() {
+            self.abandon();
+        }
+    }
+
     /// Frees the keys without waiting for the backend, and with no cooldown.
-    pub fn abandon(&mut self) {
+    fn abandon(&mut self) {
         if !self.left {
             self.leave();
             self.hold().abandon(ExitReason::Stopped);
@@ -161,7 +177,9 @@ impl HoldGuard {
     fn leave(&mut self) -> Moment {
         self.left = true;
         let (hold, now) = (self.hold(), self.hold().clock.now());
-        telemetry::released(&hold.name, hold.key_names(), now.since(hold.start));
+        if !hold.holds_nothing() {
+            telemetry::released(&hold.name, hold.key_names(), now.since(hold.start));
+        }
         now
     }
 }

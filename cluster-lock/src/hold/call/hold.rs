@@ -37,16 +37,19 @@ pub(super) struct Hold {
     pub client: u64,
     /// Drawn when a nested call first needs it.
     id: OnceLock<u64>,
-    rule: Rule,
+    /// `None` if it holds nothing, and only ties its body to the holds around it.
+    rule: Option<Rule>,
     outer: Option<Arc<Hold>>,
     /// The enclosing holds, if the body can outlive its caller. They keep their keys until this
     /// one leaves, and it ends if they are lost.
     pub pinned: Box<[Arc<Hold>]>,
-    /// The body has started and not returned, so what it sent may be under way.
+    /// The body has started and not returned.
     pub unfinished: AtomicBool,
     /// A poll of the body is in progress.
     pub polling: AtomicBool,
-    /// How many blocking bodies have pinned this hold.
+    /// How many holds have this one in their `pinned`. It is written under `state`'s lock.
+    pub pins: AtomicU32,
+    /// How many of those have a blocking body.
     pub blocking_pins: AtomicU32,
     /// Until then every lease is confirmed, so a poll takes no lock and costs the same for any
     /// number of keys. It is written under `state`'s lock, and never raised after the end.
@@ -62,8 +65,6 @@ pub(super) struct State {
     /// Woken once, when the hold may have ended.
     pub waker: Option<Waker>,
     pub borrowers: Vec<Weak<Hold>>,
-    /// How many holds have this one in their `pinned`.
-    pub pins: u32,
     /// How its call left while it was pinned.
     pub deferred: Option<ExitReason>,
     /// Its keys have been given up.
@@ -103,7 +104,7 @@ impl Hold {
             on_lost: plan.on_lost,
             client: plan.client,
             id: OnceLock::new(),
-            rule: plan.terms.rule,
+            rule: Some(plan.terms.rule),
             pinned: match &outer {
                 Some(outer) if plan.form.outlives_its_caller() => outer.pin_chain(plan.form),
                 _ => Box::default(),
@@ -111,10 +112,38 @@ impl Hold {
             outer,
             unfinished: AtomicBool::new(false),
             polling: AtomicBool::new(false),
+            pins: AtomicU32::new(0),
             blocking_pins: AtomicU32::new(0),
             safe_until: SharedMoment::default(),
             state: Mutex::default(),
         })
+    }
+
+    /// For a body that takes no key, but can outlive its caller inside `outer`.
+    pub fn of_nothing(outer: Arc<Self>, form: Form) -> Arc<Self> {
+        let hold = Arc::new(Self {
+            keys: SmallVec::new(),
+            name: outer.name.clone(),
+            clock: outer.clock,
+            start: outer.clock.now(),
+            deadline: Moment::NEVER,
+            cooldown: Duration::ZERO,
+            form,
+            on_lost: OnLost::Cancel,
+            client: outer.client,
+            id: OnceLock::new(),
+            rule: None,
+            pinned: outer.pin_chain(form),
+            outer: Some(outer),
+            unfinished: AtomicBool::new(false),
+            polling: AtomicBool::new(false),
+            pins: AtomicU32::new(0),
+            blocking_pins: AtomicU32::new(0),
+            safe_until: SharedMoment::default(),
+            state: Mutex::default(),
+        });
+        hold.pinned.iter().for_each(|outer| outer.add_borrower(&hold));
+        hold
     }
 
     /// Turns the leases from reserved to used, if they are all still good.
@@ -187,11 +216,16 @@ impl Hold {
             let lent = held.lender.as_ref().map_or(Ok(own), |lender| lender.covers_until(now));
             safe_until = safe_until.min(own).min(lent.map_err(|loss| (index, loss))?);
         }
+        let mut one_clock = true;
         for outer in self.ends_with() {
-            safe_until = safe_until.min(outer.covers_until(now).map_err(|loss| (0, loss))?);
+            one_clock &= outer.clock == self.clock;
+            let its_now = if outer.clock == self.clock { now } else { outer.clock.now() };
+            let left = outer.covers_until(its_now).map_err(|loss| (0, loss))?.since(its_now);
+            safe_until = safe_until.min(now + left);
         }
         let state = self.state.lock();
-        if state.wakes == wakes {
+        // One clock may be paused while another runs, so what is read from two is good only now.
+        if state.wakes == wakes && one_clock {
             self.safe_until.set(safe_until);
         }
         Ok(safe_until)
@@ -206,26 +240,36 @@ impl Hold {
     }
 
     /// The pinned holds that would have stopped this body if it were still a part of theirs.
-    /// The readings of two clocks cannot be compared, so those on another are left out.
     fn ends_with(&self) -> impl Iterator<Item = &Arc<Self>> {
-        self.pinned.iter().filter(|it| it.on_lost == OnLost::Cancel && it.clock == self.clock)
+        self.pinned.iter().filter(|it| it.on_lost == OnLost::Cancel)
     }
 
-    /// When the first `duration` ends that applies to its body.
+    /// When the first `duration` on its own clock ends that applies to its body.
     pub fn expires_at(&self) -> Moment {
-        self.ends_with().map(|outer| outer.deadline).fold(self.deadline, Moment::min)
+        let alike = self.ends_with().filter(|outer| outer.clock == self.clock);
+        alike.map(|outer| outer.deadline).fold(self.deadline, Moment::min)
     }
 
-    /// Records the first reason for the end, and returns it.
+    /// Records and logs the first reason for the end, and returns it.
     pub fn end(&self, end: End) -> End {
+        if let Err(earlier) = self.end_silently(end) {
+            return earlier;
+        }
+        if !self.holds_nothing() {
+            telemetry::stopped(&self.name, &self.error(end));
+        }
+        end
+    }
+
+    /// Records the reason for the end, or fails with an earlier one.
+    pub fn end_silently(&self, end: End) -> Result<(), End> {
         let mut state = self.state.lock();
         if let Some(earlier) = state.end {
-            return earlier;
+            return Err(earlier);
         }
         state.end = Some(end);
         self.signal(state);
-        telemetry::stopped(&self.name, &self.error(end));
-        end
+        Ok(())
     }
 
     /// Records what the backend said about one of the keys.
@@ -286,14 +330,37 @@ impl Hold {
 
     /// Whether a nested call on `resource` enters through this hold.
     pub fn lends(&self, client: u64, resource: &Resource, now: Moment) -> bool {
+        self.has(client, resource) && self.confirmed_until(now).is_ok()
+    }
+
+    /// Whether `resource` is one of its keys, for the calls of `client`.
+    pub fn has(&self, client: u64, resource: &Resource) -> bool {
         let alike = match resource.kind {
             Kind::Lock => self.is_lock(),
             _ => !self.is_lock() && self.name == resource.scope,
         };
-        alike
-            && self.client == client
-            && self.find(&resource.key).is_some()
-            && self.confirmed_until(now).is_ok()
+        alike && self.client == client && self.find(&resource.key).is_some()
+    }
+
+    /// Fails if a hold of this chain has ended, and a nested call of `form` cannot do without it.
+    ///
+    /// A call that `wants` its key would wait for the body that makes the call. One that can
+    /// outlive its caller would run on after that caller is stopped, with nothing to pin.
+    pub fn refuse_nested(
+        self: &Arc<Self>,
+        form: Form,
+        wants: impl Fn(&Self) -> bool,
+    ) -> Result<(), Error> {
+        for hold in self.and_outer().filter(|hold| hold.on_lost == OnLost::Cancel) {
+            if ((form.outlives_its_caller() && hold.form != Form::Blocking) || wants(hold))
+                && let Err(loss) = hold.covers_until(hold.clock.now())
+                && !hold.state.lock().left
+            {
+                let (key, cause) = (hold.label(0), loss.to_string());
+                return Err(Error::Lost { key, cause, started: false });
+            }
+        }
+        Ok(())
     }
 
     pub fn find(&self, key: &Key) -> Option<&HeldKey> {
@@ -314,12 +381,16 @@ impl Hold {
         self.clock == Clock::Tokio || self.keys.is_empty()
     }
 
-    pub fn rule(&self) -> Rule {
-        self.rule
+    pub fn holds_nothing(&self) -> bool {
+        self.rule.is_none()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.rule == Some(Rule::Shared)
     }
 
     pub fn is_lock(&self) -> bool {
-        !matches!(self.rule, Rule::Permit { .. })
+        matches!(self.rule, Some(Rule::Plain | Rule::Shared))
     }
 
     pub fn key_names(&self) -> impl Iterator<Item = &Key> {
@@ -327,7 +398,10 @@ impl Hold {
     }
 
     pub fn label(&self, index: usize) -> String {
-        self.key_names().nth(index).unwrap_or(&Key::whole()).label(&self.name)
+        match &self.outer {
+            Some(outer) if self.holds_nothing() => outer.label(0),
+            _ => self.key_names().nth(index).unwrap_or(&Key::whole()).label(&self.name),
+        }
     }
 }
 

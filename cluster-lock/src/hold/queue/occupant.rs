@@ -14,8 +14,15 @@ pub(in crate::hold) trait Occupant: Send + Sync {
     /// The identity of the client that made the call. It takes no lock.
     fn client(&self) -> u64;
 
-    /// How long its keys would stay taken if it were cut short now. It takes no lock.
+    /// How long its keys stay taken after a body is cut short. It takes no lock.
     fn cooldown(&self) -> Duration;
+
+    /// Whether its body has started and not returned, or one that has pinned it. It takes no lock.
+    fn has_running_body(&self) -> bool;
+
+    /// Whether all work under it ends at [`Self::stop`]. That of a guard, a blocking body or one
+    /// with `on_lost = "finish"` does not. It takes no lock.
+    fn can_be_stopped(&self) -> bool;
 
     /// Whether a blocking body runs under it. Nothing can stop such a body, so the key is not
     /// taken from it. It takes no lock.
@@ -31,6 +38,9 @@ pub(in crate::hold) trait Occupant: Send + Sync {
     /// Ends the hold for a shutdown: no further poll of the body begins. The leases are renewed
     /// until the call lets go.
     fn stop(&self);
+
+    /// Like [`Self::stop`], but logs nothing. A thread that exits may hold a lock of the log's.
+    fn stop_silently(&self);
 
     /// Frees the keys of a stopped body that nobody polls, and so will not notice.
     fn evict_if_idle(&self);

@@ -14,6 +14,8 @@ pub fn add_all(suite: &mut Suite) {
         a_closure_keeps_its_key_when_the_call_is_dropped,
         a_closure_keeps_its_key_past_its_duration,
         a_nested_closure_keeps_the_key_when_its_outer_call_is_dropped,
+        a_closure_under_a_rate_limit_keeps_the_key_around_it,
+        a_closure_whose_hold_has_ended_does_not_wait_for_itself,
         a_guard_works_inside_a_blocked_runtime,
     );
     add!(suite.calm, ONCE: a_closure_hears_of_a_revocation, a_closure_that_panics_has_a_cooldown);
@@ -65,6 +67,32 @@ async fn a_nested_closure_keeps_the_key_when_its_outer_call_is_dropped(site: &Si
     site.assert_held("key").await;
     drop(finish);
     site.assert_freed("key").await;
+}
+
+async fn a_closure_under_a_rate_limit_keeps_the_key_around_it(site: &Site) {
+    let (a, room) = (site.node(), Room::default());
+    let (body, finish) = until_told(&room);
+    let (report, token) = tokio::sync::oneshot::channel();
+    let limited = isolated().rate_limit("key", 1, 1).run_blocking(|| {
+        report.send(fencing_token_blocking()).unwrap();
+        body();
+    });
+    drop_inside(&room, a.hold("key").cooldown(0).run(limited)).await;
+    sleep(SETTLE).await;
+    site.assert_held("key").await;
+    token.await.unwrap().expect("the closure is in the call chain");
+    drop(finish);
+    site.assert_freed("key").await;
+}
+
+async fn a_closure_whose_hold_has_ended_does_not_wait_for_itself(site: &Site) {
+    let (a, (report, nested)) = (site.node(), mpsc::channel());
+    let call = a.hold("key").duration(SHORT).run_blocking(move || {
+        eventually_blocking("the hold ends", || confirmed_blocking().is_err());
+        report.send(runtime().block_on(a.hold("key").timeout(1).run(forbidden()))).unwrap();
+    });
+    assert_error!(call.await, Expired);
+    assert!(!assert_error!(nested.recv().unwrap(), Lost).body_started());
 }
 
 /// The case's runtime has one thread, and the task's budget is spent.

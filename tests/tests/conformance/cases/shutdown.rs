@@ -12,10 +12,15 @@ pub fn add_all(suite: &mut Suite) {
     add!(suite.calm, ONCE:
         a_body_that_nobody_polls_loses_its_key,
         a_blocking_body_is_told_and_keeps_its_key,
+        a_body_that_runs_on_keeps_its_key,
+        a_body_can_shut_its_own_client_down,
     );
     if suite.backend.variables().is_some() {
         add!(suite.calm, EXCLUSIVE: a_process_that_ends_in_any_way_frees_its_keys);
-        add!(suite.calm, ONCE: a_successor_enters_one_cooldown_after_sigterm);
+        add!(suite.calm, ONCE:
+            a_guard_keeps_its_key_for_a_cooldown_after_the_exit,
+            a_successor_enters_one_cooldown_after_sigterm,
+        );
     }
 }
 
@@ -97,21 +102,60 @@ async fn a_blocking_body_is_told_and_keeps_its_key(site: &Site) {
     site.assert_freed("key").await;
 }
 
+async fn a_body_that_runs_on_keeps_its_key(site: &Site) {
+    let (a, room) = (site.node(), Room::default());
+    let (finish, told) = tokio::sync::oneshot::channel();
+    let call = a.hold("key").cooldown(0).on_lost(cluster_lock::OnLost::Finish);
+    let (outcome, ()) = join!(call.run(room.during(told)), async {
+        eventually("the body is inside", || room.inside() == 1).await;
+        a.shutdown(0).await;
+        site.assert_held("key").await;
+        finish.send(()).unwrap();
+    });
+    outcome.unwrap().unwrap();
+    site.assert_freed("key").await;
+}
+
+async fn a_body_can_shut_its_own_client_down(site: &Site) {
+    let (a, room) = (site.node(), Room::default());
+    let other = a.hold("other").run(room.during(pending::<()>()));
+    let caller = a.hold("outer").run(a.hold("key").run(async {
+        eventually("the other body is inside", || room.inside() == 1).await;
+        a.shutdown(SETTLE).await;
+        assert_eq!(room.inside(), 0);
+        site.assert_held("key").await;
+    }));
+    let (other, caller) = join!(other, caller);
+    assert_error!(other, Lost);
+    caller.unwrap().unwrap();
+    site.assert_freed("key").await;
+}
+
 async fn a_process_that_ends_in_any_way_frees_its_keys(site: &Site) {
     join_all(["return", "panic", "exit"].map(async |ending| {
-        let (mut holder, guarded) = (site.actor(secs(30)), format!("{ending} guard"));
+        let mut holder = site.actor(secs(30));
         holder.hold(site.rule, ending).await;
-        assert_eq!(holder.ask(format_args!("guard {guarded}")).await, "holding");
         let told = Instant::now();
         holder.say(ending);
-        // The guard stands for a thread that is inside for as long as the process lives.
-        drop(site.stranger.lock(&guarded).timeout(PATIENCE).acquire().await.unwrap());
-        assert_took(told, ms(700), secs(1));
         drop(site.stranger.take(ending).await);
+        // The other endings drop the body first, and a permit has no cooldown.
+        let is_kept = ending == "exit" || site.rule == Rule::Plain;
+        assert!(!is_kept || told.elapsed() >= ms(600), "{:?}", told.elapsed());
         eventually("the process exits", || holder.exit_status().is_some()).await;
-        assert_took(told, ms(700), COOLDOWN + secs(1));
+        assert_took(told, ms(0), COOLDOWN + secs(1));
     }))
     .await;
+}
+
+/// A guard stands for a thread that is inside for as long as the process lives.
+async fn a_guard_keeps_its_key_for_a_cooldown_after_the_exit(site: &Site) {
+    // On a backend with sessions, the key goes only with the session.
+    let mut holder = site.actor(secs(6));
+    assert_eq!(holder.ask("guard key").await, "holding");
+    let told = Instant::now();
+    holder.say("exit");
+    drop(site.stranger.take("key").await);
+    assert!(told.elapsed() > COOLDOWN + ms(800), "{:?}", told.elapsed());
 }
 
 async fn a_successor_enters_one_cooldown_after_sigterm(site: &Site) {

@@ -13,6 +13,7 @@ pub fn add_all(suite: &mut Suite) {
     );
     add!(suite.calm, ONCE:
         a_revocation_of_an_enclosing_hold_stops_a_body_that_has_no_caller,
+        a_revocation_stops_a_nested_body_on_another_backend,
         awaited_blocking_work_keeps_the_key,
     );
 }
@@ -67,6 +68,14 @@ async fn a_revocation_of_an_enclosing_hold_stops_a_body_that_has_no_caller(site:
     let (a, room) = (site.node(), Room::default());
     let (body, _finish) = until_told(&room);
     drop_inside(&room, a.hold("outer").run(a.hold("inner").run_to_end(body))).await;
+    site.stranger.revoke("outer").await.unwrap();
+    assert_eq!(site.stranger.hold("outer").run(async { room.inside() }).await.unwrap(), 0);
+}
+
+async fn a_revocation_stops_a_nested_body_on_another_backend(site: &Site) {
+    let (a, room) = (site.node(), Room::default());
+    let (body, _finish) = until_told(&room);
+    drop_inside(&room, a.hold("outer").run(isolated().lock("inner").run_to_end(body))).await;
     site.stranger.revoke("outer").await.unwrap();
     assert_eq!(site.stranger.hold("outer").run(async { room.inside() }).await.unwrap(), 0);
 }

@@ -11,11 +11,15 @@ use crate::hold::queue::lease::{Held, Lease, RESEND_AFTER, Stage, Timer};
 use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
 
-/// The longest that the exit of the process is delayed.
-pub(in crate::hold) const EXIT_WAIT: Duration = Duration::from_secs(1);
+/// The longest that the exit of the process is delayed. It is under the documented second, so that
+/// a late timer cannot break the bound.
+pub(in crate::hold) const EXIT_WAIT: Duration = Duration::from_millis(900);
 /// No release is put off for longer in an exit. The rest of the wait is for its round trips, since
 /// one that is too late leaves the key taken for a whole session.
-const LAST_RELEASE: Duration = Duration::from_millis(750);
+const LAST_RELEASE: Duration = Duration::from_millis(650);
+/// A release that is due within this is brought forward to [`LAST_RELEASE`]. It covers the default
+/// cooldown.
+const DUE_SOON: Duration = Duration::from_secs(1);
 
 /// A release that is under way.
 pub(in crate::hold) struct PendingRelease {
@@ -29,6 +33,10 @@ impl PendingRelease {
     /// `at_least` is retried for all of that time, which may be days.
     pub fn wait_until(&self, start: Moment) -> Moment {
         start.max(self.not_before) + self.ticket.terms.lease + RESEND_AFTER
+    }
+
+    pub fn is_sent_before(&self, moment: Moment) -> bool {
+        self.not_before < moment
     }
 }
 
@@ -75,8 +83,10 @@ impl Entry {
     /// Gives up every lease, and its place in the backend's queue, because the process is exiting.
     ///
     /// Other threads run on until it has gone, so a key in use stays taken for at least
-    /// [`EXIT_WAIT`]. A backend that cannot keep a key is told at the last moment instead. If the
-    /// cooldown is longer than that, it is never told, and the key goes with its session.
+    /// [`EXIT_WAIT`], and for a cooldown after that if its work cannot be stopped.
+    ///
+    /// A backend that cannot keep a key is told at the last moment instead. It is never told if the
+    /// work cannot be stopped or the cooldown is long, and the key then goes with its session.
     pub fn exit(&mut self, step: &mut Step) {
         self.wake_waiters(step);
         for index in self.waiting.take().into_iter().flat_map(|waiting| waiting.wanted) {
@@ -86,16 +96,21 @@ impl Entry {
         for index in Vec::from_iter(self.leases.iter().map(|(index, _)| index)) {
             let was_releasing = matches!(self.leases[index].stage, Stage::Releasing(_));
             if let Stage::Held(Held { user, .. }) = &mut self.leases[index].stage
-                && user.occupant.is_some()
+                && let Some(occupant) = &user.occupant
             {
-                user.cooldown_until = user.cooldown_until.max(gone);
+                let until = match occupant.can_be_stopped() {
+                    true => gone,
+                    false if self.can_keep => gone + occupant.cooldown(),
+                    false => continue,
+                };
+                user.cooldown_until = user.cooldown_until.max(until);
             }
             self.evict(index, step);
             let lease = &mut self.leases[index];
             if let Stage::Releasing(releasing) = &mut lease.stage {
                 // A release that was sent before may have been left to a runtime that has stopped.
                 let send_again = was_releasing || releasing.not_before > step.now;
-                if releasing.not_before <= gone {
+                if releasing.not_before <= step.now + DUE_SOON {
                     releasing.not_before = releasing.not_before.min(step.now + LAST_RELEASE);
                 }
                 if send_again {

@@ -44,7 +44,7 @@ impl User {
 
     /// Starts the cooldown of a body that is cut short without its call knowing.
     pub fn cut_short(&mut self, now: Moment) {
-        if let Some(occupant) = &self.occupant {
+        if let Some(occupant) = self.occupant.as_ref().filter(|it| it.has_running_body()) {
             self.cooldown_until = self.cooldown_until.max(now + occupant.cooldown());
         }
     }
