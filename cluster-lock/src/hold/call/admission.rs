@@ -158,10 +158,13 @@ impl Admission {
     /// Afterwards it is `waiting` only if that is pending.
     fn poll_next_key(&mut self, now: Moment, cx: &Context<'_>) -> Result<PollOutcome, Error> {
         let gives_up_at = self.gives_up_at();
-        if now >= gives_up_at {
-            self.last_chance = self.last_chance.min(now + LAST_CHANCE);
-        }
-        let last_chance = self.last_chance;
+        // That deadline moves back when the backend answers for the first time.
+        let last_chance = if now >= gives_up_at {
+            self.last_chance.min(now + LAST_CHANCE)
+        } else {
+            Moment::NEVER
+        };
+        self.last_chance = last_chance;
         let hasty = now >= self.timeout_at() || self.plan.on_unavailable == OnUnavailable::Run;
         let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
             Some(FaultKind::Rejected { .. } | FaultKind::Overloaded) => true,

@@ -221,6 +221,14 @@ fn new_calls_are_refused_while_too_many_wait_to_retry_and_only_if_they_fail() {
 }
 
 #[test]
+fn a_first_answer_in_the_last_moment_gives_a_call_its_whole_timeout() {
+    // The last call would give up at 5,440 ms if the backend had still never answered.
+    let mut script = backlog(Link::Stalled, 0..5300, 60);
+    script.outages.push(Outage::new(Link::Slow(ms(50)), during(5300..FOREVER)));
+    assert!(entered(&World::run(script).calls[60]) > 5440);
+}
+
+#[test]
 fn a_burst_on_a_healthy_backend_waits_its_turn_and_never_pauses_a_holder() {
     let mut script = backlog(Link::Slow(ms(100)), 50..FOREVER, 60);
     script.calls[0].tick = ms(100);
