@@ -86,7 +86,10 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
-//! | `tls` | `rediss://` |
+//! | `deadpool` (default) | clients built from a deadpool-redis pool or its settings |
+//! | `tls` | `rediss://`, with rustls |
+//! | `native-tls` | `rediss://`, with the platform's library. It is used if `tls` is on too |
+//! | `tls-insecure` | `#insecure` at the end of a URL, which accepts any certificate |
 //! | `sentinel`, `cluster` | Redis Sentinel and Redis Cluster |
 //! | `zookeeper` | ZooKeeper |
 //! | `tower` | layers that guard HTTP routes |

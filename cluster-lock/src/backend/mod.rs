@@ -14,6 +14,7 @@ mod redis;
 mod reply;
 mod target;
 mod ticket;
+pub(crate) mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -24,8 +25,9 @@ pub(crate) use admin::{Admin, Cursor, Page, Pattern};
 pub use admin::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use rate::Algorithm;
 pub(crate) use rate::{Rate, Spending, Verdict};
+pub(crate) use redis::Provider;
 pub(crate) use reply::{Fault, FaultKind, Reply};
-pub(crate) use target::Target;
+pub(crate) use target::{Target, is_host};
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
 
 use crate::runtime::Moment;

@@ -37,6 +37,11 @@ impl Target {
                 redis::Address::parse(setting, scheme, rest)
                     .map(|address| Self::Redis(address.into()))
             }
+            _ if !url.contains("://") && has_stray_option(url) => {
+                Err("it is a connection string; write it as a URL, such as \
+                     rediss://:PASSWORD@host:6380 for host:6380,password=PASSWORD,ssl=True"
+                    .to_owned())
+            }
             _ => Err(
                 "it must begin with redis://, rediss://, valkey://, unix://, redis+sentinel://, \
                       redis+cluster://, zookeeper:// or memory://"
@@ -46,6 +51,7 @@ impl Target {
         target.map_err(|problem| Error::config(setting, problem))
     }
 
+    #[cfg(feature = "deadpool")]
     pub fn from_deadpool_config(config: &deadpool_redis::Config) -> Result<Self, Error> {
         const SETTING: &str = "deadpool_config";
         match (&config.url, &config.connection) {
@@ -53,11 +59,14 @@ impl Target {
             (Some(url), None) => Self::parse(SETTING, url),
             (None, connection) => {
                 let info = connection.clone().unwrap_or_default().into();
-                Ok(Self::Redis(redis::Address::direct(SETTING, info).into()))
+                redis::Address::from_info(SETTING, info)
+                    .map(|address| Self::Redis(address.into()))
+                    .map_err(|problem| Error::config(SETTING, problem))
             }
         }
     }
 
+    #[cfg(feature = "deadpool")]
     pub fn from_deadpool_pool(pool: deadpool_redis::Pool) -> Self {
         Self::Redis(redis::Address::pool(pool).into())
     }
@@ -70,7 +79,6 @@ impl Target {
     }
 
     /// Applies a setting that only Redis has.
-    #[cfg(any(feature = "tls", feature = "sentinel"))]
     pub fn adjust(
         &mut self,
         setting: &'static str,
@@ -81,6 +89,14 @@ impl Target {
             _ => Err("it needs a Redis URL"),
         };
         outcome.map_err(|problem| Error::config(setting, problem))
+    }
+
+    /// The parts of the URL that have no effect.
+    pub fn ignored(&self) -> &[String] {
+        match self {
+            Self::Redis(address) => &address.ignored,
+            _ => &[],
+        }
     }
 
     pub fn clock(&self) -> Clock {
@@ -106,7 +122,7 @@ pub(super) fn is_host_name(text: &str) -> bool {
 }
 
 /// The redis crate lets nearly any text pass for a host, and gives IPv6 without its brackets.
-pub(super) fn is_host(text: &str) -> bool {
+pub(crate) fn is_host(text: &str) -> bool {
     is_host_name(text) || text.parse::<std::net::Ipv6Addr>().is_ok()
 }
 

@@ -1,13 +1,15 @@
 //! Building a client, in code or from the environment.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Client;
 use super::env::{cooldown, replicas, setting, switch, unquoted, variable};
 use super::prefix::prefix;
-use crate::backend::Target;
-use crate::{Error, Time, config};
+use crate::backend::{Provider, Target, tls};
+use crate::runtime::report_aside;
+use crate::{Error, Time, config, telemetry};
 
 /// The settings of a [`Client`].
 ///
@@ -29,8 +31,8 @@ pub struct ClientBuilder {
     /// `None` is `auto`.
     replicas: Result<Option<u32>, Error>,
     restart_pause: Result<bool, Error>,
-    #[cfg(feature = "tls")]
-    certificates: redis::TlsCertificates,
+    tls: tls::Settings,
+    provider: Option<Arc<Provider>>,
     #[cfg(feature = "sentinel")]
     sentinel_credentials: Option<(String, String)>,
 }
@@ -44,8 +46,8 @@ impl Default for ClientBuilder {
             cooldown: Ok(Duration::from_secs(1)),
             replicas: Ok(None),
             restart_pause: Ok(true),
-            #[cfg(feature = "tls")]
-            certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
+            tls: tls::Settings::default(),
+            provider: None,
             #[cfg(feature = "sentinel")]
             sentinel_credentials: None,
         }
@@ -70,8 +72,8 @@ impl ClientBuilder {
             replicas: setting("CLUSTER_LOCK_REPLICAS", replicas).unwrap_or(defaults.replicas),
             restart_pause: setting("CLUSTER_LOCK_RESTART_PAUSE", switch)
                 .unwrap_or(defaults.restart_pause),
-            #[cfg(feature = "tls")]
-            certificates: defaults.certificates,
+            tls: defaults.tls,
+            provider: defaults.provider,
             #[cfg(feature = "sentinel")]
             sentinel_credentials: defaults.sentinel_credentials,
         }
@@ -79,11 +81,12 @@ impl ClientBuilder {
 
     /// The backend. The default is `redis://127.0.0.1:6379`.
     pub fn url(mut self, url: impl Into<String>) -> Self {
-        self.target = Target::parse("url", &url.into());
+        self.target = unquoted("url", &url.into()).and_then(|url| Target::parse("url", url));
         self
     }
 
     /// Uses the Redis server of an application's pool settings, in place of a URL.
+    #[cfg(feature = "deadpool")]
     pub fn deadpool_config(mut self, config: &deadpool_redis::Config) -> Self {
         self.target = Target::from_deadpool_config(config);
         self
@@ -93,6 +96,7 @@ impl ClientBuilder {
     ///
     /// The pool opens the client's connections, but they do not count against its size, so an
     /// exhausted pool cannot hold up a renewal or a release.
+    #[cfg(feature = "deadpool")]
     pub fn deadpool_pool(mut self, pool: deadpool_redis::Pool) -> Self {
         self.target = Ok(Target::from_deadpool_pool(pool));
         self
@@ -139,21 +143,67 @@ impl ClientBuilder {
     }
 
     /// Trusts the certificate authorities in `pem`, in place of the system's, for a `rediss` URL.
-    #[cfg(feature = "tls")]
+    #[cfg(any(feature = "tls", feature = "native-tls"))]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.certificates.root_cert = Some(pem.into());
+        self.tls.ca = Some(pem.into());
         self
     }
 
     /// Presents this certificate chain to servers that ask for one. Both arguments are PEM.
-    #[cfg(feature = "tls")]
+    ///
+    /// With the `native-tls` feature the key must be PKCS #8, which says `BEGIN PRIVATE KEY`.
+    #[cfg(any(feature = "tls", feature = "native-tls"))]
     pub fn tls_client_certificate(
         mut self,
         chain: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.certificates.client_tls =
-            Some(redis::ClientTlsConfig { client_cert: chain.into(), client_key: key.into() });
+        self.tls.identity = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// The name that every server's certificate must be for, in place of the host that is dialled.
+    ///
+    /// Some clusters, such as Azure's, announce addresses that their certificate does not name.
+    ///
+    /// ```
+    /// let client = cluster_lock::Client::builder()
+    ///     .url("rediss://10.0.0.4:6380")
+    ///     .tls_server_name("shop.redis.example.com")
+    ///     .build()?;
+    /// # Ok::<(), cluster_lock::Error>(())
+    /// ```
+    #[cfg(any(feature = "tls", feature = "native-tls"))]
+    pub fn tls_server_name(mut self, name: impl Into<String>) -> Self {
+        self.tls.server_name = Some(name.into());
+        self
+    }
+
+    /// Logs in to Redis with the user name and password that `provide` returns, in place of the
+    /// URL's. It is for credentials that rotate, such as IAM and Entra tokens.
+    ///
+    /// An empty user is the default one. An answer serves new connections for a minute, or until a
+    /// server refuses it. Each call runs on a thread and a tokio runtime of its own, so it may
+    /// block, and tasks that it spawns end with it.
+    ///
+    /// An error of `provide` is an outage. [`Error::Unavailable`] shows its text, so keep secrets
+    /// out of that.
+    ///
+    /// ```
+    /// let client = cluster_lock::Client::builder()
+    ///     .url("redis://127.0.0.1:6379")
+    ///     .credentials_provider(async || {
+    ///         let token = std::fs::read_to_string("/run/secrets/redis-token")?;
+    ///         Ok::<_, std::io::Error>(("locks".to_owned(), token.trim().to_owned()))
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), cluster_lock::Error>(())
+    /// ```
+    pub fn credentials_provider<E: fmt::Display>(
+        mut self,
+        provide: impl AsyncFn() -> Result<(String, String), E> + Send + Sync + 'static,
+    ) -> Self {
+        self.provider = Some(Provider::new(provide).into());
         self
     }
 
@@ -178,8 +228,10 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, Error> {
         let mut target = self.target?;
         target.set_failover(self.replicas?, self.restart_pause?);
-        #[cfg(feature = "tls")]
-        super::tls::set_certificates(&mut target, self.certificates)?;
+        super::tls::apply(&mut target, &self.tls)?;
+        if let Some(provider) = self.provider {
+            target.adjust("credentials_provider", |address| address.set_provider(provider))?;
+        }
         #[cfg(feature = "sentinel")]
         if let Some((user, password)) = self.sentinel_credentials {
             let mut login = redis::RedisConnectionInfo::default();
@@ -190,6 +242,11 @@ impl ClientBuilder {
                 login = login.set_password(password);
             }
             target.adjust("sentinel_credentials", |address| address.set_sentinel_login(login))?;
+        }
+        for part in target.ignored() {
+            // A subscriber may make guarded calls, and this may be the global client in the making.
+            let (server, part) = (target.to_string(), part.clone());
+            report_aside(move || telemetry::url_part_ignored(server, &part));
         }
         Ok(Client::open(target, self.prefix?, self.lease?, self.cooldown?))
     }

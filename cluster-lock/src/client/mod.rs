@@ -3,7 +3,6 @@
 mod builder;
 mod env;
 mod prefix;
-#[cfg(feature = "tls")]
 mod tls;
 
 use std::borrow::Cow;

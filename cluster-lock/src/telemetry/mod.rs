@@ -114,6 +114,10 @@ pub(crate) fn fell_back(error: &Error) {
     }
 }
 
+pub(crate) fn url_part_ignored(server: impl std::fmt::Display, part: &str) {
+    warn!(%server, part, "a part of the URL is ignored");
+}
+
 pub(crate) fn risky_server(server: impl std::fmt::Display, summary: &str, fix: &str) {
     warn!(%server, fix, "{summary}");
 }

@@ -19,6 +19,29 @@ pub struct Cluster {
     _bus_ports: Vec<Port>,
 }
 
+/// A cluster of one node, which starts faster and takes any arguments.
+pub struct LoneNode {
+    pub server: RedisServer,
+    _bus_port: Port,
+}
+
+impl LoneNode {
+    pub fn start_with(args: &[&str]) -> Self {
+        let (port, bus_port) = port_with_bus();
+        let server = RedisServer::start_on(port, &[&["--cluster-enabled", "yes"], args].concat());
+        let slots = Vec::from_iter(0..SLOTS);
+        server.send::<()>(redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots)).expect("free slots");
+        eventually_blocking("the cluster is up", || {
+            server.query::<String>(&["CLUSTER", "INFO"]).contains("state:ok")
+        });
+        Self { server, _bus_port: bus_port }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis+cluster://{}", self.server.addr())
+    }
+}
+
 impl Cluster {
     /// Three primaries with no replicas, which do not give up on each other on a busy machine.
     pub fn start() -> Self {

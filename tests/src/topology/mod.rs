@@ -6,7 +6,7 @@ mod nutcracker;
 mod sentinel;
 mod tls;
 
-pub use cluster::{Cluster, Migration};
+pub use cluster::{Cluster, LoneNode, Migration};
 pub use network::Network;
 pub use nutcracker::Nutcracker;
 pub use sentinel::Sentinel;

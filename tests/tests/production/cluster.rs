@@ -204,3 +204,20 @@ async fn without_info_a_broken_connection_does_not_excuse_a_primary_that_is_cut_
     cluster.nodes[owner].run(&["CLIENT", "KILL", "USER", "app"]);
     assert_error!(client.lock("key").timeout(0).run(forbidden()).await, Unavailable);
 }
+
+/// Valkey has them from version 9.
+#[tokio::test]
+async fn a_database_is_used_where_the_cluster_has_several() {
+    let setting: Vec<String> = RedisServer::start().query(&["CONFIG", "GET", "cluster-databases"]);
+    let has_several = !setting.is_empty();
+    let node = LoneNode::start_with(if has_several { &["--cluster-databases", "2"] } else { &[] });
+    let url = |database| format!("{}/{database}", node.url());
+    if has_several {
+        let _guard = client(url(1)).lock("key").acquire().await.unwrap();
+        assert!(!Rule::Plain.on(&client(url(1)), "key").is_free().await);
+        assert!(Rule::Plain.on(&client(url(0)), "key").is_free().await);
+        assert_misconfigured(at(url(2)), &["no such database"]).await;
+    } else {
+        assert_misconfigured(at(url(1)), &["only database 0"]).await;
+    }
+}

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cluster;
+mod credentials;
 mod deposed;
 mod eviction;
 mod forgetting;

@@ -55,6 +55,10 @@ fn no_url_shows_its_password() {
         "zookeeper://127.0.0.1:1,password=PW",
         "zookeeper://127.0.0.1:1/app&password=PW",
         "redis://127.0.0.1:1?db=PW",
+        "unix:///user:PW@127.0.0.1",
+        "unix://user:PW@localhost/tmp/redis.sock",
+        "127.0.0.1:1,password=PW,ssl=True",
+        "rediss://127.0.0.1:1#PW",
     ];
     for url in urls.map(|url| url.replace("PW", PASSWORD)) {
         let config = deadpool_redis::Config::from_url(&url);
@@ -151,6 +155,12 @@ async fn no_failure_shows_the_password_in_an_error_or_a_log() {
     for error in [lost, down.unwrap_err(), parroted.unwrap_err()] {
         assert_error_is_discreet(error);
     }
+    client(format!("redis://{PASSWORD}@127.0.0.1:1?password={PASSWORD}&{PASSWORD}"));
+    let warnings = ["option `password`", "a malformed option", "a user name without a password"];
+    eventually("ignored parts of a URL are logged", || {
+        warnings.iter().all(|warning| fs::read_to_string(&log).unwrap().contains(warning))
+    })
+    .await;
     let log = fs::read_to_string(log).unwrap();
     assert!(log.contains("WARN"), "nothing was logged");
     assert_discreet(&log);

@@ -29,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use address::Address;
+pub(crate) use dial::Provider;
 
 use self::primary::Context;
 use self::script::{lock, rate};

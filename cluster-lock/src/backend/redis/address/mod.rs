@@ -2,13 +2,16 @@
 
 #[cfg(any(feature = "sentinel", feature = "cluster"))]
 pub(super) mod several;
+mod single;
 
 use std::fmt;
+use std::sync::Arc;
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use percent_encoding::percent_decode_str;
+use redis::ConnectionInfo;
 
-use super::dial::Dialer;
-use crate::backend::target::{has_stray_option, is_host};
+use super::dial::{Dialer, Direct, Provider};
+use crate::backend::tls::{self, Tls};
 
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -20,6 +23,8 @@ pub(crate) struct Address {
     /// How many replicas must confirm a lock. `None` is `auto`.
     pub replicas: Option<u32>,
     pub restart_pause: bool,
+    /// The parts of the URL that have no effect, in words that hold no secret.
+    pub ignored: Vec<String>,
 }
 
 /// The kind of deployment that a URL names.
@@ -40,18 +45,18 @@ impl Address {
 
     /// `rest` is what follows the scheme's colon.
     pub fn parse(setting: &'static str, scheme: &str, rest: &str) -> Result<Self, String> {
-        if !scheme.ends_with("unix") {
-            // Otherwise the start of the password would be taken for a host or a port, and shown.
-            let after_host = rest.trim_start_matches('/').split_once(['/', '?', '#']);
-            if after_host.is_some_and(|(_, after_host)| after_host.contains('@')) {
-                return Err(
-                    "percent-encode any / ? # or @ in the user name and password".to_owned()
-                );
-            }
-        }
         let (family, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
+        if !scheme.ends_with("unix") {
+            check_credentials(rest)?;
+        }
+        let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
+        let tls = match (matches!(family, "rediss" | "valkeys"), fragment) {
+            (true, "" | "insecure") => Some(Tls::new(!fragment.is_empty())?),
+            (false, "") => None,
+            (false, "insecure") => return Err("#insecure is for TLS; write rediss://".to_owned()),
+            _ => return Err("only #insecure may end it; write any other # as %23".to_owned()),
+        };
         let missing = [
-            ("tls", matches!(family, "rediss" | "valkeys") && !cfg!(feature = "tls")),
             ("sentinel", kind == "sentinel" && !cfg!(feature = "sentinel")),
             ("cluster", kind == "cluster" && !cfg!(feature = "cluster")),
         ];
@@ -59,36 +64,55 @@ impl Address {
             return Err(format!("it needs the `{feature}` feature of cluster-lock"));
         }
 
-        let (form, parsed) = match kind {
-            #[cfg(feature = "sentinel")]
-            "sentinel" => (
-                "/NAME[/database]",
-                several::Sentinels::parse(family, rest).map(|it| (Shape::Sentinel(it.0), it.1)),
-            ),
-            #[cfg(feature = "cluster")]
-            "cluster" => {
-                ("", several::cluster(family, rest).map(|it| (Shape::Cluster(it.0), it.1)))
+        let (shape, (info, mut ignored)) = match (family, kind) {
+            ("unix", "") | ("redis" | "valkey", "unix") => (Shape::Single, single::unix(rest)?),
+            ("unix", _) => {
+                return Err("a Unix socket leads to one server; write unix://".to_owned());
             }
-            _ => ("", Some((Shape::Single, one_server(scheme, rest)?))),
+            (_, "") => (Shape::Single, single::tcp(rest, tls.is_some())?),
+            #[cfg(feature = "sentinel")]
+            (_, "sentinel") => {
+                let (sentinels, info) = several::Sentinels::parse(rest)
+                    .ok_or_else(|| several::malformed(scheme, "/NAME[/database]"))?;
+                (Shape::Sentinel(sentinels), (info, Vec::new()))
+            }
+            #[cfg(feature = "cluster")]
+            (_, "cluster") => {
+                let (seeds, info) = several::cluster(rest)
+                    .ok_or_else(|| several::malformed(scheme, "[/database]"))?;
+                (Shape::Cluster(seeds), (info, Vec::new()))
+            }
+            _ => return Err(format!("only +sentinel or +cluster may follow {family}")),
         };
-        let (shape, info) = parsed.ok_or_else(|| {
-            format!(
-                "it is malformed; write redis+{kind}://[user:password@]host:port,host:port{form}"
-            )
-        })?;
-        Ok(Self { shape, ..Self::direct(setting, info) })
+        let login = info.redis_settings();
+        if login.username().is_some_and(|user| user != "default") && login.password().is_none() {
+            ignored.push("a user name without a password (a password alone is :password@)".into());
+        }
+        Ok(Self { shape, ignored, ..Self::direct(setting, &info, tls) })
     }
 
-    pub fn direct(setting: &'static str, info: ConnectionInfo) -> Self {
-        Self::single(setting, Dialer::direct(info))
+    #[cfg(feature = "deadpool")]
+    pub fn from_info(setting: &'static str, mut info: ConnectionInfo) -> Result<Self, String> {
+        let mut tls = None;
+        if let redis::ConnectionAddr::TcpTls { host, port, insecure, .. } = info.addr().clone() {
+            tls = Some(Tls::new(insecure)?);
+            info = info.set_addr(redis::ConnectionAddr::Tcp(host, port));
+        }
+        Ok(Self::direct(setting, &info, tls))
     }
 
+    #[cfg(feature = "deadpool")]
     pub fn pool(pool: deadpool_redis::Pool) -> Self {
         Self::single("deadpool_pool", Dialer::Pool(pool))
     }
 
+    fn direct(setting: &'static str, info: &ConnectionInfo, tls: Option<Tls>) -> Self {
+        Self::single(setting, Dialer::Direct(Direct::new(info, tls).into()))
+    }
+
     fn single(setting: &'static str, dialer: Dialer) -> Self {
-        Self { setting, dialer, shape: Shape::Single, replicas: None, restart_pause: true }
+        let (shape, ignored) = (Shape::Single, Vec::new());
+        Self { setting, dialer, shape, replicas: None, restart_pause: true, ignored }
     }
 
     /// The `redis_mode` that its data servers run in.
@@ -100,19 +124,16 @@ impl Address {
         }
     }
 
-    /// The message quotes nothing of what was given, which may be a private key.
-    #[cfg(feature = "tls")]
-    pub fn set_certificates(
-        &mut self,
-        certificates: redis::TlsCertificates,
-    ) -> Result<(), &'static str> {
-        let info = match &self.dialer {
-            Dialer::Direct(info) if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) => info,
-            _ => return Err("it needs a URL that begins with rediss"),
-        };
-        let client = redis::Client::build_with_tls((**info).clone(), certificates)
-            .map_err(|_| "it is not valid PEM")?;
-        self.dialer = Dialer::direct(client.get_connection_info().clone());
+    pub fn set_tls(&mut self, settings: &tls::Settings) -> Result<(), &'static str> {
+        let tls = self.dialer.direct_mut().and_then(|direct| direct.tls.as_mut());
+        let tls = tls.ok_or("it needs a URL that begins with rediss")?;
+        *tls = tls.with(settings.clone());
+        Ok(())
+    }
+
+    pub fn set_provider(&mut self, provider: Arc<Provider>) -> Result<(), &'static str> {
+        let direct = self.dialer.direct_mut().ok_or("a pool logs in by itself; give a URL")?;
+        direct.provider = Some(provider);
         Ok(())
     }
 
@@ -129,48 +150,18 @@ impl Address {
     }
 }
 
-fn one_server(scheme: &str, rest: &str) -> Result<ConnectionInfo, &'static str> {
-    const MALFORMED: &str = "it is malformed; write redis://[user:password@]host[:port][/database]";
-    let info = format!("{scheme}:{rest}").into_connection_info().map_err(|error| {
-        if error.to_string().contains("wildcard") {
-            "a wildcard address cannot be connected to; write the server's own, such as 127.0.0.1"
-        } else {
-            MALFORMED
-        }
-    })?;
-    let rest = rest.split_once('#').map_or(rest, |(rest, _)| rest);
-    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    match info.addr() {
-        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => {
-            if !is_host(host) {
-                return Err(MALFORMED);
-            }
-            check_options(&info, query)?;
-        }
-        _ if has_stray_option(path) => {
-            return Err("it is malformed; write unix:///path[?user=…&pass=…&db=…]");
-        }
-        _ => {}
+fn check_credentials(rest: &str) -> Result<(), &'static str> {
+    let Some((credentials, _)) = rest.trim_start_matches('/').rsplit_once('@') else {
+        return Ok(());
+    };
+    // Otherwise the start of the password would be taken for a host or a port, and shown.
+    if credentials.contains(['/', '?', '#']) {
+        return Err("percent-encode any / ? # or @ in the user name and password");
     }
-    Ok(info)
-}
-
-/// A shared `REDIS_URL` may have options for other clients. Only two are unsafe to ignore.
-fn check_options(info: &ConnectionInfo, query: &str) -> Result<(), &'static str> {
-    let in_the_clear = matches!(info.addr(), ConnectionAddr::Tcp(..));
-    for pair in query.to_ascii_lowercase().split('&') {
-        match pair.split_once('=').unwrap_or_default() {
-            (_, "") | ("ssl" | "tls", "false" | "0" | "no" | "off") => {}
-            ("ssl" | "tls", _) if in_the_clear => {
-                return Err("no option turns on TLS; write rediss://");
-            }
-            ("db", number) if number.parse() != Ok(info.redis_settings().db()) => {
-                return Err("no option picks the database; write it as the path: /3 for ?db=3");
-            }
-            _ => {}
-        }
+    match percent_decode_str(credentials).decode_utf8() {
+        Ok(_) => Ok(()),
+        Err(_) => Err("write any % in the user name and password as %25"),
     }
-    Ok(())
 }
 
 impl fmt::Display for Address {

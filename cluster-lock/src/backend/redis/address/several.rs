@@ -16,14 +16,14 @@ pub struct Sentinels {
 
 #[cfg(feature = "sentinel")]
 impl Sentinels {
-    pub fn parse(scheme: &str, rest: &str) -> Option<(Self, ConnectionInfo)> {
+    pub fn parse(rest: &str) -> Option<(Self, ConnectionInfo)> {
         let decode = |text| {
             Some(percent_encoding::percent_decode_str(text).decode_utf8().ok()?.into_owned())
         };
         let url = Url::parse(rest, 26379)
             .filter(|url| !crate::backend::target::has_stray_option(url.path))?;
         let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
-        let template = url.template(scheme, database)?;
+        let template = url.template(database)?;
         let name = decode(name).filter(|name| !name.is_empty())?;
         let mut login = redis::RedisConnectionInfo::default();
         for pair in url.query.split_terminator('&') {
@@ -40,10 +40,14 @@ impl Sentinels {
 
 /// The seeds of a cluster's URL.
 #[cfg(feature = "cluster")]
-pub fn cluster(scheme: &str, rest: &str) -> Option<(Hosts, ConnectionInfo)> {
+pub fn cluster(rest: &str) -> Option<(Hosts, ConnectionInfo)> {
     let url = Url::parse(rest, 6379)?;
-    let template = url.template(scheme, "")?;
-    matches!((url.path, url.query), ("" | "0", "")).then_some((url.hosts, template))
+    let template = url.template(url.path)?;
+    url.query.is_empty().then_some((url.hosts, template))
+}
+
+pub fn malformed(scheme: &str, path: &str) -> String {
+    format!("it is malformed; write {scheme}://[user:password@]host:port,host:port{path}")
 }
 
 /// `//[user:password@]host[:port],host[:port][/path][?query]`
@@ -66,7 +70,7 @@ impl<'a> Url<'a> {
     }
 
     /// How to connect to the data servers, whose addresses are filled in later.
-    fn template(&self, scheme: &str, database: &str) -> Option<ConnectionInfo> {
-        format!("{scheme}://{}unknown/{database}", self.credentials).into_connection_info().ok()
+    fn template(&self, database: &str) -> Option<ConnectionInfo> {
+        format!("redis://{}unknown/{database}", self.credentials).into_connection_info().ok()
     }
 }

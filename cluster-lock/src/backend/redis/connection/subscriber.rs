@@ -34,6 +34,7 @@ impl Subscriber {
     pub fn new(primary: Arc<Primary>) -> Self {
         // A pool gives out no connection that can subscribe, so its inbox is a list to block on.
         let kinds = match primary.context.address.dialer {
+            #[cfg(feature = "deadpool")]
             Dialer::Pool(_) => [b"L", b"L"],
             Dialer::Direct(_) => [b"C", b"E"],
         };
@@ -103,6 +104,7 @@ impl Subscriber {
                 };
                 tokio::select! { end = hear => end, end = beat => end }
             }
+            #[cfg(feature = "deadpool")]
             Dialer::Pool(_) => {
                 let mut socket = soon(dialer.connect()).await?;
                 let mut pop = redis::cmd("BLPOP");

@@ -7,9 +7,24 @@ use redis::{ErrorKind, RedisError};
 use crate::backend::redis::fault::rejected;
 use crate::backend::{Fault, FaultKind};
 
-pub fn wrong_mode(setting: &'static str, server: impl Display, mode: &str) -> Fault {
-    let scheme = if mode == "standalone" { "redis".to_owned() } else { format!("redis+{mode}") };
-    rejected(setting, format_args!("{server} runs in {mode} mode; write {scheme}://"))
+pub const PROTECTED: &str = "runs in protected mode, and serves only its own machine; \
+    give it a password with `requirepass`, and write that in the URL";
+
+/// An error of ours that [`of_dial`] reports as `Config`. `problem` follows the server's name.
+pub fn misconfigured(problem: impl Into<String>) -> RedisError {
+    (ErrorKind::InvalidClientConfig, OURS, problem.into()).into()
+}
+
+/// Like [`misconfigured`], for a problem that may pass.
+pub fn outage(problem: String) -> RedisError {
+    (ErrorKind::Client, OURS, problem).into()
+}
+
+const OURS: &str = "cluster-lock could not connect";
+
+pub fn wrong_mode(setting: &'static str, server: impl Display, scheme: &str, mode: &str) -> Fault {
+    let suffix = if mode == "standalone" { String::new() } else { format!("+{mode}") };
+    rejected(setting, format_args!("{server} runs in {mode} mode; write {scheme}{suffix}://"))
 }
 
 /// The redis crate drops the code of a refused `SELECT`, so some errors are known by their words.
@@ -21,9 +36,13 @@ pub fn is_full(error: &RedisError) -> bool {
     mentions(error, "max number of clients")
 }
 
+fn is_protected(error: &RedisError) -> bool {
+    mentions(error, "protected mode")
+}
+
 /// The redis crate takes any error in reply to `AUTH` for this, even that of a full server.
 pub fn is_bad_login(error: &RedisError) -> bool {
-    (error.kind() == ErrorKind::AuthenticationFailed && !is_full(error))
+    (error.kind() == ErrorKind::AuthenticationFailed && !is_full(error) && !is_protected(error))
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
         || mentions(error, "Authentication required")
 }
@@ -32,21 +51,35 @@ pub fn is_bad_login(error: &RedisError) -> bool {
 pub fn of_dial(setting: &'static str, server: impl Display, error: &RedisError) -> Fault {
     let rejected = FaultKind::Rejected { setting };
     let (kind, problem) = match (error.kind(), error.code()) {
-        (ErrorKind::Io, _) => {
-            // Such errors come from rustls, and trying again will not help.
-            let about_trust =
-                ["ertificate", "UnknownCA"].iter().any(|word| error.to_string().contains(word));
-            let kind = if about_trust { rejected } else { FaultKind::Down };
-            return Fault::new(kind, format_args!("{server}: {error}"));
+        (kind, _) if error.to_string().starts_with(OURS) => {
+            let kind = if kind == ErrorKind::Client { FaultKind::Down } else { rejected };
+            (kind, error.detail().unwrap_or_default())
         }
-        _ if is_bad_login(error) => (rejected, "rejects the user name or password"),
+        (ErrorKind::Io, _) => {
+            // The server's TLS alert, or a pool's own check. Trying again will not help.
+            let words = error.to_string().to_lowercase().replace(' ', "");
+            let (kind, fix) = if words.contains("certificaterequired") {
+                (rejected, "; set `tls_client_certificate`")
+            } else if words.contains("certificate") || words.contains("unknownca") {
+                (rejected, "")
+            } else {
+                (FaultKind::Down, "")
+            };
+            return Fault::new(kind, format_args!("{server}: {error}{fix}"));
+        }
+        _ if is_protected(error) => (rejected, PROTECTED),
+        _ if is_bad_login(error) => {
+            (rejected, "rejects the user name or password; in a URL, write any % in them as %25")
+        }
         _ if is_full(error) => (FaultKind::Down, "has as many clients as `maxclients` allows"),
         (_, code) if code == Some("NOPERM") || mentions(error, "no permissions") => {
             (rejected, "denies the user a command that is needed to connect")
         }
-        _ if mentions(error, "not allowed in cluster mode") => {
-            return wrong_mode(setting, server, "cluster");
-        }
+        _ if mentions(error, "not allowed in cluster mode") => (
+            rejected,
+            "runs in cluster mode, where it has only database 0; \
+             write redis+cluster://, or rediss+cluster:// for TLS, and no database",
+        ),
         // A Sentinel has no `SELECT`, and names the command that it does not know.
         _ if mentions(error, "DB index") || mentions(error, "SELECT") => {
             (rejected, "has no such database")

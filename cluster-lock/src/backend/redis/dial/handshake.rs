@@ -27,7 +27,7 @@ pub async fn handshake(
     mode: &str,
     may_be_proxy: bool,
 ) -> Result<Handshake, Fault> {
-    let opened = ask_for_info(dialer, may_be_proxy).await;
+    let opened = dialer.diagnosed(ask_for_info(dialer, may_be_proxy)).await;
     let (socket, info) = match opened.map_err(|error| failure::of_dial(setting, dialer, &error))? {
         (socket, Ok(info)) => (socket, info),
         denied => return Ok(denied),
@@ -38,7 +38,7 @@ pub async fn handshake(
         }
         Some(found) if found == mode => Ok((socket, Ok(info))),
         Some(found @ ("standalone" | "cluster" | "sentinel")) => {
-            Err(failure::wrong_mode(setting, dialer, found))
+            Err(failure::wrong_mode(setting, dialer, dialer.scheme(), found))
         }
         _ => Ok((socket, Err(InfoSupport::Refuses))),
     }
@@ -52,7 +52,8 @@ async fn ask_for_info(dialer: &Dialer, may_be_proxy: bool) -> RedisResult<Handsh
             Ok(info) => return Ok((socket, Ok(Info(info)))),
             // An error that passes by itself must not be taken for a denial.
             Err(error)
-                if matches!(error.code(), Some("NOAUTH" | "BUSY" | "LOADING"))
+                if matches!(error.code(), Some("NOAUTH" | "DENIED" | "BUSY" | "LOADING"))
+                    || error.kind() == redis::ErrorKind::Parse
                     || failure::is_full(&error) =>
             {
                 return Err(error);

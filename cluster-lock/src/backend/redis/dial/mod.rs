@@ -1,12 +1,20 @@
 //! Opening a socket, and finding out which server is at its other end.
 
+mod credentials;
 mod dialer;
+mod direct;
 mod failure;
 mod handshake;
 mod info;
+mod probe;
+mod race;
+#[cfg(test)]
+mod tests;
 mod witness;
 
+pub use credentials::Provider;
 pub use dialer::Dialer;
+pub use direct::Direct;
 #[cfg(feature = "sentinel")]
 pub use failure::is_bad_login;
 pub use failure::of_dial;

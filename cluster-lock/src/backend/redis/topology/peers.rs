@@ -17,7 +17,7 @@ const IDLE_SOCKETS: usize = 3;
 pub(super) struct Peers {
     pub setting: &'static str,
     /// Has the credentials and certificates for them all.
-    template: Dialer,
+    pub template: Dialer,
     idle: Mutex<HashMap<Host, Vec<MultiplexedConnection>>>,
 }
 
@@ -28,12 +28,13 @@ impl Peers {
 
     /// A socket serves one question at a time, so one that falls silent delays no later question.
     pub async fn ask<T: FromRedisValue>(&self, host: &Host, question: &Cmd) -> RedisResult<T> {
+        let dialer = self.template.to(host);
         let ask = async {
             loop {
                 let idle = self.idle.lock().get_mut(host).and_then(Vec::pop);
                 let (is_new, mut socket) = match idle {
                     Some(socket) => (false, socket),
-                    None => (true, self.template.to(host).connect().await?),
+                    None => (true, dialer.connect().await?),
                 };
                 match question.query_async(&mut socket).await {
                     // The server may have closed it while it was idle.
@@ -42,7 +43,8 @@ impl Peers {
                 }
             }
         };
-        let answered: Option<RedisResult<_>> = Clock::Real.within(TIMEOUT, ask).await;
+        let answered: Option<RedisResult<_>> =
+            Clock::Real.within(TIMEOUT, dialer.diagnosed(ask)).await;
         let (answer, socket) = answered.ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
         let mut idle = self.idle.lock();
         let sockets = idle.entry(host.clone()).or_default();

@@ -64,7 +64,7 @@ type Fields = HashMap<String, String>;
 impl Monitor {
     pub fn new(address: &Address, url: &Sentinels) -> Self {
         // Sentinels share the certificates of the data servers, but not their credentials.
-        let template = address.dialer.with(|info| info.set_redis_settings(url.login.clone()));
+        let template = address.dialer.with_login(url.login.clone());
         let shared = Shared {
             peers: Peers::new(address.setting, template),
             address: address.clone(),

@@ -45,7 +45,7 @@ impl Peers {
         let ranges: Vec<Vec<Value>> = answer.map_err(|error| match error.detail() {
             Some(detail) if detail.contains("cluster support disabled") => fault::rejected(
                 self.setting,
-                format!("{server} is not part of a cluster; write redis://"),
+                format!("{server} is not part of a cluster; write {}://", self.template.scheme()),
             ),
             _ => dial::of_dial(self.setting, &server, &error),
         })?;
