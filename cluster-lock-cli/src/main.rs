@@ -9,6 +9,7 @@ mod revoke;
 #[cfg(unix)]
 mod run;
 mod show;
+mod trial;
 mod url;
 
 use std::process::ExitCode;

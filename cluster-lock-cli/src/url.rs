@@ -29,7 +29,15 @@ fn last_word<'a>(text: &'a str, also: &str) -> &'a str {
 
 /// Whether the variables choose `memory://`. Asking the client would cost `run` round trips.
 pub fn is_memory() -> bool {
+    has_scheme("memory:")
+}
+
+pub fn is_zookeeper() -> bool {
+    has_scheme("zookeeper:")
+}
+
+fn has_scheme(scheme: &str) -> bool {
     let urls = ["CLUSTER_LOCK_URL", "REDIS_URL"].into_iter().flat_map(env::var);
     let mut urls = urls.map(|url| url.trim().to_ascii_lowercase());
-    urls.find(|url| !url.is_empty()).is_some_and(|url| url.starts_with("memory:"))
+    urls.find(|url| !url.is_empty()).is_some_and(|url| url.starts_with(scheme))
 }

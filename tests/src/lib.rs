@@ -31,6 +31,8 @@ pub use process::Process;
 pub use proxy::Proxy;
 pub use redis_server::RedisServer;
 pub use rule::{Hold, Rule};
-pub use topology::{Cluster, LoneNode, Migration, Network, Nutcracker, Sentinel, TlsServer};
+pub use topology::{
+    Cluster, Imitation, LoneNode, Migration, Network, Nutcracker, Sentinel, Service, TlsServer,
+};
 pub use wait::{PATIENCE, eventually, eventually_blocking, ms, secs, soon, within};
 pub use zookeeper::{ZooKeeperEnsemble, ZooKeeperServer};

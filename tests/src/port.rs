@@ -14,7 +14,7 @@ use tokio::net::TcpSocket;
 #[derive(Debug)]
 pub struct Port {
     number: u16,
-    _reservation: TcpSocket,
+    reservation: Option<TcpSocket>,
 }
 
 impl Port {
@@ -35,8 +35,13 @@ impl Port {
         socket.set_reuseaddr(true).expect("SO_REUSEADDR");
         Some(Self {
             number: socket.local_addr().expect("a bound socket").port(),
-            _reservation: socket,
+            reservation: Some(socket),
         })
+    }
+
+    /// For a server that cannot share it. Others may take it from now on.
+    pub(crate) fn give_up(&mut self) {
+        self.reservation = None;
     }
 
     pub fn number(&self) -> u16 {

@@ -91,10 +91,18 @@ impl RedisServer {
         // Sentinel needs a file to keep its state in.
         File::options().create(true).append(true).open(&config).expect("a configuration file");
         let output = File::create(&log).expect("a log file");
+        let program = env::var("REDIS_SERVER").unwrap_or("redis-server".into());
+        let mut command = Command::new(&program);
+        if program.ends_with("kvrocks") {
+            // It refuses a port that anybody has bound.
+            self.port.give_up();
+            command.args(["--dir", ".", "--log-dir", "stdout"]);
+        } else {
+            command.arg(config).args(["--save", ""]);
+        }
         let mut process = Process::spawn(
-            Command::new(env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
-                .arg(config)
-                .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
+            command
+                .args(["--bind", "127.0.0.1", "--port", &self.port.to_string()])
                 .args(&self.args)
                 .current_dir(self.dir())
                 .stdin(Stdio::null())

@@ -1,6 +1,6 @@
 //! `check`.
 
-use testbed::{RedisServer, concurrently};
+use testbed::{Imitation, RedisServer, Service, concurrently, eventually};
 
 use crate::rig::Rig;
 
@@ -12,6 +12,7 @@ fn check() {
         a_missing_permission_is_named,
         denied_channels_are_only_a_warning,
         a_server_that_grants_no_lock_fails,
+        what_a_service_lacks_is_found,
         memory_gets_a_warning_here_and_from_run,
     ];
 }
@@ -45,10 +46,13 @@ async fn a_sound_server_passes() {
             "eviction policy noeviction",
             "taken and freed",
             "round trip",
+            "renewal works shared lock works fencing token works hand-over",
+            "rate limit works",
             "no problems found",
         ],
     );
-    assert_eq!(rig.redis.keys(), [].into());
+    assert!(rig.redis.calls("publish") > 2 && rig.redis.calls("getrange") > 2);
+    eventually("nothing is left", || rig.redis.leftovers("shop").is_empty()).await;
 }
 
 async fn eviction_is_a_problem() {
@@ -75,7 +79,20 @@ async fn denied_channels_are_only_a_warning() {
 async fn a_server_that_grants_no_lock_fails() {
     let rig = Rig::on(RedisServer::start_with(&["--min-replicas-to-write", "1"]));
     let output = rig.cli(&["check"]).await.failed(69, "NOREPLICAS");
-    assert_says(&output.out, &["trial lock failed", "problem:", "fix:"]);
+    assert_says(&output.out, &["trial lock failed", "problem:", "fix:", "min-replicas-to-write"]);
+}
+
+async fn what_a_service_lacks_is_found() {
+    let on = async |service| {
+        let service = Imitation::start(service);
+        Rig::new().with("CLUSTER_LOCK_URL", service.url()).cli(&["check"]).await
+    };
+    assert_says(&on(Service::ENTERPRISE).await.ok(), &["several shards", "no WAIT"]);
+    assert_says(&on(Service::ELASTICACHE_SERVERLESS).await.ok(), &["waiters poll", "no WAIT"]);
+    let in_scripts = Some("c[1] == 'GETRANGE' and 'ERR syntax error'");
+    let output = on(Service { in_scripts, ..Service::REDIS }).await;
+    assert!(!output.status.success(), "{output:#?}");
+    assert_says(&output.out, &["rate limit failed", "syntax error", "will not help"]);
 }
 
 async fn memory_gets_a_warning_here_and_from_run() {

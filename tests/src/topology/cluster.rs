@@ -22,7 +22,7 @@ pub struct Cluster {
 /// A cluster of one node, which starts faster and takes any arguments.
 pub struct LoneNode {
     pub server: RedisServer,
-    _bus_port: Port,
+    pub(super) _bus_port: Port,
 }
 
 impl LoneNode {

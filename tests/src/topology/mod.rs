@@ -1,12 +1,14 @@
 //! Redis as it is deployed: replicated, sharded, encrypted, or behind a proxy.
 
 mod cluster;
+mod imitation;
 mod network;
 mod nutcracker;
 mod sentinel;
 mod tls;
 
 pub use cluster::{Cluster, LoneNode, Migration};
+pub use imitation::{Imitation, Service};
 pub use network::Network;
 pub use nutcracker::Nutcracker;
 pub use sentinel::Sentinel;

@@ -13,4 +13,5 @@ mod replicas;
 mod restarts;
 mod rig;
 mod sentinel;
+mod services;
 mod tls;

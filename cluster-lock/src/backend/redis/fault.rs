@@ -36,7 +36,15 @@ pub(super) fn not_carried_out(fault: Fault) -> Fault {
 }
 
 pub(super) fn is_denial(message: &str) -> bool {
-    message.contains("NOPERM") || message.contains("unknown command")
+    message.contains("NOPERM") || is_unsupported(message)
+}
+
+/// The server has no such command, whoever asks.
+pub(super) fn is_unsupported(message: &str) -> bool {
+    let message = message.to_ascii_lowercase();
+    ["unknown command", "unsupported", "not supported", "not allowed"]
+        .iter()
+        .any(|it| message.contains(it))
 }
 
 pub(super) fn no_quorum(server: impl Display) -> Fault {
@@ -73,19 +81,42 @@ pub(super) fn of_reply(
     let rejected = FaultKind::Rejected { setting };
     // Inside a script, older servers wrap the code in words of their own.
     let says = |codes: &[&str]| codes.iter().any(|code| message.contains(code));
-    let (kind, reconnect) = if says(&["NOAUTH", "WRONGPASS"]) {
-        (rejected, true)
-    } else if says(&["NOPERM", "ACL failure", "The user executing the script", "unknown command"]) {
-        (rejected, false)
-    } else if says(&["READONLY", "MASTERDOWN"]) {
-        (FaultKind::NotYet, true)
-    } else if says(&["LOADING", "BUSY ", "TRYAGAIN", "CLUSTERDOWN"]) {
-        (FaultKind::NotYet, false)
-    } else if says(&["OOM ", "NOREPLICAS", "MISCONF"]) {
-        (FaultKind::Down, false)
+    let (kind, reconnect, cure) = if says(&["NOAUTH", "WRONGPASS"]) {
+        (rejected, true, "")
+    } else if says(&["READONLY", "MASTERDOWN", "read-only replica"]) {
+        (FaultKind::NotYet, true, "")
+    } else if says(&[
+        "LOADING",
+        "BUSY ",
+        "TRYAGAIN",
+        "CLUSTERDOWN",
+        "cluster is down",
+        "non local key",
+        "rehashing",
+    ]) {
+        (FaultKind::NotYet, false, "")
+    } else if says(&["OOM ", "Out of memory", "NOREPLICAS", "MISCONF"]) {
+        (FaultKind::Down, false, "")
+    } else if says(&["CROSSSLOT", "same slot"]) {
+        (rejected, false, "; use a prefix with a hash tag, such as {locks}")
+    } else if says(&["scripting support disabled"]) {
+        (rejected, false, "; locks need a server that runs Lua scripts")
+    } else if is_denial(message) || says(&["ACL failure", "script", "Script"]) {
+        (rejected, false, "")
     } else {
-        (FaultKind::Unknown, false)
+        // A proxy has words of its own for a server that it has lost.
+        (FaultKind::Unknown, false, "")
     };
-    let message = message.split(", with args").next().unwrap_or(message);
-    (Fault::new(kind, format_args!("{server} said: {}", message.escape_debug())), reconnect)
+    let message = message.split(", with args").next().unwrap_or(message).escape_debug();
+    (Fault::new(kind, format_args!("{server} said: {message}{cure}")), reconnect)
+}
+
+/// The fault of one job of a script. An error that is not known to pass would come again.
+pub(super) fn of_job(setting: &'static str, fault: Fault, key: &[u8]) -> Fault {
+    match fault.kind {
+        FaultKind::Unknown | FaultKind::Rejected { .. } => {
+            rejected(setting, format_args!("{}, at the key {}", fault.cause, key.escape_ascii()))
+        }
+        _ => fault,
+    }
 }

@@ -7,6 +7,7 @@
 //! Each module imports only from those that are declared above it.
 
 mod fault;
+mod lacks;
 
 mod recovery;
 mod replication;

@@ -13,6 +13,7 @@ use redis::aio::MultiplexedConnection;
 use super::address::Address;
 use super::dial::{self, Info, InfoSupport, Witness};
 use super::fault;
+use super::lacks::{Lack, Lacks};
 use super::locator::Locator;
 use super::recovery::{Identity, Recovery};
 use super::replication::{Quorum, Replicas, Replication};
@@ -32,12 +33,19 @@ pub struct Context {
     pub address: Address,
     pub keys: Keys,
     pub listener: Weak<dyn Listener>,
+    pub lacks: Lacks,
     eviction_warning: Once,
 }
 
 impl Context {
     pub fn new(address: Address, Setup { prefix, listener, .. }: Setup) -> Self {
-        Self { address, keys: Keys::new(&prefix), listener, eviction_warning: Once::new() }
+        Self {
+            address,
+            keys: Keys::new(&prefix),
+            listener,
+            lacks: Lacks::default(),
+            eviction_warning: Once::new(),
+        }
     }
 }
 
@@ -98,7 +106,8 @@ impl State {
     }
 
     fn survey(&mut self, info: &Info, now: Moment) {
-        self.survey_at = now + SURVEY_EVERY;
+        // Some services bill each command, and have nothing to tell.
+        self.survey_at = if info.has_role() { now + SURVEY_EVERY } else { Moment::NEVER };
         if info.is_replica() {
             self.server.run = None;
         }
@@ -163,9 +172,9 @@ impl Primary {
         if let Some(online) = replicas {
             state.replicas.count(online, now);
         }
-        // Sentinels and clusters announce a move, and `INFO` shows the replicas.
-        state.redial_at =
-            if quorum.is_some() && info.is_ok() { Moment::NEVER } else { now + REDIAL_EVERY };
+        // Sentinels and clusters announce a move, and a service without roles makes none.
+        let is_told = info.as_ref().is_ok_and(|info| quorum.is_some() || !info.has_role());
+        state.redial_at = if is_told { Moment::NEVER } else { now + REDIAL_EVERY };
         if let Ok(info) = &info {
             state.survey(info, now);
         }
@@ -182,6 +191,7 @@ impl Primary {
     pub fn policy(self: &Arc<Self>, socket: &Socket, now: Moment) -> Result<Policy, Fault> {
         let (address, quorum) = (&self.context.address, self.quorum());
         let in_term = quorum.unwrap_or_default().term == socket.server.term;
+        let setting = address.replicas.or(self.context.lacks.has(Lack::Wait).then_some(0));
         let policy = self.with_state(socket, |state| {
             if now >= state.redial_at {
                 state.redial_at = now + REDIAL_EVERY;
@@ -194,7 +204,7 @@ impl Primary {
             let gate = recovery.gate(address.restart_pause, now);
             Policy {
                 marker: Marker { key: state.marker.clone(), identity: recovery.identity, gate },
-                replication: Replication { setting: address.replicas, replicas, quorum, now },
+                replication: Replication { setting, replicas, quorum, now },
                 survey_is_due: now >= state.survey_at && socket.info == InfoSupport::Answers,
             }
         });

@@ -2,6 +2,7 @@
 
 mod memory;
 mod redis;
+mod services;
 mod topologies;
 mod zookeeper;
 

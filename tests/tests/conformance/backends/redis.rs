@@ -15,8 +15,9 @@ impl Backend for RedisServer {
         RedisServer::url(self)
     }
 
+    /// Without a `run_id`, as on Kvrocks, every new client would pause, and cases time those.
     fn has_restart_pause(&self) -> bool {
-        true
+        self.info::<String>("run_id").is_some()
     }
 
     fn leftovers(&self, prefix: &str) -> Vec<String> {

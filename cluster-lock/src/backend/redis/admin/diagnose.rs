@@ -5,7 +5,8 @@ use redis::{Value, from_redis_value_ref};
 use crate::backend::redis::address::Shape;
 use crate::backend::redis::connection::Node;
 use crate::backend::redis::dial::{Info, InfoSupport, TIMEOUT};
-use crate::backend::redis::fault::is_denial;
+use crate::backend::redis::fault::{is_denial, is_unsupported};
+use crate::backend::redis::lacks::Lack;
 use crate::backend::redis::script::Job;
 use crate::backend::redis::script::source::PROBE;
 use crate::backend::redis::topology::Topology;
@@ -27,6 +28,10 @@ pub async fn diagnose(topology: &Topology) -> Result<Diagnosis, Fault> {
     for primary in &primaries {
         check_server(primary, &mut found).await?;
     }
+    for lack in Lack::ALL.into_iter().filter(|&lack| topology.context.lacks.has(lack)) {
+        let (summary, fix) = lack.problem();
+        found.minor(summary, fix);
+    }
     Ok(found)
 }
 
@@ -44,11 +49,14 @@ async fn check_scripts(topology: &Topology, found: &mut Diagnosis) -> Result<(),
             let (wake_ups, needed): (Vec<_>, Vec<_>) =
                 denied?.into_iter().partition(|it| it.starts_with("pub"));
             if !needed.is_empty() {
-                let fix = format!("grant it +{}", needed.join(" +"));
+                let fix = format!(
+                    "grant it +{}, or use a service that allows them in scripts",
+                    needed.join(" +")
+                );
                 found.serious("the user may not run commands that locks and limits need", fix);
             }
             if !wake_ups.is_empty() {
-                no_channels(found);
+                topology.context.lacks.note(Lack::WakeUps, &topology.context.address.dialer);
             }
         }
     }
@@ -74,22 +82,25 @@ async fn check_server(node: &Node, found: &mut Diagnosis) -> Result<(), Fault> {
         return Ok(());
     }
 
-    let denies = async |command: &mut redis::Cmd| {
-        console.query::<Value>(&socket, command.take()).await.is_err_and(|it| is_denial(&it.cause))
+    let denial = async |command: &mut redis::Cmd| {
+        let fault = console.query::<Value>(&socket, command.take()).await.err();
+        fault.map(|fault| fault.cause).filter(|cause| is_denial(cause))
     };
-    if wanted > 0 && denies(redis::cmd("WAIT").arg(0).arg(1)).await {
-        found.serious(
+    match denial(redis::cmd("WAIT").arg(0).arg(1)).await.filter(|_| wanted > 0) {
+        Some(cause) if !is_unsupported(&cause) => found.serious(
             "the user may not run WAIT, so no replica can confirm a lock",
             "grant it +wait",
-        );
+        ),
+        Some(_) => primary.context.lacks.note(Lack::Wait, &primary.locator),
+        None => {}
     }
-    if denies(redis::cmd("SCAN").arg(0).arg("COUNT").arg(1)).await {
+    if denial(redis::cmd("SCAN").arg(0).arg("COUNT").arg(1)).await.is_some() {
         found.minor("the user may not run SCAN, so locks cannot be listed", "grant it +scan");
     }
     if let Ok(mut subscriber) = primary.locator.dialer().await?.subscriber().await
         && subscriber.subscribe(primary.context.keys.unique("inbox")).await.is_err()
     {
-        no_channels(found);
+        primary.context.lacks.note(Lack::WakeUps, &primary.locator);
     }
     Ok(())
 }
@@ -102,23 +113,14 @@ fn describe(node: &Node, info: &Info, wanted: u32, found: &mut Diagnosis) {
     found.fact("replicas", format!("{online} online, {wanted} must confirm a lock"));
     info.field("maxmemory_policy").into_iter().for_each(|it| found.fact("eviction policy", it));
 
-    let release: Vec<u32> = release.split('.').map_while(|number| number.parse().ok()).collect();
-    if !release.is_empty() && release < vec![6, 2] {
-        found.serious("the server is older than Redis 6.2", "upgrade it");
-    }
     if online < wanted {
         found.serious(
             format!("{server} has {online} replicas online, but {wanted} must confirm each lock"),
             "bring its replicas back, or lower CLUSTER_LOCK_REPLICAS",
         );
-    } else if online > 0 && wanted == 0 {
+    } else if online > 0 && node.primary.context.address.replicas == Some(0) {
         let summary = "no replica confirms a lock, so a failover can lose it";
         found.minor(summary, "set CLUSTER_LOCK_REPLICAS to auto");
     }
     info.eviction_problem().into_iter().for_each(|(summary, fix)| found.serious(summary, fix));
-}
-
-fn no_channels(found: &mut Diagnosis) {
-    let fix = "grant it +publish +subscribe +ping and the channels under the prefix";
-    found.minor("the user may not use channels, so waiters poll", fix);
 }

@@ -22,6 +22,8 @@ use crate::runtime::{Clock, Moment};
 const KNOWN_DOWN: Duration = Duration::from_secs(5);
 /// ...and jobs wait only for a dial that is younger than this.
 const QUICK_DIAL: Duration = Duration::from_millis(100);
+/// A server that has not been ready for this long counts as down, so that calls stop waiting for it.
+const READY_WITHIN: Duration = Duration::from_millis(3500);
 /// The shortest time between dials.
 const DIAL_GAP: Duration = Duration::from_millis(10);
 
@@ -42,11 +44,22 @@ struct State {
     last_dial: Moment,
     dialled_for: ServerId,
     failure: Option<(Moment, Fault)>,
+    /// When the first of the dials failed that have failed in a row.
+    failing_since: Moment,
 }
 
 impl State {
     fn uses(&self, socket: &Socket) -> bool {
         self.socket.as_ref().is_some_and(|current| current.id == socket.id)
+    }
+
+    fn note_failure(&mut self, mut fault: Fault, now: Moment) {
+        if self.failure.is_none() {
+            self.failing_since = now;
+        } else if fault.kind == FaultKind::NotYet && now >= self.failing_since + READY_WITHIN {
+            fault.kind = FaultKind::Down;
+        }
+        self.failure = Some((now, fault));
     }
 
     fn needs_dial(&self) -> bool {
@@ -215,7 +228,7 @@ impl Connection {
                     Ok(socket) => {
                         (state.socket, state.doubted, state.failure) = (Some(socket), false, None)
                     }
-                    Err(fault) => state.failure = Some((Clock::Real.now(), fault)),
+                    Err(fault) => state.note_failure(fault, Clock::Real.now()),
                 }
             });
         });

@@ -10,6 +10,7 @@ use super::reconnect::Connection;
 use super::subscriber::Subscriber;
 use crate::backend::redis::dial::{Info, InfoSupport};
 use crate::backend::redis::fault;
+use crate::backend::redis::lacks::Lack;
 use crate::backend::redis::primary::{Policy, Socket};
 use crate::backend::redis::replication::Stake;
 use crate::backend::redis::script::{Job, Receipt, call, marker};
@@ -63,18 +64,24 @@ impl<'a> RoundTrip<'a> {
     }
 
     pub async fn run(&self, jobs: Vec<Job>) {
-        let (mut calls, mut paused) = (group(jobs, self.socket.info), Vec::new());
-        for with_source in [false, true] {
-            if !calls.is_empty() {
-                calls = self.exchange(calls, with_source, &mut paused).await;
-            }
+        let (mut calls, mut paused, mut with_source) = (self.group(jobs), Vec::new(), false);
+        while !calls.is_empty() {
+            calls = self.exchange(calls, with_source, &mut paused).await;
+            with_source = true;
         }
         if !paused.is_empty() {
             self.recover(paused).boxed().await;
         }
     }
 
-    /// Gives back the calls whose script the server does not know.
+    fn group(&self, jobs: Vec<Job>) -> Calls {
+        // A sharding proxy may send all of a call to the shard of its first key.
+        let may_shard =
+            self.socket.info != InfoSupport::Answers && self.policy.replication.quorum.is_none();
+        group(jobs, !may_shard && !self.connection.primary.context.lacks.has(Lack::Batches))
+    }
+
+    /// Gives back the calls whose script the server does not know, and those that have to be split.
     async fn exchange(&self, calls: Calls, with_source: bool, paused: &mut Paused) -> Calls {
         let Self { connection, socket, policy, .. } = self;
         // A claim that is handed over has nothing to back it but the primary's word.
@@ -109,16 +116,26 @@ impl<'a> RoundTrip<'a> {
         }
         let outcome = self.outcome(replies.last());
 
-        let (mut replies, mut unknown) = (replies.into_iter(), Calls::new());
+        let (mut replies, mut again) = (replies.into_iter(), Calls::new());
         for jobs in calls {
             match replies.nth(jobs[0].route.asking.into()).unwrap_or(Value::Nil) {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" && !with_source => {
-                    unknown.push(jobs)
+                    again.push(jobs)
+                }
+                Value::ServerError(error)
+                    if jobs.len() > 1 && fault::words(&error).contains("CROSSSLOT") =>
+                {
+                    connection
+                        .primary
+                        .context
+                        .lacks
+                        .note(Lack::Batches, &connection.primary.locator);
+                    again.extend(self.group(jobs));
                 }
                 reply => self.finish(jobs, reply, &outcome, paused),
             }
         }
-        unknown
+        again
     }
 
     /// It goes by what is known now, since this very round trip may have shown a promotion.
@@ -126,6 +143,13 @@ impl<'a> RoundTrip<'a> {
         let primary = &self.connection.primary;
         let acknowledged = match last_reply.filter(|_| self.wait_for > 0) {
             Some(Value::Int(replicas)) => *replicas as u32,
+            Some(Value::ServerError(error))
+                if fault::is_unsupported(&fault::words(error))
+                    && primary.context.address.replicas.is_none() =>
+            {
+                primary.context.lacks.note(Lack::Wait, &primary.locator);
+                0
+            }
             Some(Value::ServerError(error)) if fault::is_denial(&fault::words(error)) => {
                 let cure = "allow it, or set the number of replicas to 0";
                 let cause = format!("{} refuses WAIT; {cure}", primary.locator);
@@ -149,7 +173,7 @@ impl<'a> RoundTrip<'a> {
 
     /// Gives each job of a call its result, but for those that met the restart pause.
     fn finish(&self, jobs: Vec<Job>, reply: Value, outcome: &Outcome, paused: &mut Paused) {
-        let locator = &self.connection.primary.locator;
+        let (primary, locator) = (&self.connection.primary, &self.connection.primary.locator);
         let refused = |message: &str| self.connection.refused(&self.socket, message);
         if let Value::ServerError(error) = &reply {
             let jobs = locator.reroute(jobs, &reply);
@@ -166,7 +190,8 @@ impl<'a> RoundTrip<'a> {
         for (job, result) in jobs.into_iter().zip(results) {
             let judged = match &result {
                 Value::BulkString(text) if text.starts_with(b"-") => {
-                    Err(refused(&String::from_utf8_lossy(&text[1..])))
+                    let fault = refused(&String::from_utf8_lossy(&text[1..]));
+                    Err(fault::of_job(primary.setting(), fault, &job.key(&primary.context.keys)))
                 }
                 Value::BulkString(text) if text.starts_with(b"!") => {
                     // An obstacle that will outlast the pause is the better cause to give.
@@ -202,10 +227,11 @@ impl<'a> RoundTrip<'a> {
         let mut failure = None;
         let unmarked = paused.iter().position(|it| !primary.note_pause(&self.socket, it.1));
         if let Some(at) = unmarked {
-            // A cluster would redirect a call for a key whose slot is being moved.
-            let key =
-                paused[at].0.route.tag.is_none().then(|| paused[at].0.key(&primary.context.keys));
-            failure = self.ensure_marker(key).await.err().map(fault::not_carried_out);
+            failure = self
+                .ensure_marker(&paused[at].0.key(&primary.context.keys))
+                .await
+                .err()
+                .map(fault::not_carried_out);
         }
         paused.into_iter().for_each(|(job, _, fault)| job.fail(failure.clone().unwrap_or(fault)));
     }
@@ -213,7 +239,7 @@ impl<'a> RoundTrip<'a> {
     /// The old primary's holders stop only once a majority names this one, so the pause begins no
     /// sooner. The identity is read anew, or clients that are out of date would overwrite the
     /// marker for ever.
-    async fn ensure_marker(&self, key: Option<Vec<u8>>) -> Result<(), Fault> {
+    async fn ensure_marker(&self, key: &[u8]) -> Result<(), Fault> {
         let Self { connection, socket, .. } = self;
         let primary = &connection.primary;
         primary.await_quorum(CONFIRM_WITHIN).await?;
@@ -221,21 +247,25 @@ impl<'a> RoundTrip<'a> {
             primary.survey(socket, &Info(connection.query(socket, redis::cmd("INFO")).await?));
         }
         let identity = primary.policy(socket, Clock::Real.now())?.marker.identity;
-        let ensure =
-            marker::ensure(&primary.context.keys, identity, key, primary.locator.marker_tags()?);
-        primary.note_marker(socket, connection.query(socket, ensure).await?);
+        let tags = primary.locator.marker_tags()?;
+        let ensure = |key| marker::ensure(&primary.context.keys, identity, key, &tags);
+        // A cluster would redirect a call for a key whose slot is being moved, so it is given a key
+        // only if it insists on one.
+        let is_cluster = !tags[0].is_empty();
+        let mut marker = connection.query(socket, ensure((!is_cluster).then_some(key))).await;
+        if is_cluster && marker.as_ref().is_err_and(Fault::is_final) {
+            marker = connection.query(socket, ensure(Some(key))).await;
+        }
+        primary.note_marker(socket, marker?);
         Ok(())
     }
 }
 
-fn group(mut jobs: Vec<Job>, info: InfoSupport) -> Calls {
+fn group(mut jobs: Vec<Job>, batches: bool) -> Calls {
     let mut calls = Calls::new();
     while let Some(first) = jobs.first() {
         let (script, tag) = (first.script, first.route.tag);
-        // A sharding proxy would send all of a call to the shard of its first key.
-        let can_share = |job: &Job| {
-            !job.route.alone && !job.route.asking && (info == InfoSupport::Answers || tag.is_some())
-        };
+        let can_share = |job: &Job| batches && !job.route.alone && !job.route.asking;
         let joins =
             |job: &Job| can_share(job) && std::ptr::eq(job.script, script) && job.route.tag == tag;
         calls.push(if !can_share(first) {

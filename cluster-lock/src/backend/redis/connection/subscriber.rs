@@ -2,17 +2,19 @@
 //!
 //! One subscription, the inbox, serves any number of keys. It opens when a ticket first has to
 //! queue, and closes when none of this client's has for a while: a long wait checks in through the
-//! keeper, and the caller's inbox is about to be needed again. Until it is open, or if it is
-//! denied, waiters poll.
+//! keeper, and the caller's inbox is about to be needed again. Waiters poll until a
+//! message from a script has come through it, since some services lose those without a word.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 
 use crate::backend::redis::dial::{Dialer, TIMEOUT};
+use crate::backend::redis::fault;
+use crate::backend::redis::lacks::Lack;
 use crate::backend::redis::primary::Primary;
 use crate::backend::redis::script::lock;
 use crate::runtime::Clock;
@@ -22,11 +24,17 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
+const CLOSED: u8 = 0;
+/// Each ticket that queues has the script send a message.
+const TESTING: u8 = 1;
+const LISTENING: u8 = 2;
+
 pub struct Subscriber {
     primary: Arc<Primary>,
-    /// A letter that `waiters.lua` explains, and a name: for claims to confirm, and for claims to use.
-    addresses: [Vec<u8>; 2],
-    listening: AtomicBool,
+    /// A letter that `waiters.lua` explains, and a name: for claims to confirm, for claims to use,
+    /// and for a test.
+    addresses: [Vec<u8>; 3],
+    state: AtomicU8,
     wake_up: Notify,
 }
 
@@ -35,25 +43,26 @@ impl Subscriber {
         // A pool gives out no connection that can subscribe, so its inbox is a list to block on.
         let kinds = match primary.context.address.dialer {
             #[cfg(feature = "deadpool")]
-            Dialer::Pool(_) => [b"L", b"L"],
-            Dialer::Direct(_) => [b"C", b"E"],
+            Dialer::Pool(_) => ["L", "L", "?L"],
+            Dialer::Direct(_) => ["C", "E", "?C"],
         };
         let name = primary.context.keys.unique("inbox");
-        let addresses = kinds.map(|kind| [kind, &name[..]].concat());
-        Self { primary, addresses, listening: AtomicBool::new(false), wake_up: Notify::new() }
+        let addresses = kinds.map(|kind| [kind.as_bytes(), &name].concat());
+        Self { primary, addresses, state: CLOSED.into(), wake_up: Notify::new() }
     }
 
     pub fn inbox(&self, starts_at_once: bool) -> &[u8] {
-        &self.addresses[usize::from(starts_at_once)]
+        let is_testing = self.state.load(Relaxed) == TESTING;
+        &self.addresses[if is_testing { 2 } else { starts_at_once.into() }]
     }
 
     pub fn is_listening(&self) -> bool {
-        self.listening.load(Ordering::Relaxed)
+        self.state.load(Relaxed) == LISTENING
     }
 
     /// Notes that a ticket has queued, and tells whether a message for it would be heard.
     pub fn expect(&self) -> bool {
-        self.primary.queuings.fetch_add(1, Ordering::Relaxed);
+        self.primary.queuings.fetch_add(1, Relaxed);
         let listening = self.is_listening();
         if !listening {
             self.wake_up.notify_one();
@@ -66,8 +75,11 @@ impl Subscriber {
         let mut retry = FIRST_RETRY;
         loop {
             self.wake_up.notified().await;
-            self.listen().await;
-            if self.listening.swap(false, Ordering::Relaxed) {
+            let is_deaf = self.listen().await.is_err_and(|end| end == End::Deaf);
+            if is_deaf {
+                self.primary.context.lacks.note(Lack::WakeUps, &self.primary.locator);
+            }
+            if self.state.swap(CLOSED, Relaxed) != CLOSED && !is_deaf {
                 retry = FIRST_RETRY;
             }
             Clock::Real.sleep(retry).await;
@@ -76,31 +88,36 @@ impl Subscriber {
     }
 
     /// Ends when the inbox is no longer needed, or on any failure.
-    async fn listen(&self) -> Option<()> {
+    async fn listen(&self) -> Result<(), End> {
         let (name, server) = (&self.addresses[0][1..], self.primary.server());
-        let mut seen = None;
+        let (mut seen, mut unheard) = (None, 0);
         let mut is_needed = || {
-            let queuings = self.primary.queuings.load(Ordering::Relaxed);
-            server == self.primary.server() && seen.replace(queuings) != Some(queuings)
+            // It takes four beats to be sure of a test that had a whole one to come back in.
+            let was_tested = self.wake_up.notified().now_or_never().is_some();
+            unheard += u32::from(was_tested && !self.is_listening());
+            let queuings = self.primary.queuings.load(Relaxed);
+            let is_needed =
+                server == self.primary.server() && seen.replace(queuings) != Some(queuings);
+            if unheard < 4 { Ok(is_needed) } else { Err(End::Deaf) }
         };
-        let dialer = self.primary.locator.dialer().await.ok()?;
+        let dialer = self.primary.locator.dialer().await.map_err(|_| End::Broken)?;
         match dialer {
             Dialer::Direct(_) => {
                 let (mut commands, mut messages) = soon(dialer.subscriber()).await?.split();
                 soon(commands.subscribe(name)).await?;
-                self.listening.store(true, Ordering::Relaxed);
+                self.state.store(TESTING, Relaxed);
                 let hear = async {
                     while let Some(message) = messages.next().await {
                         self.deliver(message.get_payload_bytes());
                     }
-                    None
+                    Err(End::Broken)
                 };
                 let beat = async {
-                    while is_needed() {
+                    while is_needed()? {
                         Clock::Real.sleep(HEARTBEAT).await;
                         soon(commands.ping::<redis::Value>()).await?;
                     }
-                    Some(())
+                    Ok(())
                 };
                 tokio::select! { end = hear => end, end = beat => end }
             }
@@ -109,15 +126,12 @@ impl Subscriber {
                 let mut socket = soon(dialer.connect()).await?;
                 let mut pop = redis::cmd("BLPOP");
                 pop.arg(name).arg(HEARTBEAT.as_secs());
+                self.state.store(TESTING, Relaxed);
                 loop {
-                    let popped =
-                        soon(pop.query_async::<Option<(Vec<u8>, Vec<u8>)>>(&mut socket)).await?;
-                    // Only now is it sure that the server allows this. A list keeps what came before.
-                    self.listening.store(true, Ordering::Relaxed);
-                    match popped {
+                    match soon(pop.query_async::<Option<(Vec<u8>, Vec<u8>)>>(&mut socket)).await? {
                         Some((_, message)) => self.deliver(&message),
-                        None if is_needed() => {}
-                        None => return Some(()),
+                        None if is_needed()? => {}
+                        None => return Ok(()),
                     }
                 }
             }
@@ -125,6 +139,7 @@ impl Subscriber {
     }
 
     fn deliver(&self, message: &[u8]) {
+        self.state.store(LISTENING, Relaxed);
         if let Some((notice, token, key)) = lock::wake_up(message)
             && let Some(resource) = self.primary.context.keys.resource(key)
             && let Some(listener) = self.primary.context.listener.upgrade()
@@ -134,6 +149,21 @@ impl Subscriber {
     }
 }
 
-async fn soon<T>(request: impl Future<Output = redis::RedisResult<T>>) -> Option<T> {
-    Clock::Real.within(TIMEOUT, request).await?.ok()
+/// Why an inbox that is needed has closed.
+#[derive(PartialEq)]
+enum End {
+    Broken,
+    /// The server refuses it, or loses its messages.
+    Deaf,
+}
+
+async fn soon<T>(request: impl Future<Output = redis::RedisResult<T>>) -> Result<T, End> {
+    let reply = Clock::Real.within(TIMEOUT, request).await.ok_or(End::Broken)?;
+    reply.map_err(|error| {
+        if fault::is_denial(&format!("{} {error}", error.code().unwrap_or_default())) {
+            End::Deaf
+        } else {
+            End::Broken
+        }
+    })
 }

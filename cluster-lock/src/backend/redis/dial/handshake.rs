@@ -6,6 +6,7 @@ use redis::aio::MultiplexedConnection;
 use super::dialer::Dialer;
 use super::failure;
 use super::info::Info;
+use crate::backend::redis::fault::rejected;
 use crate::backend::{Fault, FaultKind};
 
 /// How a server takes `INFO`.
@@ -32,6 +33,11 @@ pub async fn handshake(
         (socket, Ok(info)) => (socket, info),
         denied => return Ok(denied),
     };
+    // No answer shows this fault, so here the brand has to decide.
+    if info.field("garnet_version").is_some() {
+        let cause = "is Garnet, whose scripts are not atomic; use Redis, Valkey or ZooKeeper";
+        return Err(rejected(setting, format_args!("{dialer} {cause}")));
+    }
     match info.field("redis_mode").or_else(|| info.field("server_mode")).as_deref() {
         Some(found) if found == mode && info.is_replica() => {
             Err(Fault::new(FaultKind::NotYet, format_args!("{dialer} is a replica")))
@@ -46,7 +52,7 @@ pub async fn handshake(
 
 async fn ask_for_info(dialer: &Dialer, may_be_proxy: bool) -> RedisResult<Handshake> {
     // One hang-up may be a cut link.
-    for _ in 0..2 {
+    for is_last in [false, true] {
         let mut socket = dialer.connect().await?;
         match redis::cmd("INFO").query_async(&mut socket).await {
             Ok(info) => return Ok((socket, Ok(Info(info)))),
@@ -59,7 +65,7 @@ async fn ask_for_info(dialer: &Dialer, may_be_proxy: bool) -> RedisResult<Handsh
                 return Err(error);
             }
             Err(error) if !error.is_io_error() => return Ok((socket, Err(InfoSupport::Refuses))),
-            Err(error) if !may_be_proxy => return Err(error),
+            Err(error) if is_last && !may_be_proxy => return Err(error),
             Err(_) => {}
         }
     }

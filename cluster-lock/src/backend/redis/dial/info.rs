@@ -12,6 +12,10 @@ impl Info {
         self.0.get(name)
     }
 
+    pub fn has_role(&self) -> bool {
+        self.0.contains_key(&"role")
+    }
+
     pub fn is_replica(&self) -> bool {
         self.field("role").is_some_and(|role| role != "master")
     }
@@ -19,7 +23,11 @@ impl Info {
     /// A replica that is still taking its first copy can confirm nothing, and does not count.
     pub fn replicas(&self) -> u32 {
         let replicas = (0..).map_while(|index| self.field(&format!("slave{index}")));
-        replicas.filter(|replica| replica.contains("state=online")).count() as u32
+        let is_copying = |replica: &str| {
+            let state = replica.split(',').find_map(|field| field.strip_prefix("state="));
+            !matches!(state, None | Some("online" | "stable_sync"))
+        };
+        replicas.filter(|replica| !is_copying(replica)).count() as u32
     }
 
     /// It changes at each restart. Some services leave it out, or always say zero.
@@ -27,9 +35,11 @@ impl Info {
         self.field("run_id").filter(|id| id.bytes().any(|digit| digit != b'0'))
     }
 
-    /// The policy alone decides on `may_evict`, since `maxmemory` can be lowered at any moment.
+    /// The policy alone decides on `may_evict`, since `maxmemory` can be lowered at any moment. A
+    /// server without a role is not asked again, so its policy may be out of date.
     pub fn identity(&self) -> Identity {
-        let may_evict = self.field("maxmemory_policy").is_none_or(|policy| policy != "noeviction");
+        let policy = self.field("maxmemory_policy").filter(|_| self.has_role());
+        let may_evict = policy.is_none_or(|policy| policy != "noeviction");
         let promotion = self.field("master_replid2").unwrap_or_default();
         let digest = |run| Sha1::from(format!("{run} {promotion} {may_evict}")).digest().bytes();
         Identity { digest: self.run_id().map(digest), may_evict }

@@ -151,13 +151,13 @@ impl Subject for Request {
     }
 }
 
-/// A waiter that gets no wake-ups `polls`, and does so less often the longer it waits.
+/// A waiter that gets no wake-ups `polls`, as often as the script advises.
 fn refused(refusal: &[u8], polls: bool) -> Option<Answer> {
     let mut words = refusal.splitn(3, |&byte| byte == b' ');
     let mut time =
         || Some(Duration::from_millis(std::str::from_utf8(words.next()?).ok()?.parse().ok()?));
-    let (free_in, waited) = (time()?, time()?);
-    let poll_in = polls.then(|| Duration::from_millis(2).max(waited / 4));
+    let (free_in, poll_in) = (time()?, time()?);
+    let poll_in = polls.then(|| Duration::from_millis(2).max(poll_in));
     let sooner = [poll_in, Some(free_in).filter(|free_in| !free_in.is_zero())];
     Some(Answer::Refused {
         ask_again: sooner.into_iter().flatten().fold(CHECK_IN, Duration::min),

@@ -36,10 +36,10 @@ impl Marker {
 ///
 /// A proxy routes it by `key`. In a cluster, `tags` has the hash tags of the slots in which the
 /// marker may be, and those of the primary's other slots.
-pub fn ensure(keys: &Keys, identity: Identity, key: Option<Vec<u8>>, tags: [Vec<u8>; 2]) -> Cmd {
+pub fn ensure(keys: &Keys, identity: Identity, key: Option<&[u8]>, tags: &[Vec<u8>; 2]) -> Cmd {
     let mut call = Cmd::new();
     MARKER.write_name(true, &mut call);
-    call.arg(usize::from(key.is_some())).arg(key).arg(&keys.marker()).arg(&tags);
+    call.arg(usize::from(key.is_some())).arg(key).arg(&keys.marker()).arg(tags);
     call.arg(&member(identity)[..]).arg(PAUSE_MILLIS).take()
 }
 

@@ -3,28 +3,28 @@
 use once_cell::sync::OnceCell;
 use redis::Cmd;
 
+/// Scripts work out the names of their bookkeeping keys, which Dragonfly allows only after this line.
+macro_rules! joined {
+    ($($file:literal),+) => {
+        concat!("--!df flags=allow-undeclared-keys\n", $(include_str!(concat!("lua/", $file, ".lua"))),+)
+    };
+}
+
 macro_rules! on_locks {
     ($verbs:literal) => {
         Script::new(
             true,
-            concat!(
-                include_str!("lua/quick.lua"),
-                include_str!("lua/common.lua"),
-                include_str!("lua/holders.lua"),
-                include_str!("lua/waiters.lua"),
-                include_str!("lua/verbs.lua"),
-                include_str!($verbs),
-                include_str!("lua/batch.lua"),
-            ),
+            joined!("time", "quick", "common", "holders", "waiters", "verbs", $verbs, "batch"),
         )
     };
 }
 
-pub static LOCK: Script = on_locks!("lua/migration.lua");
-pub static ADMIN: Script = on_locks!("lua/admin.lua");
-pub static RATE: Script = Script::new(false, include_str!("lua/rate.lua"));
-pub static PROBE: Script = Script::new(false, include_str!("lua/probe.lua"));
-pub static MARKER: Script = Script::new(false, include_str!("lua/marker.lua"));
+pub static LOCK: Script = on_locks!("migration");
+pub static ADMIN: Script = on_locks!("admin");
+pub static RATE: Script =
+    Script::new(false, concat!(include_str!("lua/time.lua"), include_str!("lua/rate.lua")));
+pub static PROBE: Script = Script::new(false, joined!("probe"));
+pub static MARKER: Script = Script::new(false, joined!("time", "marker"));
 
 pub struct Script {
     /// It takes the arguments on the marker, and a value for each job.

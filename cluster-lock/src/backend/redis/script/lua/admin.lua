@@ -7,7 +7,7 @@ local function holders(lock, most)
   if lock.grouped then
     local ends = call('ZRANGEBYSCORE', lock.group, now + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, most)
     for i = 1, #ends, 2 do
-      list[#list + 1] = { ends[i], ends[i + 1] - now, call('HGET', lock.labels, ends[i]) or '' }
+      list[#list + 1] = { ends[i], tonumber(ends[i + 1]) - now, call('HGET', lock.labels, ends[i]) or '' }
     end
   elseif lock.count > 0 then
     local lone = lock.lone or ''

@@ -2,12 +2,28 @@
 
 local GROUP = 'cl1 group '
 local PLACE_MS, FRESH_MS, BURIED_MS, FENCE_MS = 1500, 50, 10000, 86400000
-local inbox = ARGV[3]
-time = time or call('TIME')
+-- A "?" before the inbox asks for a message that shows whether wake-ups arrive.
+local tests_inbox, inbox = match(ARGV[3], '^(%??)(.*)')
+time = time or read_time()
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 
 local moving = type(tombstones) == 'table' and sub(root, -1) == '}'
+
+-- Only the library writes under the root, so a key of the wrong type there is junk, and is replaced.
+local function call(...)
+  local reply = try(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  local key = select(2, ...)
+  if not match(reply.err, 'WRONGTYPE') or sub(key, 1, #root) ~= root then error(reply) end
+  redis.call('DEL', key)
+  return redis.call(...)
+end
+
+-- `ZADD GT`, through `run`. It answers how many members are new.
+local function raise(run, key, score, member)
+  return run('ZADD', key, math.max(score, tonumber(run('ZSCORE', key, member)) or 0), member)
+end
 
 local function postpone()
   error({ err = 'TRYAGAIN the slot of the key is being moved' })
@@ -38,7 +54,7 @@ end
 
 -- Notes that a holder may rely on the key for `millis`, so that it stays closed if it is evicted.
 local function record(key, millis)
-  if evicted_ms then try('ZADD', marker, 'GT', closed_until(millis), key) end
+  if evicted_ms then raise(try, marker, closed_until(millis), key) end
 end
 
 local function unrecord(key)
@@ -52,7 +68,7 @@ end
 local function bury(id, millis)
   if moving then postpone() end
   call('ZREMRANGEBYSCORE', buried, '-inf', now)
-  call('ZADD', buried, 'GT', now + millis, id)
+  raise(call, buried, now + millis, id)
   extend(buried, millis)
   any_buried = true
 end

@@ -60,7 +60,7 @@ local function set_state(lock, state)
 end
 
 local function enrol(lock, id, label, millis)
-  lock.count = lock.count + call('ZADD', lock.group, 'GT', now + millis, id)
+  lock.count = lock.count + raise(call, lock.group, now + millis, id)
   if label then call('HSET', lock.labels, id, label) end
   if millis > (lock.lasts or 0) then
     for _, key in ipairs({ lock.key, lock.group, lock.labels }) do extend(key, millis) end

@@ -20,7 +20,7 @@ end
 function verbs.prolong(group, id, _, _, millis)
   if not is_member(group, id) or is_buried(id) then return 0 end
   extend(group.key, millis)
-  call('ZADD', group.key, 'GT', now + millis, id)
+  raise(call, group.key, now + millis, id)
   return 1
 end
 

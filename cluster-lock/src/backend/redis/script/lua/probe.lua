@@ -1,5 +1,5 @@
--- Tries each command that the other scripts use, on a key of its own, and returns those that the
--- user may not run. What else a command answers does not matter.
+-- Tries each command that the other scripts use, on a key of its own, and returns those that are
+-- refused. A command that meets a key of the wrong type, or a server in trouble, is not.
 
 local key = ARGV[1] .. 'probe'
 local commands = {
@@ -15,8 +15,11 @@ local denied = {}
 for _, command in ipairs(commands) do
   local reply = redis.pcall(unpack(command))
   local problem = type(reply) == 'table' and reply.err or ''
-  if problem:find('NOPERM') or problem:find('ACL') or problem:find('The user') or problem:find('Unknown') then
-    denied[#denied + 1] = command[1]:lower()
+  for _, words in ipairs({ 'NOPERM', 'ACL', 'The user', 'Unknown', 'not allowed' }) do
+    if problem:find(words) or command[1] == 'PUBLISH' and problem ~= '' then
+      denied[#denied + 1] = command[1]:lower()
+      break
+    end
   end
 end
 return { denied }

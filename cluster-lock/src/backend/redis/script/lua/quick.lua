@@ -1,15 +1,16 @@
--- The start of every script on locks and permits, which source.rs joins from the files here.
+-- The first part of every script on locks and permits, which source.rs joins from the files here.
 -- docs/architecture.md has the layout.
 --
 -- call.rs explains the arguments. An order is "free", "check", or "VERB RULE MAX NUMBER FLAG". A value is
 -- an id (format and token), a state (. alone, + others wait, - released but kept), a rule
 -- (x plain, s shared, p permit) and a label; orders that need less send less.
 --
--- An answer is 1 for done, 0 for not held, a fencing token, or a refusal "FREE_IN WAITED LABEL",
+-- An answer is 1 for done, 0 for not held, a fencing token, or a refusal "FREE_IN POLL_IN LABEL",
 -- in milliseconds and with 0 for unknown. During a restart pause an admission gets "!" and the time
 -- that the marker still needs, or "!" alone if this server has no marker; see marker.lua.
 --
--- There is no #!lua line, so that releases run even when the server is out of memory.
+-- There is no #!lua line, so that releases run even when the server is out of memory. Commands keep
+-- to what Redis 6.0 has.
 
 local KEYS, ARGV = KEYS, ARGV
 local call, try, sub, match = redis.call, redis.pcall, string.sub, string.match
@@ -62,7 +63,7 @@ local buried = root .. 'buried'
 local tombstones = try('EXISTS', buried, root)
 local any_buried = tombstones ~= 0
 local is_open = gate == 'open' or gate == 'marker' and try('ZSCORE', marker, identity) == '-1'
-local time = evicted_ms and call('TIME')
+local time = evicted_ms and read_time()
 
 local function closed_until(millis)
   return time[1] * 1000 + math.floor(time[2] / 1000) + math.min(millis, evicted_ms)
@@ -81,7 +82,7 @@ with_own('check', function(keys, owners, count)
   end
   -- A replica must refuse the batch, and WAIT needs a write to wait for.
   local wrote = try('PEXPIRE', keys[1], math.max(call('PTTL', keys[1]), CHECK_MS)) == 1
-  if wrote and time then try('ZADD', marker, 'GT', unpack(records)) end
+  if wrote and time then try('ZADD', marker, unpack(records)) end
   return wrote
 end)
 if left == 0 then return {} end

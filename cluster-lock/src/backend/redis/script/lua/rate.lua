@@ -9,7 +9,7 @@
 local call, pack, unpack_at, ceil = redis.call, struct.pack, struct.unpack, math.ceil
 local HEAD, HEAD_SIZE, SLICE, SLICE_SIZE = '>ddd', 24, '>dI4', 12
 
-local time = call('TIME')
+local time = read_time()
 local now = time[1] * 1000000 + time[2]
 
 -- Lua spends time on every byte that it reads, so most calls read only the head and three slices.
@@ -18,7 +18,7 @@ local PEEK_SIZE, PEEK_END = 60, '59'
 -- Time is cut into steps of a hundredth of `per`. A key expires at the end of the step that holds
 -- its `ends`, so most writes change only the head and leave the TTL alone.
 local function replace(key, value, step_end)
-  call('SET', key, value, 'PXAT', string.format('%.0f', ceil(step_end / 1000)))
+  call('SET', key, value, 'PX', string.format('%.0f', ceil((step_end - now) / 1000) + 1))
 end
 
 -- An algorithm returns the units left and the time until all are back, or nil and the time to wait.
@@ -105,7 +105,7 @@ end
 local function spend(key, rule)
   local admitted, left, resets, calls = 0, 0, 0, 1
   while true do
-    local rest, span = rule.algorithm(key, call('GETRANGE', key, '0', PEEK_END), rule, calls * rule.cost)
+    local rest, span = rule.algorithm(key, call('GETRANGE', key, '0', PEEK_END) or '', rule, calls * rule.cost)
     if not rest then return pack('>dddd', admitted, left, resets, span) end
     admitted, left, resets = admitted + calls, rest, span
     if admitted == rule.calls then return pack('>dddd', admitted, left, resets, 0) end

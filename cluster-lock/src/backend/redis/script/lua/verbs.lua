@@ -13,19 +13,23 @@ function verbs.ask(lock, value, rule, max, millis, flag)
     admit(lock, value, millis)
     return 1
   end
-  local joined = now
+  local joined, rank, moved = now, 0, now
   if flag > 0 then
     if call('ZADD', lock.queue, 'NX', micros, id) == 1 then
       lock.waiting = lock.waiting + 1
     else
-      joined = (place_of(lock, id) or {})[2] or now
+      local place = place_of(lock, id) or {}
+      joined, rank = place[2] or now, tonumber(try('ZRANK', lock.queue, id)) or 0
+      if rank == place[7] then moved = place[8] end
     end
-    call('HSET', lock.places, id, cmsgpack.pack(now + PLACE_MS, joined, max, millis, inbox, value))
+    call('HSET', lock.places, id, cmsgpack.pack(now + PLACE_MS, joined, max, millis, inbox, value, rank, moved))
     call('PEXPIRE', lock.queue, PLACE_MS)
     call('PEXPIRE', lock.places, PLACE_MS)
     if lock.lone and sub(lock.lone, STATE, STATE) == '.' then set_state(lock, '+') end
+    if tests_inbox ~= '' then wake(inbox, '?') end
   end
-  return refusal(lock, now - joined)
+  -- A waiter that polls must be quick when its turn comes, and need not be while the queue stands.
+  return refusal(lock, math.max(2 * rank, (now - moved) / 4))
 end
 verbs.try = verbs.ask
 
@@ -67,7 +71,13 @@ function verbs.release(lock, value, _, _, keep, flag)
     unrecord(lock.key)
     lock.lone, lock.count = nil, 0
   end
-  if held and keep > 0 then record(lock.key, keep) end
+  if held and keep > 0 then
+    record(lock.key, keep)
+    -- No message follows when the key expires, so the first waiter has to learn when that is.
+    local first = lock.waiting > 0 and call('ZRANGE', lock.queue, 0, 0)[1]
+    local place = first and place_of(lock, first)
+    if place then wake(place[5], 'C' .. first .. lock.key) end
+  end
   if flag == 1 then bury(id, BURIED_MS) end
   serve(lock)
   return held and 1 or 0
@@ -75,9 +85,9 @@ end
 
 local function next_fence(floor)
   local counter = root .. 'fence'
-  local token = math.max(tonumber(call('GET', counter) or 0) + 1, micros, floor)
+  local token = math.max((tonumber(call('GET', counter) or 0) or 0) + 1, micros, floor)
   -- The counter expires only after the clock has passed it.
-  call('SET', counter, string.format('%.0f', token), 'PXAT', string.format('%.0f', token / 1000 + FENCE_MS))
+  call('SET', counter, string.format('%.0f', token), 'PX', string.format('%.0f', token / 1000 - now + FENCE_MS))
   return token
 end
 

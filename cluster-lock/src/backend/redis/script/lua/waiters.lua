@@ -23,7 +23,7 @@ local function wake(inbox, message)
   local name = sub(inbox, 2)
   if sub(inbox, 1, 1) ~= 'L' then
     try('PUBLISH', name, message)
-  elseif type(try('RPUSH', name, message)) == 'number' then
+  elseif try('RPUSH', name, message) == 1 then
     try('PEXPIRE', name, PLACE_MS)
   end
 end
@@ -46,7 +46,7 @@ local function serve(lock, asker)
   end
 end
 
-local function refusal(lock, waited)
+local function refusal(lock, poll_in)
   local free_in, label = -1, lock.lone and sub(lock.lone, RULE + 1)
   if lock.grouped then
     local first = call('ZRANGE', lock.group, 0, 0, 'WITHSCORES')
@@ -54,5 +54,5 @@ local function refusal(lock, waited)
   elseif lock.count > 0 then
     free_in = lock.closed_for or call('PTTL', lock.key)
   end
-  return string.format('%.0f %.0f ', math.max(free_in + 1, 0), waited) .. (label or '')
+  return string.format('%.0f %.0f ', math.max(free_in + 1, 0), poll_in) .. (label or '')
 end

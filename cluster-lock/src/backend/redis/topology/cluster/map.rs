@@ -47,6 +47,10 @@ impl Peers {
                 self.setting,
                 format!("{server} is not part of a cluster; write {}://", self.template.scheme()),
             ),
+            _ if fault::is_unsupported(&error.to_string()) => fault::rejected(
+                self.setting,
+                format!("{server} has no CLUSTER SLOTS; if it is a proxy, such as Envoy, name the servers behind it"),
+            ),
             _ => dial::of_dial(self.setting, &server, &error),
         })?;
         let ranges: Vec<_> = ranges.iter().filter_map(|fields| range(fields, host)).collect();
