@@ -39,6 +39,7 @@ pub enum Metric {
     RedisCpu,
     PeakMemory,
     Drain,
+    Succession,
     Lost,
     Paused,
     Refused,

@@ -17,7 +17,12 @@ pub struct Holder {
     pub name: String,
     /// When it took the lock, by its own clock.
     pub since: SystemTime,
+    /// The value of a leader, and empty for other calls.
+    pub(crate) value: String,
 }
+
+/// Ends a stored name that holds a value, before the length of that value.
+const VALUE_MARK: &str = "\0value ";
 
 /// This machine's name, without spaces so that it is one word of a label.
 static HOST: Lazy<String> =
@@ -28,7 +33,27 @@ static PROCESS: Lazy<String> = Lazy::new(|| format!(" {} {} ", std::process::id(
 
 impl Holder {
     pub(crate) fn here(name: &str, since: SystemTime) -> Self {
-        Self { host: HOST.clone(), pid: std::process::id(), name: name.to_owned(), since }
+        let (name, value) = Self::split_value(name);
+        Self {
+            host: HOST.clone(),
+            pid: std::process::id(),
+            name: name.into(),
+            since,
+            value: value.into(),
+        }
+    }
+
+    /// A leader's value is stored as a part of its name, which every backend has room for.
+    pub(crate) fn join_value(name: &str, value: &str) -> String {
+        format!("{name}{value}{VALUE_MARK}{}", value.len())
+    }
+
+    pub(crate) fn split_value(stored: &str) -> (&str, &str) {
+        let split = || {
+            let (both, length) = stored.rsplit_once(VALUE_MARK)?;
+            both.split_at_checked(both.len().checked_sub(length.parse().ok()?)?)
+        };
+        split().unwrap_or((stored, ""))
     }
 
     /// Appends `SINCE PID HOST NAME` for this process: the form in which servers store a holder.
@@ -43,13 +68,16 @@ impl Holder {
     pub(crate) fn from_label(label: &[u8]) -> Option<Self> {
         let mut words = std::str::from_utf8(label).ok()?.splitn(4, ' ');
         let since = std::time::Duration::from_millis(words.next()?.parse().ok()?);
+        let (pid, host) = (words.next()?.parse().ok()?, words.next()?.to_owned());
+        let (name, value) = Self::split_value(words.next()?);
         Some(Self {
             since: SystemTime::UNIX_EPOCH
                 .checked_add(since)
                 .filter(|_| since.as_secs() < 1 << 37)?,
-            pid: words.next()?.parse().ok()?,
-            host: words.next()?.to_owned(),
-            name: words.next()?.to_owned(),
+            pid,
+            host,
+            name: name.into(),
+            value: value.into(),
         })
     }
 }

@@ -127,7 +127,8 @@ pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Time};
 pub use error::Error;
 pub use holder::Holder;
 pub use lock::{
-    ConcurrencyLimit, Guard, Lock, confirmed_blocking, fencing_token, fencing_token_blocking,
+    ConcurrencyLimit, Election, Guard, Leader, Lock, confirmed_blocking, fencing_token,
+    fencing_token_blocking,
 };
 pub use rate::{Algorithm, Quota, RateLimit};
 pub use run::{Run, RunToEnd};

@@ -4,6 +4,7 @@ mod calls;
 mod overload;
 mod requests;
 mod servers;
+mod succession;
 
 use std::env;
 use std::process::Command;
@@ -51,6 +52,7 @@ fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
         Trial::LoggedCalls(contender, load) => servers.log_scripts(|| calls(contender, load)),
         Trial::Requests(limiter, backend) => requests::run(limiter, backend, span, servers),
         Trial::Footprint(probe) => servers.log_scripts(|| footprint(probe, servers)),
+        Trial::LeaderStops(cooldown) => succession::run(cooldown, servers),
         Trial::Overloaded(overload) => overload::run(overload),
     }
 }

@@ -15,7 +15,7 @@ pub const OVERLOAD: &str = "overload";
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        peers(), wide(), memory(), limits(), features(), forms(), http(), topologies(),
+        peers(), wide(), memory(), limits(), features(), forms(), leaders(), http(), topologies(),
         zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
     ]
 }
@@ -214,6 +214,23 @@ fn forms() -> Suite {
         rounds: 5,
         span: ms(400),
         rows: forms.into_iter().flat_map(rows).collect(),
+    }
+}
+
+fn leaders() -> Suite {
+    const LOCK: &[Column] = &["plain lock"];
+    let stops = |name, cooldown| Row::new(name, [(US, LeaderStops(ms(cooldown)))]).show(Succession).target(0.2);
+    Suite {
+        name: "leaders",
+        about: "Elections on Redis. A leader shuts down while two other clients stand.",
+        rounds: 5,
+        span: ms(300),
+        rows: vec![
+            stops("graceful stop, cooldown of 1 s", 1000),
+            stops("graceful stop, cooldown of 100 ms", 100),
+            race("empty terms, 256 elections", DISTINCT, [(US, OursIn(Form::Elect)), (LOCK[0], ours(Plain))])
+                .compare(Rate, LOCK),
+        ],
     }
 }
 

@@ -17,6 +17,8 @@ pub enum Trial {
     Requests(Limiter, Backend),
     /// The `footprint` program runs on Redis.
     Footprint(Probe),
+    /// A leader with this cooldown shuts down.
+    LeaderStops(Duration),
     /// One process is given more work than it or Redis can keep up with.
     Overloaded(Overload),
 }
@@ -137,6 +139,8 @@ pub enum Form {
     RunBlocking,
     /// On a thread for each caller.
     AcquireBlocking,
+    /// Each call is a term of an election.
+    Elect,
 }
 
 /// What stands before an HTTP route.

@@ -27,6 +27,7 @@ impl Metric {
             Self::RedisCpu => "Redis's CPU time a second",
             Self::PeakMemory => "peak resident memory",
             Self::Drain => "time to drain",
+            Self::Succession => "time to the next leader, after the cooldown",
             Self::Lost => "locks lost",
             Self::Paused => "bodies paused",
             Self::Refused => "calls refused",
@@ -47,7 +48,7 @@ impl Metric {
             Self::Fairness => return format!("{value:.3}"),
             Self::Rate | Self::RedisKeys | Self::Lost | Self::Paused | Self::Refused => COUNTS,
             Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
-            Self::RedisCpu | Self::Drain => TIMES,
+            Self::RedisCpu | Self::Drain | Self::Succession => TIMES,
             Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::PeakMemory => SIZES,
             Self::Sent | Self::RedisBytes => SIZES,
         };

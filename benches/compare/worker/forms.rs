@@ -16,6 +16,7 @@ pub fn routine(form: Form) -> Result<Routine> {
     Ok(match form {
         Form::Finish => Routine::of(finish),
         Form::RunToEnd => running(move |call| lock(call).run_to_end(call.body())),
+        Form::Elect => running(move |call| client.elect(call.key).run(move || call.body())),
         Form::Blocking => Routine::blocking(blocking),
         Form::RunBlocking => running(move |call| lock(call).run_blocking(|| Ok(None))),
         Form::AcquireBlocking => Routine::blocking(move |call| {

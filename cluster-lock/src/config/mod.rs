@@ -16,15 +16,23 @@ pub(crate) use time::{cooldown, lease, positive, span, timeout};
 
 use crate::Error;
 
-const LONGEST_NAME: usize = 1024;
+const LONGEST_TEXT: usize = 1024;
 
-/// A name goes with every request, and a huge one would make the backend close the connection.
 #[inline]
 pub(crate) fn name(name: Cow<'static, str>) -> Result<Cow<'static, str>, Error> {
-    if name.len() > LONGEST_NAME {
-        return Err(Error::config("name", format_args!("it is over {LONGEST_NAME} bytes long")));
+    text("name", name)
+}
+
+/// Such text goes with every request, and a huge one would make the backend close the connection.
+#[inline]
+pub(crate) fn text(
+    setting: &'static str,
+    text: Cow<'static, str>,
+) -> Result<Cow<'static, str>, Error> {
+    if text.len() > LONGEST_TEXT {
+        return Err(Error::config(setting, format_args!("it is over {LONGEST_TEXT} bytes long")));
     }
-    Ok(name)
+    Ok(text)
 }
 
 /// Applies an option to a builder, which keeps its first error for when the call is run.

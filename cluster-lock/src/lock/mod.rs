@@ -1,12 +1,14 @@
-//! The public face of locks and permits: two builders and a guard.
+//! The public face of locks, permits and elections: their builders, and a guard.
 
 mod concurrency;
+mod election;
 mod guard;
 mod mutex;
 mod options;
 mod request;
 
 pub use concurrency::ConcurrencyLimit;
+pub use election::{Election, Leader};
 pub use guard::Guard;
 pub use mutex::Lock;
 pub(crate) use options::{Options, option_methods};

@@ -1,5 +1,6 @@
 //! The options that locks and concurrency limits have in common, apart from client and keys.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Name, Rule, Terms};
@@ -14,6 +15,7 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 pub(crate) struct Options {
     pub rule: Rule,
     pub name: Name,
+    pub value: Option<Arc<str>>,
     pub timeout: Option<Duration>,
     pub duration: Duration,
     pub lease: Option<Duration>,
@@ -30,6 +32,7 @@ impl Options {
         Self {
             rule,
             name: Name::default(),
+            value: None,
             timeout: None,
             duration: DURATION,
             lease: None,

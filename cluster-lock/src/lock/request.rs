@@ -49,6 +49,7 @@ impl Request {
             on_unavailable: options.on_unavailable,
             pauses: options.pauses(),
             name: options.name,
+            value: options.value,
         })
     }
 
@@ -157,7 +158,11 @@ macro_rules! common_methods {
         }
 
         #[inline]
-        fn set<T>(mut self, value: Result<T, Error>, apply: impl FnOnce(&mut Options, T)) -> Self {
+        pub(super) fn set<T>(
+            mut self,
+            value: Result<T, Error>,
+            apply: impl FnOnce(&mut Options, T),
+        ) -> Self {
             crate::config::set(&mut self.0, value, |request, value| {
                 apply(&mut request.options, value)
             });

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cluster_lock::{Client, Error};
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use serde::{Deserialize, Serialize};
 use testbed::{Parent, ms, secs};
 use tokio::runtime::{Builder, Runtime};
@@ -68,6 +68,9 @@ const SHORT_LIVED: Workload = Workload {
     ..SLOW
 };
 
+/// Every process stands for election, and a term lasts for up to `longest_work`.
+const ELECTION: Workload = Workload { locks: &["leader"], longest_work: secs(3), ..SLOW };
+
 struct Workload {
     tasks: usize,
     /// Whether a task makes many like calls at once.
@@ -86,7 +89,7 @@ impl Workload {
 }
 
 pub fn keys() -> Vec<String> {
-    WORKLOADS.iter().flat_map(Workload::keys).collect()
+    WORKLOADS.iter().flat_map(Workload::keys).chain([ELECTION.locks[0].into()]).collect()
 }
 
 pub fn slow_keys() -> Vec<String> {
@@ -186,7 +189,30 @@ impl Worker {
                 tasks.spawn(self.clone().work(workload, store.clone(), rng.fork()));
             }
         }
+        tasks.spawn(self.clone().stand(store.clone(), rng.fork()));
         tasks
+    }
+
+    /// Each first term is logged as a call. A second, which follows a loss, only ends the election.
+    async fn stand(self: Arc<Self>, store: Store, mut rng: Rng) {
+        loop {
+            let call = Call {
+                number: self.calls.fetch_add(1, Ordering::Relaxed),
+                mode: Mode::Plain,
+                keys: vec![ELECTION.locks[0].into()],
+                lease: self.setup.lease,
+                timeout: secs(86_400),
+                duration: secs(86_400),
+                ..self.choose(&SLOW, &mut rng)
+            };
+            let recorder = Recorder::new(&self.journal, call.clone());
+            let work = up_to(ELECTION.longest_work, &mut rng);
+            let mut first = Some(self.body(&call, Some(&store), work, &recorder));
+            let election =
+                self.client.elect(&call.keys[0]).run(|| OptionFuture::from(first.take()));
+            recorder
+                .note_end(recorder.outside(election).await.map_or_else(outcome, |_| Outcome::Done));
+        }
     }
 
     async fn work(self: Arc<Self>, workload: &Workload, store: Store, mut rng: Rng) {
@@ -238,22 +264,8 @@ impl Worker {
 
     async fn call(&self, mut call: Call, store: Option<&Store>, work: Duration) {
         (call.number, call.asked) = (self.calls.fetch_add(1, Ordering::Relaxed), now());
-        // Only plain locks have a cooldown. A lease that is shorter than the restart pause can run
-        // out just after a poll, which leaves a write no time to land.
-        let writes = call.mode == Mode::Plain && call.lease > RESTART_PAUSE;
-        let latency = writes.then(|| up_to(SLOWEST_WRITE, &mut Rng::with_seed(call.number)));
         let recorder = Recorder::new(&self.journal, call.clone());
-        let body = recorder.inside(latency, async {
-            let counter = match store {
-                Some(store) => self.read_counter(&call, store, &recorder).await,
-                None => None,
-            };
-            keep_busy(work).await;
-            if let (Some(store), Some((token, value))) = (store, counter) {
-                store.write(&call.keys[0], token, value + 1).await;
-            }
-        });
-
+        let body = self.body(&call, store, work, &recorder);
         let run = if let Mode::Permit { max } = call.mode {
             let limit = self.client.concurrency_limit(&call.keys[0], max);
             limit.timeout(call.timeout).duration(call.duration).run(body)
@@ -265,6 +277,30 @@ impl Worker {
             lock.timeout(call.timeout).duration(call.duration).run(body)
         };
         recorder.note_end(recorder.outside(run).await.map_or_else(outcome, |()| Outcome::Done));
+    }
+
+    async fn body(
+        &self,
+        call: &Call,
+        store: Option<&Store>,
+        work: Duration,
+        recorder: &Recorder<'_>,
+    ) {
+        // Only plain locks have a cooldown. A lease that is shorter than the restart pause can run
+        // out just after a poll, which leaves a write no time to land.
+        let writes = call.mode == Mode::Plain && call.lease > RESTART_PAUSE;
+        let latency = writes.then(|| up_to(SLOWEST_WRITE, &mut Rng::with_seed(call.number)));
+        let body = async {
+            let counter = match store {
+                Some(store) => self.read_counter(call, store, recorder).await,
+                None => None,
+            };
+            keep_busy(work).await;
+            if let (Some(store), Some((token, value))) = (store, counter) {
+                store.write(&call.keys[0], token, value + 1).await;
+            }
+        };
+        recorder.inside(latency, body).await;
     }
 
     /// Fetches a token. A plain lock then reads the counter that it will write back.

@@ -232,7 +232,7 @@ impl Admission {
         }
         let mut request = WaitRequest {
             terms: self.plan.terms,
-            name: self.plan.name.clone(),
+            name: self.plan.stored_name(),
             timeout_at: self.timeout_at(),
             poll_within: self.poll_within,
         };

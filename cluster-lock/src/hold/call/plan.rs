@@ -1,5 +1,6 @@
 //! What a call asks for, and how it will use it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -7,7 +8,7 @@ use smallvec::SmallVec;
 use crate::backend::{Kind, Name, Resource, Rule, Terms};
 use crate::hold::Engines;
 use crate::key::Key;
-use crate::{OnLost, OnUnavailable};
+use crate::{Holder, OnLost, OnUnavailable};
 
 /// Everything that a call asks for.
 pub(crate) struct Plan {
@@ -18,6 +19,8 @@ pub(crate) struct Plan {
     /// Sorted, so that two calls cannot each hold a key that the other waits for.
     pub keys: SmallVec<[Key; 1]>,
     pub name: Name,
+    /// What a leader tells others about itself.
+    pub value: Option<Arc<str>>,
     pub terms: Terms,
     pub timeout: Duration,
     pub duration: Duration,
@@ -29,6 +32,14 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// What the backend stores as the holder's name.
+    pub(super) fn stored_name(&self) -> Name {
+        match &self.value {
+            Some(value) => Holder::join_value(&self.name, value).into(),
+            None => self.name.clone(),
+        }
+    }
+
     pub(super) fn resource(&self, key: &Key) -> Resource {
         let (kind, scope) = match self.terms.rule {
             Rule::Plain | Rule::Shared => (Kind::Lock, Name::default()),

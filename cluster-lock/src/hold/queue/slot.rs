@@ -289,7 +289,8 @@ impl Slot {
                 }
                 Effect::Dispatch(class) => limiter.dispatch(class),
                 Effect::Report(setback, ticket, cause) => report_aside(move || {
-                    let (name, key) = (&ticket.name, &ticket.resource.key);
+                    let (name, key) =
+                        (crate::Holder::split_value(&ticket.name).0, &ticket.resource.key);
                     match setback {
                         Setback::Retrying => telemetry::release_delayed(name, key, &cause),
                         Setback::GaveUp => telemetry::release_failed(name, key, &cause),

@@ -6,6 +6,7 @@ mod cancellation;
 mod cooldown;
 mod exclusion;
 mod fencing;
+mod leaders;
 mod lease;
 mod lists;
 mod permits;
@@ -26,7 +27,7 @@ use tokio::select;
 use crate::suite::Suite;
 
 /// The slow ones come first.
-pub const TOPICS: [fn(&mut Suite); 16] = [
+pub const TOPICS: &[fn(&mut Suite)] = &[
     lease::add_all,
     processes::add_all,
     waiting::add_all,
@@ -35,6 +36,7 @@ pub const TOPICS: [fn(&mut Suite); 16] = [
     blocking::add_all,
     to_end::add_all,
     at_least::add_all,
+    leaders::add_all,
     lists::add_all,
     runtimes::add_all,
     shared::add_all,
