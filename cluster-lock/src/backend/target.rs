@@ -21,7 +21,9 @@ pub(crate) enum Target {
 impl Target {
     /// No message repeats the URL: in a malformed one, any part may be the password.
     pub fn parse(setting: &'static str, url: &str) -> Result<Self, Error> {
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        // A file that was saved on Windows may begin with a byte order mark.
+        let (scheme, rest) =
+            url.trim_start_matches('\u{feff}').trim().split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
         let target = match scheme.as_str() {
             "memory" => match rest.to_ascii_lowercase().trim_start_matches('/') {

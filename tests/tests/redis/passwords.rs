@@ -56,6 +56,7 @@ fn no_url_shows_its_password() {
         "zookeeper://127.0.0.1:1/app&password=PW",
         "redis://127.0.0.1:1?db=PW",
         "unix:///user:PW@127.0.0.1",
+        "unix:///user%3APW%40127.0.0.1",
         "unix://user:PW@localhost/tmp/redis.sock",
         "127.0.0.1:1,password=PW,ssl=True",
         "rediss://127.0.0.1:1#PW",

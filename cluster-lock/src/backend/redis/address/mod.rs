@@ -46,6 +46,10 @@ impl Address {
     /// `rest` is what follows the scheme's colon.
     pub fn parse(setting: &'static str, scheme: &str, rest: &str) -> Result<Self, String> {
         let (family, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
+        // The redis crate would drop these, and join what stands around them.
+        if rest.contains(['\t', '\r', '\n']) {
+            return Err("it has a tab or a line break in it".to_owned());
+        }
         if !scheme.ends_with("unix") {
             check_credentials(rest)?;
         }

@@ -45,7 +45,8 @@ pub fn tcp(rest: &str, is_tls: bool) -> Result<(ConnectionInfo, Vec<String>), &'
 pub fn unix(rest: &str) -> Result<(ConnectionInfo, Vec<String>), &'static str> {
     let path = rest.split_once('?').map_or(rest, |(path, _)| path);
     // Messages show the path, so `user:password@` must not pass for a part of it.
-    let has_login = path.rsplit_once('@').is_some_and(|(before, _)| before.contains(':'));
+    let shown = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let has_login = shown.rsplit_once('@').is_some_and(|(before, _)| before.contains(':'));
     if has_login || has_stray_option(path) {
         return Err(MALFORMED_UNIX);
     }
