@@ -9,6 +9,7 @@ use crate::rig::*;
 fn credentials_come_from_a_provider() {
     concurrently![
         a_body_keeps_its_lock_while_the_password_changes,
+        a_lock_that_is_lost_to_a_refused_login_says_so,
         an_answer_serves_many_connections,
         a_failing_provider_is_an_outage,
         a_refused_answer_is_a_config_error_and_seldom_asked_for,
@@ -61,6 +62,18 @@ async fn a_body_keeps_its_lock_while_the_password_changes() {
         }
     };
     client.lock("key").run(body).await.unwrap();
+}
+
+async fn a_lock_that_is_lost_to_a_refused_login_says_so() {
+    let (server, issuer) = locked_server();
+    let body = async {
+        user(&server, &["off"]);
+        server.run(&["CLIENT", "KILL", "USER", "app"]);
+        pending::<()>().await;
+    };
+    let call = issuer.at(server.url()).lease(3).build().unwrap().lock("key").run(body).await;
+    let message = assert_error!(call, Lost).to_string();
+    assert!(message.contains("credentials_provider") && !message.contains("secret"), "{message}");
 }
 
 async fn an_answer_serves_many_connections() {

@@ -47,6 +47,8 @@ impl Peers {
                 self.setting,
                 format!("{server} is not part of a cluster; write {}://", self.template.scheme()),
             ),
+            // It was the URL's database that was refused, during the dial.
+            Some(detail) if detail.contains("SELECT") => dial::of_dial(self.setting, &server, &error),
             _ if fault::is_unsupported(&error.to_string()) => fault::rejected(
                 self.setting,
                 format!("{server} has no CLUSTER SLOTS; if it is a proxy, such as Envoy, name the servers behind it"),
