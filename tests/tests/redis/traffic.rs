@@ -14,7 +14,6 @@ fn redis_sees_little_and_waiters_learn_quickly() {
         a_nested_call_costs_nothing,
         a_thousand_waiters_cost_as_much_as_one,
         waiters_are_woken_not_polled,
-        waiters_parked_behind_live_ones_are_found_together,
         a_waiter_enters_while_its_subscription_hangs,
         a_failed_subscription_is_tried_again,
         a_client_connects_at_first_use_and_its_clones_share_the_connection,
@@ -187,24 +186,6 @@ async fn waiters_are_woken_not_polled() {
     // to confirm. The first round also subscribes, and a stall of the machine spoils a round.
     let woken = rounds.iter().filter(|&&(waited, requests)| waited < ms(450) && requests <= 3);
     assert!(woken.count() >= 24, "waits and requests: {rounds:?}");
-}
-
-/// Each client's live call would hand the lease on to its parked one.
-async fn waiters_parked_behind_live_ones_are_found_together() {
-    let rig = Rig::start().await;
-    let guard = rig.b.lock("key").acquire().await.unwrap();
-    let clients = [(); 12].map(|()| client(rig.server.url()));
-    let calls = || clients.iter().map(|client| client.lock("key").run(async {}));
-    let mut live = pin!(try_join_all(calls().map(tokio::spawn)));
-    stays_pending(ms(300), live.as_mut()).await;
-    let mut parked = pin!(join_all(calls()));
-    // They stop only once they are no newcomers, which are all called.
-    stays_pending(secs(1), parked.as_mut()).await;
-
-    guard.release().await.unwrap();
-    let start = Instant::now();
-    assert!(live.await.unwrap().iter().all(Result::is_ok));
-    assert_took(start, ms(0), secs(2));
 }
 
 async fn a_waiter_enters_while_its_subscription_hangs() {

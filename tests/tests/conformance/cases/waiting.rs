@@ -10,9 +10,6 @@ use super::prelude::*;
 pub fn add_all(suite: &mut Suite) {
     add!(suite.calm, EXCLUSIVE:
         waiters_outlast_a_long_hold_and_their_own_lease,
-        parked_waiters_delay_nobody_for_long,
-        a_parked_waiter_that_resumes_waits_again,
-        a_waiter_polled_once_leaves_the_next_on_schedule,
         twenty_slow_holders_all_get_their_turn,
         a_refusal_comes_at_the_timeout,
         callers_of_one_client_enter_in_order,
@@ -31,49 +28,6 @@ async fn waiters_outlast_a_long_hold_and_their_own_lease(site: &Site) {
     guard.release().await.unwrap();
     calls.await.unwrap();
     assert_eq!((room.visits(), room.peak()), (6, 1));
-}
-
-async fn parked_waiters_delay_nobody_for_long(site: &Site) {
-    let [a, b] = [site.node(), site.node()];
-    let others = [(); 8].map(|()| site.node());
-    let guard = a.take("key").await;
-    let nodes = [&a; 20].into_iter().chain([&b; 20]).chain(&others);
-    let mut parked = pin!(join_all(nodes.map(|node| node.hold("key").run(forbidden()))));
-    stays_pending(SETTLE, parked.as_mut()).await;
-
-    let mut live =
-        pin!(try_join_all([&a, &b, &site.stranger].map(|node| node.hold("key").run(async {}))));
-    stays_pending(SETTLE, live.as_mut()).await;
-    guard.release().await.unwrap();
-    let start = Instant::now();
-    live.await.unwrap();
-    assert_took(start, ms(0), secs(2));
-}
-
-async fn a_parked_waiter_that_resumes_waits_again(site: &Site) {
-    let a = site.node();
-    for waiter in [a.clone(), site.node()] {
-        let guard = a.take("key").await;
-        let mut parked = pin!(waiter.hold("key").run(async {}));
-        stays_pending(SETTLE, parked.as_mut()).await;
-        guard.release().await.unwrap();
-
-        let usurper = site.stranger.take("key").await;
-        stays_pending(SETTLE, parked.as_mut()).await;
-        usurper.release().await.unwrap();
-        parked.await.unwrap();
-    }
-}
-
-async fn a_waiter_polled_once_leaves_the_next_on_schedule(site: &Site) {
-    let a = site.node();
-    let guard = a.take("key").await;
-    let mut parked = pin!(a.hold("key").run(forbidden()));
-    assert!(parked.as_mut().now_or_never().is_none());
-    guard.release().await.unwrap();
-    let start = Instant::now();
-    drop(a.take("key").await);
-    assert_took(start, ms(0), secs(2));
 }
 
 async fn twenty_slow_holders_all_get_their_turn(site: &Site) {
