@@ -47,6 +47,13 @@ impl Process {
         self.program.wait().expect("a child of this process");
     }
 
+    /// Kills the program and whatever it started.
+    pub fn kill_group(&mut self) {
+        self.kill();
+        // `wait` closes the watchdog's input.
+        self.watchdog.wait().expect("a child of this process");
+    }
+
     /// Sends SIGSTOP, and returns once every thread has stopped.
     pub fn freeze(&self) {
         let pid = Pid::from_child(&self.program);
@@ -67,8 +74,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
-        // `wait` closes the watchdog's input.
-        self.watchdog.wait().expect("a child of this process");
+        self.kill_group();
     }
 }

@@ -108,6 +108,21 @@ pub struct Cli {
     dir: TempDir,
 }
 
+impl Drop for Cli {
+    /// The daemon of a [`TREE`] is outside the group, and would never end if it stayed stopped.
+    fn drop(&mut self) {
+        self.process.kill_group();
+        for pid in named_pids(&self.read("out")).into_iter().filter(|&pid| is_stopped(pid)) {
+            kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::CONT).ok();
+        }
+    }
+}
+
+fn named_pids(out: &str) -> Vec<u32> {
+    let words = out.split_whitespace().skip_while(|&word| word != "pids").skip(1);
+    words.map_while(|word| word.parse().ok()).collect()
+}
+
 impl Cli {
     pub fn spawn(command: &mut Command) -> Self {
         let dir = TempDir::new().unwrap();
@@ -134,8 +149,7 @@ impl Cli {
     /// The numbers that a script prints between `pids` and `ready`.
     pub async fn pids(&self) -> Vec<u32> {
         let out = self.until("ready").await;
-        let words = out.split_whitespace().skip_while(|&word| word != "pids").skip(1);
-        let pids: Vec<_> = words.map_while(|word| word.parse().ok()).collect();
+        let pids = named_pids(&out);
         assert!(!pids.is_empty(), "no process ids in {out:?}");
         pids
     }
