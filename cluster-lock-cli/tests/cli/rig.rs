@@ -112,7 +112,7 @@ impl Drop for Cli {
     /// The daemon of a [`TREE`] is outside the group, and would never end if it stayed stopped.
     fn drop(&mut self) {
         self.process.kill_group();
-        for pid in named_pids(&self.read("out")).into_iter().filter(|&pid| is_stopped(pid)) {
+        for pid in named_pids(&self.read("out")).into_iter().filter(is_stopped) {
             kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::CONT).ok();
         }
     }

@@ -93,21 +93,24 @@ impl Election {
     /// setting. An outage is waited out.
     pub async fn run<F: Future>(self, mut term: impl FnMut() -> F) -> Result<F::Output, Error> {
         let engine = self.client.engine();
+        // A term that has ended is never repeated, whatever becomes of its release.
+        let mut output = None;
         let stand = async {
             loop {
-                match self.lock.clone().run(async { term().await }).await {
-                    Err(Error::Lost { .. } | Error::Unavailable { .. }) => {}
-                    ended => return ended,
+                match self.lock.clone().run(async { output = Some(term().await) }).await {
+                    Err(Error::Lost { .. } | Error::Unavailable { .. }) if output.is_none() => {}
+                    ended => return ended.err(),
                 }
                 engine.clock.sleep(STAND_AGAIN_AFTER).await;
             }
         };
         // A term has no end of its own, so it would use up any grace.
-        tokio::select! {
+        let error = tokio::select! {
             biased;
-            ended = stand => ended,
-            () = engine.until_closed(self.client.id()) => Err(Error::ShuttingDown),
-        }
+            error = stand => error,
+            () = engine.until_closed(self.client.id()) => None,
+        };
+        output.ok_or(error.unwrap_or(Error::ShuttingDown))
     }
 
     fn with(self, change: impl FnOnce(Lock) -> Lock) -> Self {

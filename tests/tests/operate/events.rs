@@ -145,9 +145,11 @@ async fn a_forbidden_release_is_a_warning() {
     let redis = RedisServer::start();
     let forbid = async { redis.run(&["ACL", "SETUSER", "default", "-@scripting"]) };
     let lock = client(redis.url()).lock("key").name("forbidden");
-    lock.run(forbid).await.unwrap();
+    lock.lease(600).run(forbid).await.unwrap();
     eventually("a warning", || !warnings("forbidden").is_empty()).await;
-    assert_eq!(warnings("forbidden"), ["release failed; the key is left to expire"]);
+    assert_eq!(warnings("forbidden"), ["release failed; retrying"]);
+    redis.run(&["ACL", "SETUSER", "default", "+@scripting"]);
+    eventually("the key is freed", || !redis.exists(testbed::STORED)).await;
 }
 
 async fn running_without_a_limit_is_a_warning() {

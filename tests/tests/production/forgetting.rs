@@ -4,6 +4,19 @@ use std::cell::Cell;
 
 use crate::rig::*;
 
+#[tokio::test]
+async fn a_term_that_has_ended_is_not_repeated_though_its_key_was_lost() {
+    let (server, terms) = (RedisServer::start(), std::cell::Cell::new(0));
+    let term = || async {
+        terms.set(terms.get() + 1);
+        if terms.get() == 1 {
+            server.run(&["FLUSHALL"]);
+        }
+        terms.get()
+    };
+    assert_eq!(client(server.url()).elect("key").run(term).await.unwrap(), 1);
+}
+
 #[test]
 fn a_server_that_forgets_keeps_holders_apart() {
     concurrently![

@@ -115,6 +115,10 @@ async fn a_denied_wait_is_a_config_error() {
     let primary = RedisServer::start();
     let _replica = primary.start_replica();
     assert_misconfigured(at(user(&primary, &["-wait"])), &["WAIT", "replicas"]).await;
+    // With no restart pause to meet, the key is taken before `WAIT` is refused.
+    let hasty = at(user(&primary, &["-wait"])).restart_pause(false).lease(600);
+    assert_misconfigured(hasty, &["WAIT"]).await;
+    eventually("the key is freed", || !primary.exists(STORED)).await;
 }
 
 async fn a_demoted_primary_is_left_for_the_new_one() {

@@ -81,32 +81,34 @@ pub(super) fn of_reply(
     let rejected = FaultKind::Rejected { setting };
     // Inside a script, older servers wrap the code in words of their own.
     let says = |codes: &[&str]| codes.iter().any(|code| message.contains(code));
-    let (kind, reconnect, cure) = if says(&["NOAUTH", "WRONGPASS"]) {
-        (rejected, true, "")
-    } else if says(&["READONLY", "MASTERDOWN", "read-only replica"]) {
-        (FaultKind::NotYet, true, "")
-    } else if says(&[
-        "LOADING",
-        "BUSY ",
-        "TRYAGAIN",
-        "CLUSTERDOWN",
-        "cluster is down",
-        "non local key",
-        "rehashing",
-    ]) {
-        (FaultKind::NotYet, false, "")
-    } else if says(&["OOM ", "Out of memory", "NOREPLICAS", "MISCONF"]) {
-        (FaultKind::Down, false, "")
-    } else if says(&["CROSSSLOT", "same slot"]) {
-        (rejected, false, "; use a prefix with a hash tag, such as {locks}")
-    } else if says(&["scripting support disabled"]) {
-        (rejected, false, "; locks need a server that runs Lua scripts")
-    } else if is_denial(message) || says(&["ACL failure", "script", "Script"]) {
-        (rejected, false, "")
-    } else {
-        // A proxy has words of its own for a server that it has lost.
-        (FaultKind::Unknown, false, "")
-    };
+    // Whether a login is bad is for the next dial to find out, with fresh credentials.
+    let (kind, reconnect, cure) =
+        if says(&["NOAUTH", "WRONGPASS", "READONLY", "MASTERDOWN", "read-only replica"]) {
+            (FaultKind::NotYet, true, "")
+        } else if says(&[
+            "LOADING",
+            "BUSY ",
+            "TRYAGAIN",
+            "CLUSTERDOWN",
+            "cluster is down",
+            "non local key",
+            "rehashing",
+        ]) {
+            (FaultKind::NotYet, false, "")
+        } else if says(&["OOM ", "Out of memory", "NOREPLICAS", "MISCONF"]) {
+            (FaultKind::Down, false, "")
+        } else if says(&["CROSSSLOT", "same slot"]) {
+            (rejected, false, "; use a prefix with a hash tag, such as {locks}")
+        } else if says(&["scripting support disabled"]) {
+            (rejected, false, "; locks need a server that runs Lua scripts")
+        } else if is_denial(message)
+            || says(&["ACL failure", "user_script", "ing script", "ing the script", "run TIME"])
+        {
+            (rejected, false, "")
+        } else {
+            // A proxy has words of its own for a server that it has lost.
+            (FaultKind::Unknown, false, "")
+        };
     let message = message.split(", with args").next().unwrap_or(message).escape_debug();
     (Fault::new(kind, format_args!("{server} said: {message}{cure}")), reconnect)
 }

@@ -32,8 +32,13 @@ impl Connector {
         } else if let Some(pem) = &settings.ca {
             builder.with_root_certificates(authorities(pem)?)
         } else {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let (mut roots, mut found) =
+                (RootCertStore::empty(), rustls_native_certs::load_native_certs());
+            // An empty store must not be kept, since the cause may pass, as a lack of descriptors does.
+            if let Some(error) = found.errors.pop().filter(|_| found.certs.is_empty()) {
+                return Err(error.into());
+            }
+            roots.add_parsable_certificates(found.certs);
             builder.with_root_certificates(roots)
         };
         let mut config = match settings.identity.as_ref().map(|(chain, key)| identity(chain, key)) {

@@ -180,7 +180,12 @@ impl Slot {
 
     /// See [`Entry::resume`].
     pub(super) fn resume(self: &Arc<Self>, index: usize, class: Class) {
-        self.update(|state, step| state.entry.resume(index, class, step));
+        self.update(|state, step| {
+            // The credit may come from a runtime that is about to go idle. A waiter can bear a
+            // resend then, and a backlog of waiters must not load the keeper.
+            step.in_background = matches!(class, Class::Holder | Class::HolderRetry);
+            state.entry.resume(index, class, step);
+        });
     }
 
     /// For changes after which the caller's runtime may never run again, as in a destructor.

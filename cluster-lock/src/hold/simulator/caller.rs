@@ -75,6 +75,7 @@ impl Caller {
             form: Form::Future,
             keys: call.keys.clone().map(key).collect(),
             name: Name::default(),
+            value: None,
             terms: call.terms,
             timeout: call.timeout,
             duration: call.duration,

@@ -155,10 +155,10 @@ fn a_lease_that_lapses_gives_the_last_failure_of_its_renewals() {
 }
 
 #[test]
-fn a_rejected_acquire_is_not_released() {
+fn a_rejected_acquire_gets_one_release() {
     let report = World::run(with_outage(Link::Rejecting, 0..FOREVER, [Call::new(0, 0)]));
     failed_with(&report.calls[0], "wrong password");
-    assert_eq!(report.requests.len(), 1);
+    assert_eq!(report.requests.len(), 2);
 }
 
 /// A holder on key 0, and from 100 ms on a call every 10 ms on a new key, with very few credits.

@@ -121,6 +121,9 @@ impl Subscriber {
                 };
                 tokio::select! { end = hear => end, end = beat => end }
             }
+            // A script would push to a list on its own shard.
+            #[cfg(feature = "deadpool")]
+            Dialer::Pool(_) if self.primary.context.lacks.has(Lack::Batches) => Err(End::Deaf),
             #[cfg(feature = "deadpool")]
             Dialer::Pool(_) => {
                 let mut socket = soon(dialer.connect()).await?;

@@ -40,9 +40,15 @@ fn is_protected(error: &RedisError) -> bool {
     mentions(error, "protected mode")
 }
 
+/// ElastiCache says the first while IAM throttles it, as after a failover.
+fn is_unready(error: &RedisError) -> bool {
+    ["not available", "try again", "busy", "loading"].iter().any(|words| mentions(error, words))
+}
+
 /// The redis crate takes any error in reply to `AUTH` for this, even that of a full server.
 pub fn is_bad_login(error: &RedisError) -> bool {
-    (error.kind() == ErrorKind::AuthenticationFailed && !is_full(error) && !is_protected(error))
+    let has_other_cause = is_full(error) || is_protected(error) || is_unready(error);
+    (error.kind() == ErrorKind::AuthenticationFailed && !has_other_cause)
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
         || mentions(error, "Authentication required")
 }

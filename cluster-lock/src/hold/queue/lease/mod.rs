@@ -62,6 +62,8 @@ struct Acquires {
     in_doubt: bool,
     /// The backend may have a lease or a place in its queue for this ticket.
     left_a_trace: bool,
+    /// One was rejected, perhaps after it had taken the key. That calls for one try at a release.
+    rejected: bool,
 }
 
 pub(super) enum Stage {
@@ -134,7 +136,7 @@ impl Lease {
     }
 
     pub fn needs_release(&self) -> bool {
-        self.acquires.left_a_trace || self.acquires.unanswered > 0
+        self.acquires.left_a_trace || self.acquires.rejected || self.acquires.unanswered > 0
     }
 
     /// Whether its entry must count it when it decides how many more calls may enter.

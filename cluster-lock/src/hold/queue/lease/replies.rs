@@ -24,6 +24,7 @@ impl Lease {
             Err(fault) => {
                 acquires.in_doubt |= fault.kind == FaultKind::Unknown;
                 acquires.left_a_trace |= acquires.in_doubt;
+                acquires.rejected |= matches!(fault.kind, FaultKind::Rejected { .. });
             }
         }
         match &mut self.stage {
@@ -97,7 +98,10 @@ impl Lease {
             }
             // The answer to the acquire has caused another release already.
             Ok(_) => {}
-            Err(Fault { kind: FaultKind::Rejected { .. }, .. }) => return Some(true),
+            // Otherwise even a rejected release is repeated, since credentials may be rotating.
+            Err(_) if !self.acquires.left_a_trace && self.acquires.unanswered == 0 => {
+                return Some(true);
+            }
             Err(fault) => {
                 // One failure is routine: a connection that was idle is often found closed.
                 if self.backoff.has_failed() && !std::mem::replace(&mut releasing.reported, true) {

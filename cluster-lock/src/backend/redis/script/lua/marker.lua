@@ -9,15 +9,16 @@ local head, tail, candidates, others, identity, pause = unpack(ARGV)
 local try = redis.pcall
 
 -- In a cluster each primary has a marker in one of its slots. A string of tags names some of those.
-local function keys(tags, list)
+local function keys(tags)
+  local list = {}
   for i = 1, #tags, 2 do list[#list + 1] = head .. '{' .. string.sub(tags, i, i + 1) .. '}' .. tail end
   return list
 end
 
--- Under a prefix with a hash tag, the plain name is in the slot of every key. Some services let a
--- script reach no other, so the tags then serve only while that slot is being moved.
-local is_plain = #candidates == 0 or tail:find('^{[^}]+}')
-local homes, valid = keys(candidates, { is_plain and head .. tail or nil }), {}
+-- Under a prefix with a hash tag, the plain name is in the slot of every key. It is the last resort,
+-- for a service or a user whose scripts can reach no other.
+local homes, valid = keys(candidates), {}
+if #homes == 0 or tail:find('^{[^}]+}') then homes[#homes + 1] = head .. tail end
 for _, key in ipairs(homes) do
   local score = try('ZSCORE', key, identity)
   if tonumber(score) then valid[#valid + 1] = key end
@@ -31,13 +32,12 @@ if #valid == 1 then
 end
 
 -- All clients must record their keys in the same marker, so no other may stay.
-for _, key in ipairs(keys(others, {})) do try('DEL', key) end
+for _, key in ipairs(keys(others)) do try('DEL', key) end
 for _, key in ipairs(homes) do try('DEL', key) end
-local time, refusal = read_time()
+local time, written = read_time()
 local score = string.format('%.0f', -(time[1] * 1000 + time[2] / 1000 + pause + 1))
 for _, key in ipairs(homes) do
-  local written = try('ZADD', key, score, identity, score, '\255\255')
+  written = try('ZADD', key, score, identity, score, '\255\255')
   if type(written) == 'number' then return key end
-  refusal = refusal or written
 end
-return refusal
+return written
