@@ -92,8 +92,15 @@ async fn faults_are_counted() {
     let open = rate.on_unavailable(OnUnavailable::Run).check();
     open.await.unwrap();
 
-    let mut counts = series(&snapshotter);
-    counts.retain(|line| line.contains("_total name=faulty"));
+    // The failed release is counted on a thread of its own, and each snapshot resets the counters.
+    let mut counts = std::collections::BTreeSet::new();
+    testbed::eventually("the failed release is counted", || {
+        let is_news = |line: &String| line.contains("_total name=faulty") && !line.ends_with(" 0");
+        counts.extend(series(&snapshotter).into_iter().filter(is_news));
+        counts.iter().any(|line| line.starts_with("failed_releases"))
+    })
+    .await;
+    let counts = Vec::from_iter(counts);
     assert_eq!(
         counts,
         [
