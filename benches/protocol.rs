@@ -40,6 +40,7 @@ pub enum Metric {
     PeakMemory,
     Drain,
     Succession,
+    LastAnswer,
     Lost,
     Paused,
     Refused,

@@ -37,10 +37,13 @@ pub enum Action {
         #[command(flatten)]
         format: Format,
     },
-    /// Stop the holders of a lock, and wait up to 3 s for them to let go
+    /// Stop the holders of a lock, or clear a key that is kept for a call that has ended
     Revoke {
-        /// The key, without the prefix
+        /// The key, without the prefix; '' for a concurrency limit that has none
         key: String,
+        /// Revoke the permits of this concurrency limit, in place of a lock
+        #[arg(long, value_name = "NAME")]
+        limit: Option<String>,
     },
     /// Run a command while holding a lock
     #[cfg(unix)]
@@ -65,7 +68,7 @@ The command finds its fencing token in $CLUSTER_LOCK_FENCING_TOKEN.
 
 The exit status is the command's, or:
    69  the backend is unavailable; the command did not run
-   75  the lock is busy; the command did not run
+   75  the lock is busy or already done; the command did not run
    76  the lock was lost or revoked, and the command was ended
   124  the command outran --duration, and was ended")]
 pub struct Job {
@@ -81,6 +84,16 @@ pub struct Job {
     /// Keep the key taken for this long, even if the command ends sooner
     #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
     pub at_least: Option<String>,
+    /// If the command exits with 0, mark the key done for this long, so that later runs are refused
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    #[arg(conflicts_with_all = ["at_least", "shared"])]
+    pub once_per: Option<String>,
+    /// The exit status if the lock is busy or already done
+    #[arg(long, value_name = "STATUS", default_value_t = Status::Busy as u8)]
+    pub conflict_exit_code: u8,
+    /// Say nothing of waiting, or of a lock that is busy or already done
+    #[arg(long)]
+    pub quiet: bool,
     /// Take a read lock: shared holders run together, and exclude plain ones
     #[arg(long)]
     pub shared: bool,

@@ -53,7 +53,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match &error {
             Error::Config {
-                setting: option @ ("timeout" | "duration" | "at_least"),
+                setting: option @ ("timeout" | "duration" | "at_least" | "once_per"),
                 cause,
                 ..
             } => {

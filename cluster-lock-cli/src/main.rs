@@ -34,7 +34,7 @@ async fn start() -> Result<ExitCode, Failure> {
     match action {
         Action::List { pattern, format } => list::list(client, &pattern, format).await?,
         Action::Show { key, format } => show::show(client, &key, format).await?,
-        Action::Revoke { key } => revoke::revoke(client, &key).await?,
+        Action::Revoke { key, limit } => revoke::revoke(client, &key, limit.as_deref()).await?,
         Action::Check => check::check(client).await?,
         #[cfg(unix)]
         Action::Run(job) => return run::run(client, job).await,

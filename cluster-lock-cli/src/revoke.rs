@@ -5,12 +5,15 @@ use cluster_lock::{Client, Holding, Revocation};
 use crate::failure::{Failure, Status};
 use crate::print;
 
-pub async fn revoke(client: &Client, key: &str) -> Result<(), Failure> {
-    print::out(&match client.revoke(key).await? {
+pub async fn revoke(client: &Client, key: &str, limit: Option<&str>) -> Result<(), Failure> {
+    let revocation = match limit {
+        Some(name) => client.revoke_permits(name, key).await?,
+        None => client.revoke(key).await?,
+    };
+    print::out(&match revocation {
         Revocation::Freed(holdings) => {
-            let stopped = |holding| format!("stopped {}\n", print::who(holding));
-            let stopped: String = holdings.iter().map(stopped).collect();
-            format!("{stopped}{key:?} was freed\n")
+            let ended: String = holdings.iter().map(ended).collect();
+            format!("{ended}{key:?} was freed\n")
         }
         Revocation::StillHeld(holdings) => {
             return Err(Failure::new(Status::Busy, still_held(key, &holdings)));
@@ -18,6 +21,11 @@ pub async fn revoke(client: &Client, key: &str) -> Result<(), Failure> {
         _ => print::not_held(key),
     })?;
     Ok(())
+}
+
+fn ended(holding: &Holding) -> String {
+    let what = if holding.finished { "cleared what was kept for" } else { "stopped" };
+    format!("{what} {}\n", print::who(holding))
 }
 
 /// Speaks of the holder that will be the last to go.
@@ -28,8 +36,10 @@ fn still_held(key: &str, holdings: &[Holding]) -> String {
     let who = print::who(last);
     let (reason, end) = if last.holder.is_none() {
         ("holds it, and cannot be told to stop", "that lets go, or its key expires")
+    } else if last.done {
+        ("has succeeded meanwhile", "it is revoked again, or its once-per time ends")
     } else if last.finished {
-        ("has finished", "its at-least time ends")
+        ("has finished", "its cooldown or at-least time ends")
     } else {
         ("has not let go, and can no longer renew", "its lease ends")
     };

@@ -29,6 +29,8 @@ fn describe(lock: &LockStatus) -> String {
         .chain(waiters.map(|waiter| row("waiter", Some(waiter), String::new())));
     let state = if lock.holders.is_empty() {
         "is between holders".to_owned()
+    } else if lock.holders.iter().any(|holding| holding.done) {
+        "is marked done".to_owned()
     } else {
         format!("is held as a {} lock", print::mode(&lock.mode))
     };

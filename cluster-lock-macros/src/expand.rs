@@ -26,7 +26,7 @@
 //! block, which drops its captures in the order of their first mention.
 //!
 //! With `on_drop = "finish"` the block is handed to the runtime whole, and with `blocking` it is a
-//! closure.
+//! closure. With `once_per` the builder also yields a `Once`, which wraps the block or closure.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
@@ -95,7 +95,11 @@ impl Guard<'_> {
             ["run", "inline_run", "body", "output", "error"].map(local);
 
         let built = self.run(&scope)?;
-        let mut build = quote_spanned!(span=> let #run = #built;);
+        let once = self.options.once_per.as_ref().map(|_| local("once"));
+        let mut build = match &once {
+            Some(once) => quote_spanned!(span=> let (#run, #once) = #built;),
+            None => quote_spanned!(span=> let #run = #built;),
+        };
         if scope.eager {
             on_entry.extend([std::mem::take(&mut build)]);
         }
@@ -125,21 +129,30 @@ impl Guard<'_> {
             }
             { #scope #body }
         }};
+        let (block, watch) = match form {
+            Form::Blocking => (quote_spanned!(span=> #capture || #block), "watch_blocking"),
+            _ => (quote_spanned!(span=> async #capture #block), "watch"),
+        };
+        let watch = Ident::new(watch, span);
+        let block = match &once {
+            Some(once) => quote_spanned!(span=> #once.#watch(#block)),
+            None => block,
+        };
         let (enter, outcome) = match form {
             Form::Future => (
                 quote_spanned! {span=>
                     let mut #inline_run = #private::InlineRun::new(#run);
-                    let #guarded = async #capture #block;
+                    let #guarded = #block;
                     let #output = #inline_run.run_body(::core::pin::pin!(#guarded)).await;
                 },
                 quote_spanned!(span=> #inline_run.finish(#output).await),
             ),
             Form::FutureToEnd => (
-                quote_spanned!(span=> let #guarded = async #capture #block;),
+                quote_spanned!(span=> let #guarded = #block;),
                 quote_spanned!(span=> #private::on_drop_finish(#run, #guarded).await),
             ),
             Form::Blocking => (
-                quote_spanned!(span=> let #output = #private::run_blocking(#run, #capture || #block);),
+                quote_spanned!(span=> let #output = #private::run_blocking(#run, #block);),
                 output.to_token_stream(),
             ),
         };
@@ -159,7 +172,7 @@ impl Guard<'_> {
     /// Each of the user's expressions has a statement of its own, which ends its temporaries. Two
     /// options may then lock the same mutex.
     fn run(&self, scope: &Scope) -> syn::Result<TokenStream> {
-        let Options { krate, client, required, settings, name, when, .. } = self.options;
+        let Options { krate, client, required, settings, name, once_per, when, .. } = self.options;
         let (private, span) = (&self.private, generated());
         let ty = Ident::new(self.kind.builder(), span);
         let client = match client {
@@ -176,19 +189,27 @@ impl Guard<'_> {
         let [key, builder] = ["key", "builder"].map(local);
         let values: Vec<_> =
             (0..required.len()).map(|nth| local(&format!("required{nth}"))).collect();
+        let mut last = quote_spanned!(span=> #builder.run(#no_body));
+        let mut unguarded = quote_spanned!(span=> #krate::Run::unguarded(#no_body));
+        if let Some(period) = once_per {
+            let value = local("period");
+            last =
+                quote_spanned!(span=> let #value = #period; #private::Once::run(#builder, #value));
+            unguarded = quote_spanned!(span=> (#unguarded, #private::Once::UNGUARDED));
+        }
         let mut run = quote_spanned! {span=>
             let #key = #written_key;
             #(let #values = #required;)*
             let #builder = #krate::#ty::#constructor(#client, #key #(, #values)*);
             #(let #builder = #builder #settings;)*
             let #builder = #builder.name(#name);
-            #builder.run(#no_body)
+            #last
         };
         if let Some(when) = when {
             let guarded = local("guarded");
             run = quote_spanned! {span=>
                 let #guarded: ::core::primitive::bool = #when;
-                if #guarded { #run } else { #krate::Run::unguarded(#no_body) }
+                if #guarded { #run } else { #unguarded }
             };
         }
         Ok(in_scope(quote_spanned!(span=> { #run }), scope))

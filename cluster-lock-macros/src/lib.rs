@@ -87,6 +87,7 @@ use kind::Kind;
 /// | `duration` | 300 s | The longest hold, or `"forever"`. At its end the body is stopped. |
 /// | `lease` | 30 s, at most `duration` | How long a crashed holder blocks others. It is renewed while the body runs. |
 /// | `at_least` | 0 | The key stays taken this long, even after the call returns. |
+/// | `once_per` | | After an `Ok` the key is marked done for this long, and calls get `Error::AlreadyDone`. |
 /// | `shared` | off | A read lock: shared calls run together, and exclude plain ones. |
 /// | `cooldown` | 1 s; 0 with `shared` | The key stays taken this long after a started body is cut short. |
 /// | `on_drop` | `"cancel"` | `"finish"` runs a started body to its end though the caller is dropped. |

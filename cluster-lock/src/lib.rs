@@ -127,7 +127,7 @@ pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Time};
 pub use error::Error;
 pub use holder::Holder;
 pub use lock::{
-    ConcurrencyLimit, Election, Guard, Leader, Lock, confirmed_blocking, fencing_token,
+    ConcurrencyLimit, Election, Guard, Leader, Lock, RunOnce, confirmed_blocking, fencing_token,
     fencing_token_blocking,
 };
 pub use rate::{Algorithm, Quota, RateLimit};

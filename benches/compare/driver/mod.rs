@@ -1,6 +1,7 @@
 //! Runs the trials of a suite, and takes medians.
 
 mod calls;
+mod once;
 mod overload;
 mod requests;
 mod servers;
@@ -53,6 +54,7 @@ fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
         Trial::Requests(limiter, backend) => requests::run(limiter, backend, span, servers),
         Trial::Footprint(probe) => servers.log_scripts(|| footprint(probe, servers)),
         Trial::LeaderStops(cooldown) => succession::run(cooldown, servers),
+        Trial::Once(crowd) => once::run(crowd, servers),
         Trial::Overloaded(overload) => overload::run(overload),
     }
 }

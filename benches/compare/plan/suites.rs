@@ -15,8 +15,8 @@ pub const OVERLOAD: &str = "overload";
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        peers(), wide(), memory(), limits(), features(), forms(), leaders(), http(), topologies(),
-        zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
+        peers(), wide(), memory(), limits(), features(), forms(), once(), leaders(), http(),
+        topologies(), zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
     ]
 }
 
@@ -400,6 +400,23 @@ fn footprint() -> Suite {
                 .show(Sent).target(0.0),
             probe("one sliding key, limit = 1,000,000", Probe::Sliding(1_000_000))
                 .show(RedisBytes).target(4000.0),
+        ],
+    }
+}
+
+fn once() -> Suite {
+    let crowd = |name, crowd| Row::new(name, [(US, Once(crowd))]).show(LastAnswer);
+    Suite {
+        name: "once",
+        about: "Four processes make 50 calls each on one key, with `once_per`. Of the deliveries \
+            the first fails and the second is killed with its process, and the time counts from \
+            the success of the third. In the stampede the rest read the result from Redis in a \
+            `fallback`, and the time counts from the start. Work that is repeated fails the run.",
+        rounds: 5,
+        span: ms(0),
+        rows: vec![
+            crowd("200 deliveries of one event", Crowd::Deliveries).target(0.05),
+            crowd("a stampede of 200, 500 ms of work", Crowd::Stampede).target(0.6),
         ],
     }
 }

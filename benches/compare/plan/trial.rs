@@ -21,6 +21,16 @@ pub enum Trial {
     LeaderStops(Duration),
     /// One process is given more work than it or Redis can keep up with.
     Overloaded(Overload),
+    /// Several processes want one piece of work, under `once_per`.
+    Once(Crowd),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Crowd {
+    /// The first attempt fails, and the second is killed. It is timed from the success.
+    Deliveries,
+    /// One computes a value, and the rest read it. It is timed from the start.
+    Stampede,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

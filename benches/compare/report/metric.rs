@@ -28,6 +28,7 @@ impl Metric {
             Self::PeakMemory => "peak resident memory",
             Self::Drain => "time to drain",
             Self::Succession => "time to the next leader, after the cooldown",
+            Self::LastAnswer => "time to the last answer",
             Self::Lost => "locks lost",
             Self::Paused => "bodies paused",
             Self::Refused => "calls refused",
@@ -48,7 +49,7 @@ impl Metric {
             Self::Fairness => return format!("{value:.3}"),
             Self::Rate | Self::RedisKeys | Self::Lost | Self::Paused | Self::Refused => COUNTS,
             Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
-            Self::RedisCpu | Self::Drain | Self::Succession => TIMES,
+            Self::RedisCpu | Self::Drain | Self::Succession | Self::LastAnswer => TIMES,
             Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::PeakMemory => SIZES,
             Self::Sent | Self::RedisBytes => SIZES,
         };

@@ -3,6 +3,7 @@
 mod call;
 mod forms;
 mod layers;
+mod once;
 mod ours;
 mod overload;
 mod peers;
@@ -16,8 +17,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Builder;
 
-use crate::plan::{Limiter, Overload};
+use crate::plan::{Crowd, Limiter, Overload};
 pub use call::COUNTERS;
+pub use once::Answers;
 pub use shift::{Shift, Tally};
 
 /// The `max` of every concurrency limit.
@@ -31,6 +33,7 @@ pub enum Job {
     Call(Shift),
     Serve(Limiter),
     Overload(Overload),
+    Once { crowd: Crowd, id: u32, store: String },
 }
 
 pub fn main(job: Job) -> Result<()> {
@@ -42,6 +45,7 @@ pub fn main(job: Job) -> Result<()> {
         let outcome = match job {
             Job::Call(shift) => shift.work().await,
             Job::Serve(limiter) => server::serve(limiter).await,
+            Job::Once { crowd, id, store } => once::work(crowd, id, &store).await,
             Job::Overload(overload) => overload::work(overload).await,
         };
         if let Err(error) = outcome {

@@ -18,6 +18,7 @@ struct Lease<'a> {
     process: Process<'a>,
     expires_in_ms: Option<u128>,
     finished: bool,
+    done: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -52,6 +53,7 @@ fn lease(holding: &Holding) -> Lease<'_> {
         process: holding.holder.as_ref().map(process).unwrap_or_default(),
         expires_in_ms: holding.expires_in.map(|left| left.as_millis()),
         finished: holding.finished,
+        done: holding.done,
     }
 }
 

@@ -81,6 +81,7 @@ pub fn holder_cells(holder: Option<&Holder>) -> [String; 4] {
 /// The cell under EXPIRES.
 pub fn expiry_cell(holding: &Holding) -> String {
     match holding.expires_in.map(span) {
+        Some(left) if holding.done => format!("{left} (done)"),
         Some(left) if holding.finished => format!("{left} (finished)"),
         left => left.unwrap_or_default(),
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use cluster_lock::{Client, Guard, Lock};
+use cluster_lock::{Client, Error, Guard, Lock};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -47,7 +47,13 @@ pub async fn run(client: &Client, job: Job) -> Result<ExitCode, Failure> {
     };
     let outcome = match admission {
         Err(signal) => Ok(Outcome::Signalled(signal.number)),
-        Ok(Err(failure)) => Err(failure),
+        Ok(Err(error)) if error.is_refusal() => {
+            if !job.quiet {
+                print::note(error);
+            }
+            Ok(Outcome::Exited(job.conflict_exit_code))
+        }
+        Ok(Err(error)) => Err(error.into()),
         Ok(Ok((guard, token))) => hold(guard, token, &job, &notes, &mut caught).await,
     };
     let freed = timeout(FLUSH_TIMEOUT, client.flush()).await.is_ok();
@@ -83,10 +89,17 @@ fn lock(client: &Client, job: &Job) -> Lock {
 }
 
 /// Waits for the lock and its fencing token.
-async fn admit(client: &Client, job: &Job) -> Result<(Guard, u64), Failure> {
+async fn admit(client: &Client, job: &Job) -> Result<(Guard, u64), Error> {
+    let acquire = async {
+        match &job.once_per {
+            Some(period) => lock(client, job).acquire_once(period).await,
+            None => lock(client, job).acquire().await,
+        }
+    };
+    let explains = !job.quiet && io::stderr().is_terminal();
     let guard = tokio::select! {
-        guard = lock(client, job).acquire() => guard?,
-        never = explain_wait(client, &job.key), if io::stderr().is_terminal() => match never {},
+        guard = acquire => guard?,
+        never = explain_wait(client, &job.key), if explains => match never {},
     };
     let token = guard.fencing_token().await?;
     Ok((guard, token))
@@ -160,7 +173,10 @@ async fn hold(
         // The command was ended a little early. The guard is about to say why.
         timeout(grace * 2, guard.lost()).await.ok();
     }
-    guard.release().await?;
+    match outcome {
+        Outcome::Exited(0) if job.once_per.is_some() => guard.release_done().await?,
+        _ => guard.release().await?,
+    }
     Ok(outcome)
 }
 

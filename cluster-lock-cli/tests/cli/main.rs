@@ -5,6 +5,7 @@ mod bad_input;
 mod check;
 mod ending;
 mod list_and_show;
+mod once;
 mod revoke;
 mod rig;
 mod run;

@@ -10,6 +10,8 @@ fn revoke() {
         a_running_command_is_ended_and_then_the_key_is_free,
         a_frozen_holder_keeps_the_key,
         what_cannot_be_stopped_is_left_alone,
+        a_key_that_is_kept_for_an_ended_call_is_cleared,
+        permits_are_revoked_by_the_name_of_their_limit,
         a_pattern_revokes_nothing_and_says_so,
     ];
 }
@@ -46,11 +48,27 @@ async fn a_frozen_holder_keeps_the_key() {
 async fn what_cannot_be_stopped_is_left_alone() {
     let rig = Rig::new();
     rig.redis.run(&["SET", "cluster-lock:foreign", "x"]);
-    rig.job(&["--at-least", "1h"], "true").end().await.ok();
-    for (key, reason) in [("foreign", "another library"), ("job", "at-least")] {
-        rig.cli(&["revoke", key]).await.failed(75, reason);
-        assert!(rig.is_taken(key));
+    rig.cli(&["revoke", "foreign"]).await.failed(75, "another library");
+    assert!(rig.is_taken("foreign"));
+}
+
+async fn a_key_that_is_kept_for_an_ended_call_is_cleared() {
+    let rig = Rig::new();
+    for option in ["--at-least", "--once-per"] {
+        rig.job(&[option, "1h"], "true").end().await.ok();
+        let text = rig.cli(&["revoke", "job"]).await.ok();
+        assert!(text.starts_with("cleared what was kept for sh in process"), "{text}");
+        assert!(!rig.is_taken("job"));
     }
+}
+
+async fn permits_are_revoked_by_the_name_of_their_limit() {
+    let rig = Rig::new();
+    let limit = testbed::client(rig.redis.url()).concurrency_limit("tenant", 2).name("pdf");
+    let permit = limit.acquire().await.unwrap();
+    let revoke = rig.cli(&["revoke", "tenant", "--limit", "pdf"]);
+    let (output, _) = tokio::join!(revoke, async move { permit.lost().await });
+    assert!(output.ok().starts_with("stopped pdf in process"));
 }
 
 async fn a_pattern_revokes_nothing_and_says_so() {

@@ -64,6 +64,23 @@ impl Given {
         }
     }
 
+    /// The options that contradict `once_per`.
+    pub fn check_once(&self) -> syn::Result<()> {
+        if self.get("once_per").is_none() {
+            return Ok(());
+        }
+        for (name, value) in &self.options {
+            let reason = match name.to_string().as_str() {
+                "shared" if literals::switch(name, value)? => "shared calls run together",
+                "at_least" => "it would keep the key after a failure too",
+                _ => continue,
+            };
+            let message = format!("`{name}` cannot go with `once_per`, since {reason}; remove one");
+            return Err(Error::new(name.span(), message));
+        }
+        Ok(())
+    }
+
     fn add(&mut self, kind: Kind, is_first: bool, entry: Entry) -> syn::Result<()> {
         let entry = match entry {
             // A lone word that is no option is a value: the key, or an argument meant for it.

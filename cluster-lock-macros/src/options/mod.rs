@@ -23,6 +23,7 @@ pub struct Options {
     /// Calls on the builder: `.timeout(..)`, `.shared()`.
     pub settings: Vec<TokenStream>,
     pub form: Form,
+    pub once_per: Option<TokenStream>,
     pub when: Option<TokenStream>,
     pub fallback: Option<Fallback>,
     pub client: Option<TokenStream>,
@@ -62,6 +63,7 @@ impl Options {
             required: vec![TokenStream::new(); names::required(kind).len()],
             settings: Vec::new(),
             form: Form::Future,
+            once_per: None,
             when: None,
             fallback: None,
             client: None,
@@ -81,20 +83,21 @@ impl Options {
         }
         given.check_required(kind)?;
         given.check_quota()?;
+        given.check_once()?;
         options.check_blocking(&given)?;
         Ok(options)
     }
 
     /// All the user's code among the options.
     pub fn expressions(&self) -> TokenStream {
-        let Self { required, settings, when, client, name, .. } = self;
+        let Self { required, settings, once_per, when, client, name, .. } = self;
         let keys = match &self.keys {
             Keys::Each(keys) => quote_spanned!(generated()=> #(#keys),*),
             Keys::Computed(keys) => keys.clone(),
             _ => TokenStream::new(),
         };
         let fallback = self.fallback.as_ref().map(|fallback| &fallback.function);
-        quote_spanned!(generated()=> #(#required)* #(#settings)* #when #client #name #keys #fallback)
+        quote_spanned!(generated()=> #(#required)* #(#settings)* #once_per #when #client #name #keys #fallback)
     }
 
     /// A blocking function has no future to drop, and nowhere to await.
@@ -127,6 +130,7 @@ impl Options {
                     "`keys` takes the place of the key; remove one of the two",
                 ));
             }
+            "once_per" => self.once_per = Some(literals::setting(&option, value, &self.krate)?),
             "when" => self.when = Some(value.to_token_stream()),
             "fallback" => self.fallback = Some(Fallback::new(value)?),
             "client" => self.client = Some(value.to_token_stream()),

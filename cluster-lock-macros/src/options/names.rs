@@ -14,6 +14,7 @@ const OPTIONS: &[(&str, &[Kind])] = &[
     ("duration", &[Lock, Concurrency]),
     ("lease", &[Lock, Concurrency]),
     ("at_least", &[Lock]),
+    ("once_per", &[Lock]),
     ("shared", &[Lock]),
     ("cooldown", &[Lock, Concurrency]),
     ("on_drop", &[Lock, Concurrency]),

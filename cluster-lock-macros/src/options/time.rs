@@ -29,6 +29,7 @@ pub fn read(option: &str, text: &str) -> Result<Duration, String> {
         }
         "cooldown" => (Duration::ZERO..=DAY, "at most a day"),
         "at_least" => (Duration::ZERO..=366 * DAY, "at most a year"),
+        "once_per" => (Duration::from_millis(1)..=366 * DAY, "from 1 ms to a year"),
         "per" => (Duration::from_millis(1)..=3660 * DAY, "from 1 ms to ten years"),
         _ => return Ok(time),
     };
@@ -77,7 +78,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_literal_is_read_as_the_runtime_reads_it() {
         let client = Client::builder().url("memory://").build().unwrap();
-        for option in ["timeout", "duration", "lease", "cooldown", "at_least", "per"] {
+        for option in ["timeout", "duration", "lease", "cooldown", "at_least", "once_per", "per"] {
             for text in TEXTS.split('|') {
                 let case = format!("{option} = {text:?}");
                 let (lock, body) = (client.lock(&case), async {});
@@ -87,6 +88,7 @@ mod tests {
                     "lease" => lock.lease(text).run(body).await,
                     "cooldown" => lock.cooldown(text).run(body).await,
                     "at_least" => lock.at_least(text).run(body).await,
+                    "once_per" => lock.acquire_once(text).await.map(drop),
                     _ => client.rate_limit(&case, 1, text).run(body).await,
                 };
                 let expected = match outcome {

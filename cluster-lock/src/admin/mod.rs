@@ -9,7 +9,7 @@ use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Pattern, Rep
 use crate::hold::BACKEND_TIMEOUT;
 use crate::key::Key;
 use crate::runtime::refuse_forked;
-use crate::{Client, Diagnosis, Error, Holding, LockStatus};
+use crate::{Client, Diagnosis, Error, Holding, LockStatus, config};
 
 /// A holder that can reach the backend hears of a revocation within 1.5 s. The rest is for it to
 /// drop its body and release, and for the default cooldown.
@@ -22,7 +22,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 pub enum Revocation {
     /// Nobody held the key.
     NotHeld,
-    /// These holders have stopped and let go.
+    /// These holders have stopped and let go. Those that had [`finished`](Holding::finished) before
+    /// have had their key cleared.
     Freed(Vec<Holding>),
     /// These holders were not seen to let go, or `at_least` or a long cooldown keeps their key. They
     /// cannot renew, so it is free when their leases end.
@@ -76,12 +77,51 @@ impl Client {
     /// release it themselves; one that cannot keeps it until its lease ends. A cooldown is never
     /// cut short, but waited for if it ends within the 3 s.
     ///
+    /// A key that `at_least` or `once_per` keeps for a call that has ended is cleared. A call that
+    /// is stopped here still gets its `at_least`, until the key is revoked again.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// let import = || client.lock("import").run_once("24h", async { Ok::<_, ()>(()) });
+    /// assert!(import().await.is_ok() && import().await.is_err());
+    /// client.revoke("import").await?;
+    /// assert!(import().await.is_ok());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Key`], [`Error::Config`] or [`Error::Unavailable`]. After the last, the holders may
     /// have been stopped all the same.
     pub async fn revoke(&self, key: impl Display) -> Result<Revocation, Error> {
-        let resource = lock(key)?;
+        self.revoke_holders(lock(key)?).await
+    }
+
+    /// Like [`revoke`](Self::revoke), for all permits on `key` of the concurrency limit `name`.
+    ///
+    /// Both are as [`list`](Self::list) gives them, so `key` is empty for a limit that has none.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// let permit = client.concurrency_limit("tenant:7", 4).name("pdf").acquire().await?;
+    /// let holder = async move { permit.lost().await };
+    /// let (revocation, _lost) = tokio::join!(client.revoke_permits("pdf", "tenant:7"), holder);
+    /// assert!(matches!(revocation?, cluster_lock::Revocation::Freed(_)));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub async fn revoke_permits(&self, name: &str, key: impl Display) -> Result<Revocation, Error> {
+        let (scope, key) = (config::name(name.to_owned().into())?, key.to_string());
+        let key = if key.is_empty() { Key::whole() } else { Key::new(key)? };
+        self.revoke_holders(Resource { kind: Kind::Permits, scope, key }).await
+    }
+
+    async fn revoke_holders(&self, resource: Resource) -> Result<Revocation, Error> {
         let revoked = self
             .ask(&resource.key, |backend, reply| backend.revoke(&resource, at_most_once(reply)))
             .await?;

@@ -19,8 +19,8 @@ pub(crate) trait Admin {
     /// `None` if nobody holds it or waits for it.
     fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>);
 
-    /// Makes the next renewal of every present holder fail, and frees nothing. Answers with the
-    /// holders that it marked.
+    /// Makes the next renewal of every present holder fail. It frees only what is kept for calls
+    /// that have ended, and no cooldown. Answers with the holders that it found.
     fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>);
 
     fn diagnose(&self, reply: Reply<Diagnosis>);
@@ -94,8 +94,10 @@ pub struct Holding {
     pub holder: Option<Holder>,
     /// When it ends unless it is renewed, if the backend can tell.
     pub expires_in: Option<Duration>,
-    /// The call has ended, and `at_least` or its cooldown keeps the key taken.
+    /// The call has ended, and `at_least`, `once_per` or its cooldown keeps the key taken.
     pub finished: bool,
+    /// The call has succeeded, and `once_per` marks the key done. It is then `finished` too.
+    pub done: bool,
     /// Tells this lease from every other.
     pub(crate) id: Vec<u8>,
 }

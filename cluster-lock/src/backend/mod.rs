@@ -102,7 +102,12 @@ pub(crate) struct Renewal {
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
     Granted(Confirmation),
-    Refused { ask_again: Duration, holder: Option<Box<Holder>> },
+    Refused {
+        ask_again: Duration,
+        holder: Option<Box<Holder>>,
+    },
+    /// The key is marked done, so there is nothing to wait for.
+    Done,
 }
 
 /// The store's word that a ticket holds its lease.
@@ -124,8 +129,12 @@ impl Confirmation {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exit {
-    /// The key stays taken for this long: what is left of `at_least` or of the cooldown.
+    /// The key stays taken for this long: what is left of `at_least`, `once_per` or the cooldown.
     pub keep: Duration,
+    /// The part of `keep` that a revocation must leave.
+    pub cooldown: Duration,
+    /// While the key is kept, every acquire gets [`Answer::Done`]. All that wait must hear of it.
+    pub done: bool,
     /// An acquire of this ticket may still be on its way, and must be refused when it arrives.
     pub tombstone: bool,
 }

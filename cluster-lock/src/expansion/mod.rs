@@ -9,6 +9,7 @@ pub use inline_run::{InlineRun, on_drop_finish, run_blocking};
 pub use refusal::*;
 
 pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};
+pub use crate::lock::{Marking, Once, Outcome};
 use crate::{Client, Error};
 
 /// `None`, for a `return` that is never taken. A literal `None` would bring warnings for some types.

@@ -33,7 +33,9 @@ use crate::runtime::block_on;
 /// ```
 #[must_use = "dropping a guard releases it"]
 pub struct Guard {
-    hold: HoldGuard,
+    pub(super) hold: HoldGuard,
+    /// The period, if it is from [`Lock::acquire_once`](crate::Lock::acquire_once).
+    pub(super) once_per: Option<Duration>,
     bell: OnceLock<Arc<Bell>>,
 }
 
@@ -49,7 +51,7 @@ impl Wake for Bell {
 
 impl Guard {
     pub(super) fn new(hold: HoldGuard) -> Self {
-        Self { hold, bell: OnceLock::new() }
+        Self { hold, once_per: None, bell: OnceLock::new() }
     }
 
     /// The [fencing token](crate::fencing_token) of this hold.

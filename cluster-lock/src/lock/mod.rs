@@ -4,6 +4,7 @@ mod concurrency;
 mod election;
 mod guard;
 mod mutex;
+mod once;
 mod options;
 mod request;
 
@@ -11,6 +12,7 @@ pub use concurrency::ConcurrencyLimit;
 pub use election::{Election, Leader};
 pub use guard::Guard;
 pub use mutex::Lock;
+pub use once::{Marking, Once, Outcome, RunOnce};
 pub(crate) use options::{Options, option_methods};
 #[cfg(feature = "tower")]
 pub(crate) use request::Request;

@@ -12,7 +12,8 @@ use crate::backend::Rule;
 use crate::key::Key;
 use crate::{Client, Error, Time, config};
 
-const LONGEST_AT_LEAST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// The longest that a key is kept for a call that has ended.
+pub(super) const LONGEST_KEEP: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A lock that is yet to be taken, from [`Client::lock`] or [`Client::lock_all`].
 ///
@@ -71,7 +72,7 @@ impl Lock {
     /// or its process dies. The default `timeout` becomes zero.
     pub fn at_least(self, at_least: impl Time) -> Self {
         let at_least = config::span("at_least", at_least).and_then(|at_least| match at_least {
-            at_least if at_least <= LONGEST_AT_LEAST => Ok(at_least),
+            at_least if at_least <= LONGEST_KEEP => Ok(at_least),
             _ => Err(Error::config("at_least", "it is at most a year")),
         });
         self.set(at_least, |options, at_least| options.at_least = at_least)

@@ -34,6 +34,11 @@ impl Request {
         }
     }
 
+    /// Whether its backend can keep a key after the release.
+    pub fn can_keep(&self) -> bool {
+        self.engines.current().backend.can_keep()
+    }
+
     fn into_admission(self, form: Form) -> Admission {
         let Self { engines, client, default_lease, default_cooldown, keys, options } = self;
         Admission::new(Plan {

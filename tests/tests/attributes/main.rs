@@ -10,6 +10,7 @@ mod keys;
 mod lints;
 mod log;
 mod on_redis;
+mod once;
 mod options;
 mod refusals;
 mod stacking;

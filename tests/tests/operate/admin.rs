@@ -91,6 +91,7 @@ fn suite(url: &str) {
         listing_spans_pages,
         a_revoked_body_stops_before_the_next_begins,
         every_reader_is_revoked,
+        the_permits_of_one_limit_are_revoked,
         a_holder_that_does_not_let_go_keeps_the_key,
         a_diagnosis_names_the_backend
     );
@@ -98,7 +99,11 @@ fn suite(url: &str) {
         add!(waiters_are_shown_in_order);
     }
     if !url.starts_with("zookeeper") {
-        add!(at_least_outlasts_a_revocation);
+        add!(
+            at_least_outlasts_a_revocation,
+            what_is_kept_for_an_ended_call_is_cleared,
+            clearing_leaves_the_cooldown
+        );
     }
     cases.run();
 }
@@ -303,6 +308,65 @@ async fn at_least_outlasts_a_revocation(site: Site<'_>) {
     };
     assert!(kept[0].finished && kept[0].expires_in > Some(secs(3000)), "{kept:?}");
     assert_error!(job.await.unwrap(), Lost);
+}
+
+async fn the_permits_of_one_limit_are_revoked(site: Site<'_>) {
+    let (operator, room) = (site.client(), Room::default());
+    let limit = |name| site.client().concurrency_limit("key", 2).name(name);
+    let stuck = ["pdf", "pdf", "mail"].map(|name| {
+        let (limit, room) = (limit(name), room.clone());
+        tokio::spawn(async move { limit.run(room.during(pending::<()>())).await })
+    });
+    eventually("the bodies begin", || room.inside() == 3).await;
+    assert_eq!(operator.revoke("key").await.unwrap(), Revocation::NotHeld);
+    assert_eq!(operator.revoke_permits("pdf", "").await.unwrap(), Revocation::NotHeld);
+    let revocation = operator.revoke_permits("pdf", "key").await.unwrap();
+    assert!(matches!(&revocation, Revocation::Freed(all) if all.len() == 2), "{revocation:?}");
+    let [first, second, other] = stuck;
+    assert_error!(first.await.unwrap(), Lost);
+    assert_error!(second.await.unwrap(), Lost);
+    assert!(!other.is_finished());
+}
+
+async fn what_is_kept_for_an_ended_call_is_cleared(site: Site<'_>) {
+    let (app, operator) = (site.client(), site.client());
+    app.lock("done").run_once("1h", async { Ok::<_, ()>(()) }).await.unwrap().unwrap();
+    app.lock("plain").at_least("1h").run(async {}).await.unwrap();
+    for _ in 0..2 {
+        app.lock("shared").shared().at_least("1h").run(async {}).await.unwrap();
+    }
+    let kept = list(&operator, "*").await;
+    let states = kept.iter().map(|lock| (lock.holders[0].finished, lock.holders[0].done));
+    assert_eq!(Vec::from_iter(states), [(true, true), (true, false), (true, false)]);
+
+    let waiter = app.lock_all(["plain", "shared"]).timeout(PATIENCE).run(async {});
+    let (entered, ()) = join!(biased; waiter, async {
+        for key in ["done", "plain", "shared"] {
+            let revocation = operator.revoke(key).await.unwrap();
+            assert!(matches!(revocation, Revocation::Freed(_)), "{key}: {revocation:?}");
+        }
+    });
+    entered.unwrap();
+    app.lock("done").timeout(0).run(async {}).await.unwrap();
+}
+
+async fn clearing_leaves_the_cooldown(site: Site<'_>) {
+    let (app, operator) = (site.client(), site.client());
+    for (key, readers) in [("plain", 0), ("shared", 2)] {
+        let mut lock = app.lock(key).at_least("1h");
+        for _ in 0..readers {
+            lock = lock.shared();
+            lock.clone().run(async {}).await.unwrap();
+        }
+        assert_error!(lock.cooldown("10m").duration(1).run(pending::<()>()).await, Expired);
+        app.flush().await;
+        let revocation = operator.revoke(key).await.unwrap();
+        let Revocation::StillHeld(kept) = revocation else {
+            panic!("{key}: {revocation:?}");
+        };
+        let left = kept.iter().map(|it| it.expires_in.unwrap()).max().unwrap();
+        assert!((secs(500)..=secs(600)).contains(&left), "{key}: {kept:?}");
+    }
 }
 
 async fn a_diagnosis_names_the_backend(site: Site<'_>) {

@@ -14,6 +14,7 @@ mod fixtures;
 mod fork;
 mod growth;
 mod lost_lease;
+mod once;
 mod outages;
 mod overload;
 mod passwords;

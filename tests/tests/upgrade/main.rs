@@ -136,6 +136,27 @@ async fn contend(first: &mut Peer, second: &mut Peer, _: &impl Server) {
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "{tokens:?}");
 }
 
+/// The old release knows no `once_per`, and sees a key that is marked done as taken.
+#[tokio::test]
+async fn a_done_key_is_taken_for_the_old_release() {
+    let server = RedisServer::start();
+    let (mut old, new) = (Peer::old(&server.url()), testbed::client(server.url()));
+    let guard = new.lock("key").acquire_once("1h").await.unwrap();
+    let stored = server.stored();
+    let mut waiter = Peer::old(&server.url());
+    waiter.begin_to_wait("shared", "key");
+    eventually("the waiter is in the queue", || server.stored() > stored).await;
+    guard.release_done().await.unwrap();
+
+    for mode in ["plain", "shared"] {
+        assert_eq!(old.try_once(mode, "key").await, None, "{mode}");
+    }
+    let status = new.inspect("key").await.unwrap().expect("the mark");
+    assert!(matches!(&status.holders[..], [only] if only.done), "{status:?}");
+    new.revoke("key").await.unwrap();
+    waiter.admission().await.expect("the waiter enters once the mark is gone");
+}
+
 async fn share_quotas(first: &mut Peer, second: &mut Peer, _: &impl Server) {
     for algorithm in ["sliding", "fixed", "bucket"] {
         let key = format!("{algorithm}-{}", first.name);

@@ -33,6 +33,7 @@ impl Leases {
                 holder: Some(grant.holder()),
                 expires_in,
                 finished: expires_in.is_some(),
+                done: grant.done,
                 id: ticket.token.to_hex().into(),
             });
         }
@@ -58,6 +59,9 @@ impl Admin for Memory {
         for grant in leases.held.values_mut().filter(|grant| grant.ticket.resource == *resource) {
             grant.revoked = true;
             tokens.push(grant.ticket.token);
+        }
+        for (grant, until) in leases.kept.lock().get_mut(resource).into_iter().flatten() {
+            *until = grant.cooldown_until.min(*until);
         }
         drop(leases);
 

@@ -1,8 +1,8 @@
 //! `memory://`: a backend for this process alone.
 //!
 //! Each store has one engine in front of it, whose queues already keep live holders apart. So
-//! the store only records who holds what, and refuses a key that `at_least` or a cooldown still
-//! covers. Its leases never end, since a holder cannot crash without taking the store along.
+//! the store only records who holds what, and refuses a key that is still kept for a call that
+//! has ended. Its leases never end, since a holder cannot crash without taking the store along.
 
 mod admin;
 mod expiring;
@@ -25,6 +25,8 @@ use crate::runtime::{Clock, Moment};
 
 /// The store has no queue to tell of a release, so a call that waits for a permit asks again.
 const PERMIT_RETRY: Duration = Duration::from_millis(50);
+/// So does one that waits for a kept key, which a revocation may clear.
+const KEPT_RETRY: Duration = Duration::from_millis(500);
 
 pub(super) struct Memory {
     leases: Mutex<Leases>,
@@ -35,8 +37,8 @@ pub(super) struct Memory {
 #[derive(Default)]
 struct Leases {
     held: HashMap<Token, Grant>,
-    /// Released grants that `at_least` or a cooldown still covers, and until when. Of the shared
-    /// grants of a key only the longest is kept.
+    /// Released grants that `at_least`, `once_per` or a cooldown still covers, and until when. Of
+    /// the shared grants of a key only the longest is kept.
     kept: Expiring<Resource, Vec<(Grant, Moment)>>,
 }
 
@@ -44,9 +46,18 @@ struct Grant {
     ticket: Arc<Ticket>,
     since: SystemTime,
     revoked: bool,
+    /// Its release has marked the key done.
+    done: bool,
+    /// A revocation does not free a kept key before this.
+    cooldown_until: Moment,
 }
 
 impl Grant {
+    fn new(ticket: Arc<Ticket>) -> Self {
+        let (since, cooldown_until) = (SystemTime::now(), Moment::LONG_AGO);
+        Self { ticket, since, revoked: false, done: false, cooldown_until }
+    }
+
     fn holder(&self) -> Holder {
         Holder::here(&self.ticket.name, self.since)
     }
@@ -71,8 +82,7 @@ impl Memory {
 impl Leases {
     fn acquire(&mut self, ticket: Arc<Ticket>) -> Answer {
         self.refusal(&ticket).unwrap_or_else(|| {
-            self.held
-                .insert(ticket.token, Grant { ticket, since: SystemTime::now(), revoked: false });
+            self.held.insert(ticket.token, Grant::new(ticket));
             Answer::Granted(Confirmation::new(Duration::MAX))
         })
     }
@@ -86,7 +96,10 @@ impl Leases {
         let rivals = kept.get(&ticket.resource)?.iter();
         let rivals = rivals.filter(|(grant, until)| *until > now && !grant.shares_with(ticket));
         let (grant, until) = rivals.clone().min_by_key(|(_, until)| *until)?;
-        let mut ask_again = until.since(now);
+        if grant.done {
+            return Some(Answer::Done);
+        }
+        let mut ask_again = until.since(now).min(KEPT_RETRY);
         if let Rule::Permit { max } = ticket.terms.rule {
             let held = self.held.values().filter(|grant| grant.ticket.resource == ticket.resource);
             if held.count() + rivals.count() < max as usize {
@@ -97,8 +110,8 @@ impl Leases {
         Some(Answer::Refused { ask_again, holder: Some(grant.holder().into()) })
     }
 
-    fn release(&mut self, ticket: &Ticket, keep: Duration) -> bool {
-        let Some(grant) = self.held.remove(&ticket.token) else {
+    fn release(&mut self, ticket: &Ticket, Exit { keep, cooldown, done, .. }: Exit) -> bool {
+        let Some(mut grant) = self.held.remove(&ticket.token) else {
             return false;
         };
         if self.held.capacity() > 64.max(self.held.len() * 8) {
@@ -106,12 +119,18 @@ impl Leases {
         }
         if !keep.is_zero() {
             let now = Clock::Tokio.now();
+            (grant.done, grant.cooldown_until) = (done, now + cooldown);
             let mut kept = self.kept.lock();
             let mut grants = kept.remove(&ticket.resource).unwrap_or_default();
             grants.retain(|(_, until)| *until > now);
             match grants.iter_mut().find(|(other, _)| other.shares_with(ticket)) {
-                Some(shared) if shared.1 < now + keep => *shared = (grant, now + keep),
-                Some(_) => {}
+                Some(shared) => {
+                    let cooldown_until = shared.0.cooldown_until.max(grant.cooldown_until);
+                    if shared.1 < now + keep {
+                        *shared = (grant, now + keep);
+                    }
+                    shared.0.cooldown_until = cooldown_until;
+                }
                 None => grants.push((grant, now + keep)),
             }
             kept.insert(ticket.resource.clone(), grants, now);
@@ -143,7 +162,7 @@ impl Backend for Memory {
     }
 
     fn release(&self, ticket: Arc<Ticket>, exit: Exit, reply: Reply<bool>) {
-        let found = self.leases.lock().release(&ticket, exit.keep);
+        let found = self.leases.lock().release(&ticket, exit);
         reply.send(Ok(found));
     }
 

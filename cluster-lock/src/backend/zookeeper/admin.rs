@@ -159,6 +159,7 @@ fn holding(node: &QueuedNode, data: &NodeData) -> Holding {
         holder: data.holder(),
         expires_in: None,
         finished: false,
+        done: false,
         id: node.name.clone().into(),
     }
 }

@@ -184,6 +184,9 @@ impl Admission {
             PollOutcome::Granted(lease) => {
                 self.held.push(HeldKey { slot: waiting.slot, lease, lender: waiting.lender });
                 self.reserve_at = self.reserve_at.min(now + RESERVE_EVERY);
+                if let Some(held) = self.held.last().filter(|held| held.is_lent_and_done()) {
+                    return Err(Error::AlreadyDone { key: held.slot.resource.key.to_string() });
+                }
             }
             PollOutcome::Pending { .. } => self.waiting = Some(waiting),
             PollOutcome::PassedOver | PollOutcome::GaveUp(_) => {}
@@ -321,6 +324,7 @@ impl Admission {
         let key = self.next_key().label(&self.plan.name);
         Err(match (obstacle, self.plan.terms.rule) {
             (Obstacle::Fault(fault), _) => fault.to_error(&key),
+            (Obstacle::Done, _) => Error::AlreadyDone { key },
             (_, Rule::Permit { max }) => {
                 if self.lender(&self.plan.resource(self.next_key()), now).is_some() {
                     // A call beside it is using the enclosing permit, so it tries for one more.

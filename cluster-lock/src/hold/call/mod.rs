@@ -4,6 +4,7 @@
 
 mod admission;
 pub(crate) mod chain;
+mod done;
 mod ending;
 mod fence;
 mod guard;
@@ -12,6 +13,7 @@ mod plan;
 mod release;
 
 pub(crate) use admission::Admission;
+pub(crate) use done::mark_innermost_done;
 pub(crate) use guard::HoldGuard;
 pub(crate) use plan::{Form, Plan};
 pub(crate) use release::Release;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -123,6 +124,17 @@ impl Slot {
     /// See [`Entry::cool_down`].
     pub fn cool_down(&self, lease: LeaseRef, until: Moment) {
         self.state.lock().entry.cool_down(lease, until);
+    }
+
+    /// See [`Entry::mark_done`].
+    pub fn mark_done(&self, lease: LeaseRef, period: Duration) {
+        let until = self.engine.clock.now() + period;
+        self.state.lock().entry.mark_done(lease, until);
+    }
+
+    pub fn is_done(&self, lease: LeaseRef) -> bool {
+        let now = self.engine.clock.now();
+        self.state.lock().entry.is_done(lease, now)
     }
 
     /// Gives up a lease, and tells whether [`Occupant::released`] will follow.

@@ -140,6 +140,13 @@ impl WaitQueue {
         }
     }
 
+    /// Takes out and wakes the waiters up to `through` that have no offer.
+    pub fn dismiss(&mut self, through: CallId, step: &mut Step) {
+        while let Some((id, _)) = self.next_unserved().filter(|(id, _)| *id <= through) {
+            step.wake(self.remove(id).and_then(|waiter| waiter.waker));
+        }
+    }
+
     pub fn wake_overdue(&mut self, step: &mut Step) {
         while let Some(id) = self.overdue.pop() {
             if let Some(waiter) = self.waiters.get_mut(id) {

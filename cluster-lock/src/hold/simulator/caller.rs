@@ -7,7 +7,9 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use super::script::Call;
 use crate::backend::Name;
-use crate::hold::{Admission, Engine, Engines, Form, HoldGuard, Plan, Release};
+use crate::hold::{
+    Admission, Engine, Engines, Form, HoldGuard, Plan, Release, mark_innermost_done,
+};
 use crate::key::Key;
 use crate::runtime::Moment;
 use crate::{Error, OnLost, OnUnavailable};
@@ -46,6 +48,7 @@ pub struct History {
     pub outcome: Option<Result<(), String>>,
     /// Its error was `Lost` or `Unavailable`.
     pub backend_failed: bool,
+    pub found_done: bool,
 }
 
 #[derive(Default)]
@@ -107,6 +110,9 @@ impl Caller {
                 let (entered, _) = *self.history.entered.get_or_insert((now, step));
                 (self.paused, self.history.last_poll) = (false, Some((now, step)));
                 self.history.body_returned = now >= entered + call.body;
+                if let Some(period) = call.once_per.filter(|_| self.history.body_returned) {
+                    mark_innermost_done(period);
+                }
                 if self.history.body_returned { Poll::Ready(()) } else { Poll::Pending }
             };
             let over = guard.poll_guarded(cx, body).is_ready();
@@ -128,6 +134,7 @@ impl Caller {
         self.history.ended = Some(now);
         self.history.backend_failed =
             matches!(outcome, Some(Err(Error::Lost { .. } | Error::Unavailable { .. })));
+        self.history.found_done = matches!(outcome, Some(Err(Error::AlreadyDone { .. })));
         // The text of `Busy` has the time of day in it.
         self.history.outcome = outcome.map(|outcome| {
             outcome

@@ -66,6 +66,10 @@ impl Ledger {
             // A parked body may have been evicted long before its call came to know.
             self.cut_short.push((index, if call.parked.is_empty() { now } else { last_poll }));
         }
+        if history.body_returned && call.once_per.is_some() {
+            // The model sends no message, so waiters find the mark when they check in.
+            kept = PROMPTLY;
+        }
         let wait = if kept.is_zero() { PROMPTLY } else { kept + NOTICES_EXPIRY };
         self.allow_idling(call.keys.clone(), now + wait);
     }
@@ -120,7 +124,7 @@ impl World {
         }
     }
 
-    /// A body has just started: no cooldown covers its keys, and it has passed nobody.
+    /// A body has just started: no cooldown or mark covers its keys, and it has passed nobody.
     pub fn check_entry(&self, index: usize) {
         if !self.script.is_calm() || self.script.forgets_at.is_some() {
             return;
@@ -132,6 +136,11 @@ impl World {
             }
             for (_, at) in self.ledger.cut_short.iter().filter(|(cut, _)| *cut == other) {
                 assert!(self.now >= *at + rival.cooldown, "call {index} entered in a cooldown");
+            }
+            if let (Some(period), true, Some((returned, _))) =
+                (rival.once_per, history.body_returned, history.last_poll)
+            {
+                assert!(self.now >= returned + period, "call {index} entered a key that is done");
             }
             let was_first = rival.process == call.process
                 && rival.keys.len() == 1
@@ -221,6 +230,9 @@ impl World {
             let History { backend_failed, was_paused, outcome, .. } = &caller.history;
             assert!(!(undisturbed && *was_paused), "call {index} was paused");
             assert!(!(undisturbed && *backend_failed), "call {index} failed: {outcome:?}");
+            let mut rivals = self.script.calls[index].keys.clone().flat_map(|key| self.on_key(key));
+            let was_done = rivals.any(|(_, call, it)| call.once_per.is_some() && it.body_returned);
+            assert!(was_done || !caller.history.found_done, "call {index} saw a mark of nobody's");
         }
         for engine in &self.engines {
             assert!(engine.table.slots().is_empty(), "an entry is left behind");

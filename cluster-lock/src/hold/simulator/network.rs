@@ -50,13 +50,14 @@ impl Backend for Client {
         self.send(ticket, Verb::Acquire(ask), reply, |response| match response {
             Response::Holds { valid_for } => Answer::Granted(Confirmation::new(valid_for)),
             Response::Lacks { ask_again } => Answer::Refused { ask_again, holder: None },
+            Response::Done => Answer::Done,
         });
     }
 
     fn renew(&self, ticket: Arc<Ticket>, renewal: Renewal, reply: Reply<Option<Confirmation>>) {
         self.send(ticket, Verb::Renew { prolong: renewal.prolong }, reply, |it| match it {
             Response::Holds { valid_for } => Some(Confirmation::new(valid_for)),
-            Response::Lacks { .. } => None,
+            Response::Lacks { .. } | Response::Done => None,
         });
     }
 

@@ -37,6 +37,8 @@ pub struct Call {
     pub timeout: Duration,
     pub duration: Duration,
     pub cooldown: Duration,
+    /// If the body returns, it marks its keys done for this long.
+    pub once_per: Option<Duration>,
     /// How long the body takes, and how often it wakes meanwhile.
     pub body: Duration,
     pub tick: Duration,
@@ -84,6 +86,7 @@ impl Call {
             timeout: ms(120_000),
             duration: Duration::MAX,
             cooldown: ms(1000),
+            once_per: None,
             body: ms(10),
             tick: ms(400),
             dropped_at: None,
@@ -111,6 +114,9 @@ impl Call {
         call.timeout = pick(rng, [0, 0, 30, 1000, 6000, 6000].map(ms));
         call.duration = pick(rng, [Duration::MAX, Duration::MAX, Duration::MAX, ms(600)]);
         call.cooldown = pick(rng, [0, 0, 1000].map(ms));
+        if call.terms.rule == Rule::Plain && call.terms.at_least.is_zero() && rng.u8(..5) == 0 {
+            call.once_per = Some(pick(rng, [5, 700, 4000].map(ms)));
+        }
         call.body = span(rng, 5000);
         call.tick = ms(rng.u64(200..900));
         if rng.u8(..4) == 0 {

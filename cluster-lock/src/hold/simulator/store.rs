@@ -41,6 +41,7 @@ pub enum Response {
     Lacks {
         ask_again: Duration,
     },
+    Done,
 }
 
 /// A lease, or a place in the queue.
@@ -50,6 +51,7 @@ pub struct Record {
     pub expires: Moment,
     /// It has been released, and only keeps the key taken.
     pub kept: bool,
+    pub done: bool,
 }
 
 #[derive(Default)]
@@ -91,11 +93,16 @@ impl Store {
             Verb::Acquire(_) if self.tombstones.iter().any(|it| it.0 == token && it.1 > now) => {
                 lacks
             }
+            Verb::Acquire(_) if key.holders.iter().any(|holder| holder.done) => Response::Done,
             Verb::Acquire(ask) => {
                 key.serve(&mut self.hand_overs);
                 self.hand_overs.retain(|other| other.ticket.token != token);
-                let record =
-                    |lasts| Record { request: request.clone(), expires: now + lasts, kept: false };
+                let record = |lasts| Record {
+                    request: request.clone(),
+                    expires: now + lasts,
+                    kept: false,
+                    done: false,
+                };
                 if key.holders.iter().any(is_own) || key.queue.is_empty() && key.fits(terms.rule) {
                     key.holders.retain(|holder| !is_own(holder));
                     key.holders.push(record(terms.lease.max(terms.at_least)));
@@ -120,7 +127,8 @@ impl Store {
             Verb::Release(exit) => {
                 key.queue.retain(|place| !is_own(place));
                 let holder = key.holders.iter_mut().find(|holder| is_own(holder));
-                let held = holder.map(|it| (it.kept, it.expires) = (true, now + exit.keep));
+                let held = holder
+                    .map(|it| (it.kept, it.done, it.expires) = (true, exit.done, now + exit.keep));
                 key.holders.retain(|holder| holder.expires > now);
                 if exit.tombstone {
                     self.tombstones.push((token, now + TOMBSTONE));

@@ -9,6 +9,7 @@ mod fencing;
 mod leaders;
 mod lease;
 mod lists;
+mod once;
 mod permits;
 mod processes;
 mod reentrancy;
@@ -37,6 +38,7 @@ pub const TOPICS: &[fn(&mut Suite)] = &[
     to_end::add_all,
     at_least::add_all,
     leaders::add_all,
+    once::add_all,
     lists::add_all,
     runtimes::add_all,
     shared::add_all,

@@ -94,19 +94,21 @@ pub fn look(topology: &Topology, order: &str, of: Resource, reply: Reply<Option<
 fn status(resource: &Resource, result: &Value) -> Option<Option<LockStatus>> {
     let (rule, holders, waiters): (String, Vec<Value>, Vec<Value>) =
         redis::from_redis_value_ref(result).ok()?;
-    let holders: Vec<_> = holders.iter().map(holding).collect::<Option<_>>()?;
+    let holders: Vec<_> =
+        holders.iter().map(|it| holding(it, rule == "d")).collect::<Option<_>>()?;
     let waiters: Vec<_> = waiters.iter().filter_map(waiter).collect();
     let in_use = !holders.is_empty() || !waiters.is_empty();
     Some(in_use.then(|| LockStatus::new(resource, rule == "s", holders, waiters)))
 }
 
-fn holding(value: &Value) -> Option<Holding> {
+fn holding(value: &Value, done: bool) -> Option<Holding> {
     let (mut id, millis, label): (Vec<u8>, i64, Vec<u8>) =
         redis::from_redis_value_ref(value).ok()?;
     Some(Holding {
         holder: Holder::from_label(&label),
         expires_in: millis.try_into().ok().map(Duration::from_millis),
         finished: id.pop_if(|last| *last == b'-').is_some(),
+        done,
         id,
     })
 }

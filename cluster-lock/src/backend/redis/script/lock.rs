@@ -28,6 +28,7 @@ pub fn acquire(ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) -> Job {
     let valid_for = ticket.terms.lease;
     let read = move |result: &Value, Receipt { listening, as_of }| match result {
         Value::Int(1) => Some(Answer::Granted(Confirmation { valid_for, as_of })),
+        Value::Int(-1) => Some(Answer::Done),
         Value::BulkString(refusal) => refused(refusal, ask.queue && !listening),
         _ => None,
     };
@@ -98,12 +99,16 @@ enum Verb {
 }
 
 impl Request {
-    /// The letter of its rule, and `max`.
-    fn rule(&self) -> (u8, u32) {
+    /// The letter of its rule, and `max`. A release needs neither, so it says in their place
+    /// whether the key is done, and how long its cooldown is.
+    fn rule(&self) -> (u8, u64) {
+        if let Verb::Release(exit) = &self.verb {
+            return (if exit.done { b'd' } else { b'x' }, millis(exit.cooldown));
+        }
         match self.ticket.terms.rule {
             Rule::Plain => (b'x', 0),
             Rule::Shared => (b's', 0),
-            Rule::Permit { max } => (b'p', max),
+            Rule::Permit { max } => (b'p', max.into()),
         }
     }
 }
@@ -116,10 +121,10 @@ impl Subject for Request {
     fn write_order(&self, out: &mut Vec<u8>) {
         let terms = &self.ticket.terms;
         let (verb, number, flag) = match &self.verb {
-            Verb::Release(Exit { keep: Duration::ZERO, tombstone: false }) => {
+            Verb::Release(Exit { keep: Duration::ZERO, tombstone: false, .. }) => {
                 return out.extend(b"free");
             }
-            Verb::Release(Exit { keep, tombstone }) => ("release", millis(*keep), *tombstone),
+            Verb::Release(Exit { keep, tombstone, .. }) => ("release", millis(*keep), *tombstone),
             Verb::Renew(Renewal { prolong: false, successor: None }) => {
                 return out.extend(b"check");
             }
@@ -134,7 +139,7 @@ impl Subject for Request {
         let (rule, max) = self.rule();
         out.extend_from_slice(verb.as_bytes());
         out.extend_from_slice(&[b' ', rule]);
-        write_numbers(&[max.into(), number, flag.into()], out);
+        write_numbers(&[max, number, flag.into()], out);
     }
 
     fn write_value(&self, sent_at: SystemTime, out: &mut Vec<u8>) {

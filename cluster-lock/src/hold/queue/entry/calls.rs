@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Entry, Waiting};
 use crate::Holder;
 use crate::backend::{Fault, FaultKind, Name, Ticket};
-use crate::hold::queue::lease::{Held, Stage, Timer};
+use crate::hold::queue::lease::{Held, Stage, Timer, User};
 use crate::hold::queue::step::Step;
 use crate::hold::queue::{CallId, Loss, Occupant, Validity, WaitRequest};
 use crate::runtime::Moment;
@@ -51,6 +51,8 @@ pub(in crate::hold) enum Obstacle {
     /// A call of this process has the key: its name, and for how long it has had it.
     TakenHere(Name, Duration),
     Taken(Option<Box<Holder>>),
+    /// The key is marked done.
+    Done,
     Fault(Fault),
 }
 
@@ -76,10 +78,10 @@ impl Entry {
     pub fn poll(&mut self, call: CallId, cx: &PollContext<'_>, step: &mut Step) -> PollOutcome {
         let now = step.now;
         let Some(waiting) = self.waiting.as_deref_mut() else {
-            return PollOutcome::PassedOver;
+            return self.why_absent(call);
         };
         let Some(waiter) = waiting.queue.mark_polled(call) else {
-            return PollOutcome::PassedOver;
+            return self.why_absent(call);
         };
         if let Some(index) = waiter.offer {
             waiting.queue.remove(call);
@@ -193,11 +195,13 @@ impl Entry {
     ) -> bool {
         let Some(held) = self.held_by(lease) else { return false };
         let (since, valid) = (held.since, held.validity(step.now));
-        let cooldown_until = held.user.cooldown_until;
+        let User { cooldown_until, done_until, .. } = held.user;
         let cools = cooldown_until > step.now;
         let terms = self.leases[lease.index].ticket.terms;
 
-        if reason != ExitReason::Stopped
+        if done_until > step.now {
+            self.turn_away(self.last_call, step);
+        } else if reason != ExitReason::Stopped
             && !cools
             && let Ok(Validity { valid_until, .. }) = valid
             && terms.at_least.is_zero()
@@ -218,7 +222,7 @@ impl Entry {
         }
         let keep_until = match reason {
             ExitReason::Unused => Moment::LONG_AGO,
-            _ => cooldown_until.max(since + terms.at_least),
+            _ => cooldown_until.max(since + terms.at_least).max(done_until),
         };
         // No caller waits for a release that is put off until the end of the cooldown.
         self.release(lease.index, keep_until, waits && (self.can_keep || !cools), step)
@@ -236,7 +240,7 @@ impl Entry {
         }
     }
 
-    fn held_by(&mut self, lease: LeaseRef) -> Option<&mut Held> {
+    pub(super) fn held_by(&mut self, lease: LeaseRef) -> Option<&mut Held> {
         match &mut self.leases.get_mut(lease.index)?.stage {
             Stage::Held(held) if held.user.call == lease.call => Some(held),
             _ => None,

@@ -12,7 +12,8 @@
 //!    A waiter that is not polled in time is passed over, and its offer is given up.
 //! 3. A held lease is renewed until its call leaves. If it lapses, or the call outstays its time,
 //!    the call is woken, and is evicted unless it leaves within a short grace.
-//! 4. A call that leaves hands its lease to the next waiter, or else it is released.
+//! 4. A call that leaves hands its lease to the next waiter, or else it is released. If it
+//!    has marked the key [`done`], the waiters are turned away instead.
 //!
 //! The entry counts what is held here, and makes no offer beyond that. So calls in one process
 //! exclude each other even if the backend grants a key twice.
@@ -32,6 +33,7 @@ mod calls;
 #[cfg(test)]
 mod check;
 mod closing;
+mod done;
 mod replies;
 #[cfg(test)]
 mod tests;
@@ -65,6 +67,8 @@ pub(super) struct Entry {
     /// Present while any call waits.
     waiting: Option<Box<Waiting>>,
     last_call: CallId,
+    /// The key was found done after every call up to this one had arrived.
+    done_through: CallId,
     /// How many leases are held or in their cooldown, and whether that is one plain lease.
     held: u32,
     held_plain: bool,
@@ -124,6 +128,7 @@ impl Entry {
             leases: Slab::with_capacity(1),
             waiting: None,
             last_call: CallId::default(),
+            done_through: CallId::default(),
             held: 0,
             held_plain: false,
             detached: 0,
@@ -202,6 +207,7 @@ impl Entry {
             occupant: None,
             awaits_confirmation: false,
             cooldown_until: Moment::LONG_AGO,
+            done_until: Moment::LONG_AGO,
         })
     }
 

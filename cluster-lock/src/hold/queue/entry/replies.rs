@@ -49,6 +49,7 @@ impl Entry {
                     }
                 }
                 Ok(Answer::Refused { holder, .. }) => self.refused(index, holder, step),
+                Ok(Answer::Done) => self.found_done(index, step),
                 Err(fault) if waiting.fault.is_none() && step.is_overloaded() => {
                     waiting.fail(overloaded(fault), step);
                 }

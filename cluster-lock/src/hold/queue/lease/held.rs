@@ -35,6 +35,8 @@ pub(in crate::hold::queue) struct User {
     pub awaits_confirmation: bool,
     /// A body under this lease was cut short, so no other call may have the key before this.
     pub cooldown_until: Moment,
+    /// A body under this lease has succeeded, so its release marks the key done until this.
+    pub done_until: Moment,
 }
 
 impl User {

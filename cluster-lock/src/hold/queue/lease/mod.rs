@@ -90,8 +90,10 @@ impl Wanted {
 }
 
 pub(super) struct Releasing {
-    /// The key is to stay taken until then, for `at_least` or a cooldown.
+    /// The key is to stay taken until then, for `at_least`, `once_per` or a cooldown.
     keep_until: Moment,
+    /// It is marked done for that time.
+    done: bool,
     /// A backend that cannot keep a released key is not told before this.
     pub not_before: Moment,
     was_held: bool,
@@ -187,6 +189,7 @@ impl Lease {
 
         let releasing = Releasing {
             keep_until,
+            done: matches!(&self.stage, Stage::Held(held) if held.user.done_until > step.now),
             not_before,
             was_held: matches!(self.stage, Stage::Held(_)),
             attempts: 0,
@@ -316,7 +319,12 @@ impl Lease {
             Stage::Releasing(releasing) => {
                 let overdue = acquires.unanswered > 0 && now >= acquires.last_sent + RESEND_AFTER;
                 let tombstone = acquires.in_doubt || overdue;
-                let exit = Exit { keep: releasing.keep_until.since(now), tombstone };
+                let cooldown = match self.timers.get(Timer::Cooldown) {
+                    Moment::NEVER => Duration::ZERO,
+                    until => until.since(now),
+                };
+                let keep = releasing.keep_until.since(now);
+                let exit = Exit { keep, cooldown, done: releasing.done, tombstone };
                 releasing.attempts = releasing.attempts.saturating_add(1);
                 (
                     Request::Release { exit, last: tombstone || acquires.unanswered == 0 },

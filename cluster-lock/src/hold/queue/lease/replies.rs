@@ -21,6 +21,7 @@ impl Lease {
         match outcome {
             Ok(Answer::Granted(_)) => acquires.left_a_trace = true,
             Ok(Answer::Refused { .. }) => acquires.left_a_trace |= queued,
+            Ok(Answer::Done) => {}
             Err(fault) => {
                 acquires.in_doubt |= fault.kind == FaultKind::Unknown;
                 acquires.left_a_trace |= acquires.in_doubt;
@@ -35,7 +36,7 @@ impl Lease {
                 wanted.refused = matches!(outcome, Ok(Answer::Refused { .. }));
                 match outcome {
                     // The entry takes it from here, unless the grant has come too late to be used.
-                    Ok(Answer::Granted(_)) => self.answered(sent, step.now, step),
+                    Ok(Answer::Granted(_) | Answer::Done) => self.answered(sent, step.now, step),
                     Ok(Answer::Refused { ask_again, .. }) => {
                         self.answered(sent, sent + *ask_again, step);
                     }

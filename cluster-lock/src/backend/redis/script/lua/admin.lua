@@ -28,11 +28,25 @@ function verbs.inspect(lock, _, _, _, most, flag)
   return { lock.rule, held, waiting }
 end
 
+-- Cuts what is kept for a call that has ended down to `cooldown`.
+local function clear(lock, id, cooldown)
+  if lock.grouped then
+    if cooldown > 0 then call('ZADD', lock.group, now + cooldown, id) else dismiss(lock, { id }) end
+  elseif cooldown > 0 then
+    call('PEXPIRE', lock.key, cooldown)
+  else
+    free(lock)
+  end
+end
+
 function verbs.revoke(lock, _, _, _, most)
   if moving then postpone() end
-  local held = holders(lock, -1)
+  local held, rule, cooldown = holders(lock, -1), lock.rule, call('PTTL', cooldown_of(lock))
   for _, holder in ipairs(held) do
     if #holder[1] == ID then bury(holder[1], math.max(holder[2], 0) + 1) end
+    if #holder[1] > ID and holder[2] > cooldown then clear(lock, holder[1], cooldown) end
   end
-  return { lock.rule, { unpack(held, 1, math.min(#held, most)) }, {} }
+  open_queue(lock)
+  serve(lock)
+  return { rule, { unpack(held, 1, math.min(#held, most)) }, {} }
 end

@@ -7,6 +7,11 @@ local function books(lock)
   lock.queue, lock.places = root .. 'queue:' .. name, root .. 'places:' .. name
 end
 
+-- This key lasts as long as the longest cooldown on the lock, which tells that from `at_least`.
+local function cooldown_of(lock)
+  return root .. 'cooldown:' .. sub(lock.key, ARGV[2] + 1)
+end
+
 local function dismiss(lock, ids)
   lock.count = lock.count - call('ZREM', lock.group, unpack(ids))
   call('HDEL', lock.labels, unpack(ids))
@@ -54,8 +59,14 @@ local function fits(lock, rule, max)
   return lock.count == 0 or rule ~= 'x' and rule == lock.rule and (rule == 's' or lock.count < max)
 end
 
+local function free(lock)
+  call('DEL', lock.key)
+  unrecord(lock.key)
+  lock.lone, lock.count = nil, 0
+end
+
 local function set_state(lock, state)
-  lock.lone = sub(lock.lone, 1, ID) .. state .. sub(lock.lone, RULE)
+  lock.lone = sub(lock.lone, 1, ID) .. state .. lock.rule .. sub(lock.lone, RULE + 1)
   call('SET', lock.key, lock.lone, 'KEEPTTL')
 end
 

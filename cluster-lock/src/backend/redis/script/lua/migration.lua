@@ -45,7 +45,7 @@ if moving then
     local joins = lock.count > 0 and not holds(lock, sub(value, 1, ID)) and fits(lock, rule, max)
     if joins or lock.split and rule ~= 'x' then postpone() end
     local answer = ask(lock, value, rule, max, millis, 0)
-    return (answer == 1 or paused) and answer or POLL_MS .. match(answer, ' .*')
+    return (type(answer) == 'number' or paused) and answer or POLL_MS .. match(answer, ' .*')
   end
   verbs.try = verbs.ask
 

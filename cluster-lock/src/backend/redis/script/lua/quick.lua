@@ -3,11 +3,12 @@
 --
 -- call.rs explains the arguments. An order is "free", "check", or "VERB RULE MAX NUMBER FLAG". A value is
 -- an id (format and token), a state (. alone, + others wait, - released but kept), a rule
--- (x plain, s shared, p permit) and a label; orders that need less send less.
+-- (x plain, s shared, p permit, d marked done) and a label; orders that need less send less.
 --
--- An answer is 1 for done, 0 for not held, a fencing token, or a refusal "FREE_IN POLL_IN LABEL",
--- in milliseconds and with 0 for unknown. During a restart pause an admission gets "!" and the time
--- that the marker still needs, or "!" alone if this server has no marker; see marker.lua.
+-- An answer is 1 for yes, 0 for not held, a fencing token, or a refusal "FREE_IN POLL_IN LABEL",
+-- in milliseconds and with 0 for unknown. An admission gets -1 if the key is marked done. During a
+-- restart pause it gets "!" and the time that the marker still needs, or "!" alone if this server
+-- has no marker; see marker.lua.
 --
 -- There is no #!lua line, so that releases run even when the server is out of memory. Commands keep
 -- to what Redis 6.0 has.

@@ -7,6 +7,7 @@ function verbs.ask(lock, value, rule, max, millis, flag)
   local id = sub(value, 1, ID)
   if paused then return paused end
   if is_buried(id) then return '0 0 ' end
+  if lock.rule == 'd' then return -1 end
   open_queue(lock)
   serve(lock, id)
   if holds(lock, id) or lock.waiting == 0 and fits(lock, rule, max) then
@@ -52,7 +53,8 @@ function verbs.renew(lock, value, _, _, millis, flag)
 end
 
 -- What `keep` leaves behind no longer answers to its id, so a late renewal cannot prolong it.
-function verbs.release(lock, value, _, _, keep, flag)
+-- `rule` is "d" to mark the key done for that time.
+function verbs.release(lock, value, rule, cooldown, keep, flag)
   local id = sub(value, 1, ID)
   if keep > 0 then claim_memory() end
   open_queue(lock)
@@ -63,20 +65,21 @@ function verbs.release(lock, value, _, _, keep, flag)
     if keep > 0 then enrol(lock, id .. '-', call('HGET', lock.labels, id), keep) end
     dismiss(lock, { id })
   elseif keep > 0 then
+    if rule == 'd' then lock.rule = rule end
     set_state(lock, '-')
     call('PEXPIRE', lock.key, keep)
     unrecord(lock.key)
   else
-    call('DEL', lock.key)
-    unrecord(lock.key)
-    lock.lone, lock.count = nil, 0
+    free(lock)
   end
   if held and keep > 0 then
     record(lock.key, keep)
+    if cooldown > 0 and not moving and cooldown > call('PTTL', cooldown_of(lock)) then
+      call('SET', cooldown_of(lock), '', 'PX', cooldown)
+    end
     -- No message follows when the key expires, so the first waiter has to learn when that is.
-    local first = lock.waiting > 0 and call('ZRANGE', lock.queue, 0, 0)[1]
-    local place = first and place_of(lock, first)
-    if place then wake(place[5], 'C' .. first .. lock.key) end
+    -- That it is done concerns them all.
+    alert(lock, rule == 'd' and lock.waiting or 1)
   end
   if flag == 1 then bury(id, BURIED_MS) end
   serve(lock)

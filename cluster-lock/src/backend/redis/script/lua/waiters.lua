@@ -28,6 +28,14 @@ local function wake(inbox, message)
   end
 end
 
+-- Has the first `count` waiters ask again.
+local function alert(lock, count)
+  for _, id in ipairs(lock.waiting > 0 and call('ZRANGE', lock.queue, 0, count - 1) or {}) do
+    local place = place_of(lock, id)
+    if place then wake(place[5], 'C' .. id .. lock.key) end
+  end
+end
+
 -- Hands the lock to those at the head of the queue that fit. `asker` needs no message.
 local function serve(lock, asker)
   while lock.waiting > 0 and (lock.count == 0 or lock.rule ~= 'x') do
