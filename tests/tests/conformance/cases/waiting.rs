@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 
-use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
 use super::prelude::*;
