@@ -3,7 +3,7 @@
 use std::env;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 #[cfg(unix)]
 use cluster_lock::OnUnconfirmed;
 
@@ -45,6 +45,9 @@ pub enum Action {
         #[arg(long, value_name = "NAME")]
         limit: Option<String>,
     },
+    /// Show or reset the quota of a rate limit
+    #[command(subcommand)]
+    Quota(QuotaAction),
     /// Run a command while holding a lock
     #[cfg(unix)]
     Run(Job),
@@ -57,6 +60,56 @@ pub struct Format {
     /// Print JSON in place of a table
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum QuotaAction {
+    /// Show what is left of a quota
+    Show {
+        #[command(flatten)]
+        id: QuotaId,
+        /// The limit's `limit`, which the backend does not store
+        #[arg(long, value_name = "UNITS")]
+        limit: u32,
+        /// A bucket's `burst` [default: the limit]
+        #[arg(long, value_name = "UNITS")]
+        burst: Option<u32>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a quota full again
+    Reset {
+        #[command(flatten)]
+        id: QuotaId,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+The key, --name, --per and --algorithm must all be the limit's own. If nothing is spent under
+them, the exit status is 1: an unused quota cannot be told from one that does not exist.")]
+pub struct QuotaId {
+    /// The key; leave it out for a limit that has none
+    #[arg(required_unless_present = "name")]
+    pub key: Option<String>,
+    /// The limit's `name`. An attribute's default is its function's path, as in shop::api::log_in
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The limit's `per`: seconds, or a number with a unit (15m)
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub per: String,
+    /// The limit's `algorithm`
+    #[arg(long, value_enum, ignore_case = true, default_value = "sliding")]
+    pub algorithm: Algorithm,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Algorithm {
+    Sliding,
+    Fixed,
+    Bucket,
 }
 
 // Times stay text here: the library reads them.

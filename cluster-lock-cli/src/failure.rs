@@ -53,7 +53,8 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match &error {
             Error::Config {
-                setting: option @ ("timeout" | "duration" | "at_least" | "once_per"),
+                setting:
+                    option @ ("timeout" | "duration" | "at_least" | "once_per" | "per" | "burst"),
                 cause,
                 ..
             } => {

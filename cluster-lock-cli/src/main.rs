@@ -5,6 +5,7 @@ mod check;
 mod failure;
 mod list;
 mod print;
+mod quota;
 mod revoke;
 #[cfg(unix)]
 mod run;
@@ -35,6 +36,7 @@ async fn start() -> Result<ExitCode, Failure> {
         Action::List { pattern, format } => list::list(client, &pattern, format).await?,
         Action::Show { key, format } => show::show(client, &key, format).await?,
         Action::Revoke { key, limit } => revoke::revoke(client, &key, limit.as_deref()).await?,
+        Action::Quota(action) => quota::quota(client, action).await?,
         Action::Check => check::check(client).await?,
         #[cfg(unix)]
         Action::Run(job) => return run::run(client, job).await,

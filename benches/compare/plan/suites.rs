@@ -15,8 +15,8 @@ pub const OVERLOAD: &str = "overload";
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        peers(), wide(), memory(), limits(), features(), forms(), once(), leaders(), http(),
-        topologies(), zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
+        peers(), wide(), memory(), limits(), quotas(), features(), forms(), once(), leaders(),
+        http(), topologies(), zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
     ]
 }
 
@@ -171,6 +171,26 @@ fn limits() -> Suite {
             permit("permit, distinct keys", DISTINCT).target(0.5),
             permit("10 permits, one key", Load { keys: Keys::One, ..DISTINCT }),
         ],
+    }
+}
+
+fn quotas() -> Suite {
+    let row = |(name, algorithm)| {
+        let field = [
+            ("check", Ours(algorithm, Interface::Guard)),
+            ("peek", OnQuota(Errand::Peek, algorithm)),
+            ("check and refund", OnQuota(Errand::Refund, algorithm)),
+            ("check and reset", OnQuota(Errand::Reset, algorithm)),
+        ];
+        race(name, DISTINCT, field).show(Rate)
+    };
+    Suite {
+        name: "quotas",
+        about: "Reading quotas and giving units back, on Redis, with 256 tasks on distinct keys. \
+            A check with its refund or reset counts as one call. The peeks find unused quotas.",
+        rounds: 3,
+        span: ms(300),
+        rows: [("sliding", Sliding), ("fixed", Fixed), ("bucket", Bucket)].map(row).into(),
     }
 }
 

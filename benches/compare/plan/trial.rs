@@ -103,6 +103,8 @@ pub enum Contender {
     Ours(Feature, Interface),
     /// A plain lock, in a form that outlives its caller or blocks a thread.
     OursIn(Form),
+    /// Something else than a plain check, on a rate limit with this algorithm.
+    OnQuota(Errand, Feature),
     Rslock,
     AsyncRedisLock,
     Distkit,
@@ -151,6 +153,15 @@ pub enum Form {
     AcquireBlocking,
     /// Each call is a term of an election.
     Elect,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Errand {
+    Peek,
+    /// After a check that costs 2, so that there is something to give back and to keep.
+    Refund,
+    /// After a check.
+    Reset,
 }
 
 /// What stands before an HTTP route.

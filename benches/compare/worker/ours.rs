@@ -9,7 +9,7 @@ use cluster_lock::{
 use super::call::{Call, Entered};
 use super::routine::Routine;
 use super::{PERMITS, QUOTA};
-use crate::plan::Feature;
+use crate::plan::{Errand, Feature};
 
 /// Seconds.
 const AT_LEAST: f64 = 0.01;
@@ -125,6 +125,25 @@ pub fn guard(feature: Feature) -> Result<Routine> {
         }),
         Feature::AtLeast => holding(move |call| lock(call).at_least(AT_LEAST).acquire()),
     })
+}
+
+pub fn errand(errand: Errand, feature: Feature) -> Result<Routine> {
+    let client = Client::global()?;
+    Ok(Routine::of(move |call| async move {
+        let quota = || quota(client, feature, call);
+        match errand {
+            Errand::Peek => _ = quota().peek().await?,
+            Errand::Refund => {
+                quota().cost(2).check().await?;
+                quota().refund(1).await?;
+            }
+            Errand::Reset => {
+                quota().check().await?;
+                quota().reset().await?;
+            }
+        }
+        call.body().await
+    }))
 }
 
 fn permits(client: &Client, call: Call) -> cluster_lock::ConcurrencyLimit {

@@ -62,6 +62,7 @@ impl Shift {
             Contender::Ours(feature, Interface::Guard) => ours::guard(feature),
             Contender::Ours(feature, Interface::Layer) => layers::layer(feature),
             Contender::OursIn(form) => forms::routine(form),
+            Contender::OnQuota(errand, feature) => ours::errand(errand, feature),
             Contender::Rslock => peers::rslock(&url),
             Contender::AsyncRedisLock => peers::async_redis_lock(&url).await,
             Contender::Distkit => peers::distkit(&url).await,

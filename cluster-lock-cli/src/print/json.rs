@@ -67,8 +67,8 @@ fn process(holder: &Holder) -> Process<'_> {
 }
 
 /// Printable ASCII only: JSON itself lets through characters that a terminal would obey.
-fn line(lock: &Lock<'_>) -> String {
-    let json = serde_json::to_string(lock).expect("plain data");
+pub fn line(data: &impl Serialize) -> String {
+    let json = serde_json::to_string(data).expect("plain data");
     let mut line = String::with_capacity(json.len());
     for unit in json.encode_utf16() {
         match u8::try_from(unit) {

@@ -6,6 +6,7 @@ mod check;
 mod ending;
 mod list_and_show;
 mod once;
+mod quota;
 mod revoke;
 mod rig;
 mod run;

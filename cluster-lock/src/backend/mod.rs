@@ -24,7 +24,7 @@ use std::time::Duration;
 pub(crate) use admin::{Admin, Cursor, Page, Pattern};
 pub use admin::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use rate::Algorithm;
-pub(crate) use rate::{Rate, Spending, Verdict};
+pub(crate) use rate::{Rate, Spending, Usage, Verdict};
 pub(crate) use redis::Provider;
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::{Target, is_host};
@@ -40,7 +40,7 @@ pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(1);
 ///
 /// No method blocks. Each starts a request, and the backend completes the [`Reply`] when it can,
 /// perhaps before the method returns. So a request goes on whether or not any future is polled.
-/// Requests may be repeated and may overtake each other; all but `spend` are idempotent by token.
+/// Requests may be repeated and may overtake each other; those on tickets are idempotent by token.
 pub(crate) trait Backend: Admin + Send + Sync {
     /// Refuses terms that this backend cannot keep.
     fn supports(&self, _terms: &Terms) -> Result<(), Error> {
@@ -80,6 +80,10 @@ pub(crate) trait Backend: Admin + Send + Sync {
     fn spend_now(&self, _resource: &Resource, _rate: &Rate) -> Option<Verdict> {
         None
     }
+
+    /// Gives back the last `units` that were spent of a quota, or all if those are fewer.
+    /// With 0 it only reads.
+    fn refund(&self, resource: &Resource, rate: &Rate, units: u32, reply: Reply<Usage>);
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -24,11 +24,12 @@ pub enum Algorithm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rate {
     pub algorithm: Algorithm,
+    /// At least 1.
     pub limit: u32,
     pub per: Duration,
-    /// Equal to `limit`, except for a bucket.
+    /// The units in a full quota: `limit`, except for a bucket. If it is 0, nothing is spent.
     pub burst: u32,
-    /// At most `burst`. A backend is never asked for 0.
+    /// A backend is asked to spend only from 1 to `burst`.
     pub cost: u32,
 }
 
@@ -37,6 +38,14 @@ pub(crate) struct Rate {
 pub(crate) enum Verdict {
     Admitted { remaining: u32, reset_after: Duration },
     Refused { retry_after: Duration },
+}
+
+/// What is spent of a quota, and has not come back.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    /// It may be above the limit, if that has been lowered.
+    pub used: u32,
+    pub reset_after: Duration,
 }
 
 /// The answer to several calls at once. The first of them are admitted, and the rest refused.

@@ -2,7 +2,9 @@
 
 use crate::Error;
 
-/// A number of permits or units: any integer from 1 to `u32::MAX`. A `cost` may be 0 too.
+/// A number of permits or units: any integer from 0 to `u32::MAX`.
+///
+/// A `limit` or a `max` of 0 refuses every call.
 ///
 /// Every integer type is accepted, so a `usize` from a settings file needs no cast. A value out
 /// of range makes the call fail with [`Error::Config`].
@@ -40,12 +42,7 @@ impl<T: Count> Count for &T {
 
 pub(crate) fn count(setting: &'static str, value: impl Count) -> Result<u32, Error> {
     let value = value.widen();
-    let out_of_range =
-        || Error::config(setting, format_args!("{value} is not between 1 and {}", u32::MAX));
-    u32::try_from(value).ok().filter(|&count| count > 0).ok_or_else(out_of_range)
-}
-
-/// An empty batch costs nothing.
-pub(crate) fn cost(value: impl Count) -> Result<u32, Error> {
-    if value.widen() == 0 { Ok(0) } else { count("cost", value) }
+    u32::try_from(value).map_err(|_| {
+        Error::config(setting, format_args!("{value} is not between 0 and {}", u32::MAX))
+    })
 }

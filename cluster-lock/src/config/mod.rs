@@ -7,7 +7,7 @@ mod time;
 use std::borrow::Cow;
 
 pub use count::Count;
-pub(crate) use count::{cost, count};
+pub(crate) use count::count;
 #[cfg(feature = "tower")]
 pub use policy::OnDrop;
 pub use policy::{OnLost, OnUnavailable, OnUnconfirmed};

@@ -10,6 +10,7 @@ use tokio::task::coop;
 use super::coalescer;
 use super::options::Options;
 use super::pacer::{EVERYBODY, Waiter};
+use super::refunds::Refunds;
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
 use crate::hold::{Backoff, Engine, Engines};
 use crate::key::Key;
@@ -21,7 +22,7 @@ const LAST_TRY: Duration = Duration::from_millis(100);
 /// A try that was given less says nothing about the backend by going unanswered.
 const FAIR_TRY: Duration = Duration::from_secs(1);
 
-/// What is left of a rate limit after an admitted call.
+/// What is left of a rate limit after an admitted call, a peek or a refund.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quota {
@@ -73,6 +74,10 @@ impl Check {
         if self.rate.cost == 0 {
             return Some(Ok(self.uncounted()));
         }
+        if self.full_quota() == 0 {
+            let verdict = Verdict::Refused { retry_after: self.rate.per };
+            return Some(self.conclude(Ok(verdict), Duration::ZERO));
+        }
         if !self.timeout.is_zero() {
             return None;
         }
@@ -123,20 +128,21 @@ impl Check {
         let timeout_at = start + self.timeout;
         let mut waiter = Waiter::new(engine, self.resource.clone(), self.rate);
         // `due` is when there may be room. Behind other waiters, it does not ask before its turn.
-        let mut due = waiter.has_waiters().then_some(start);
+        let refunds = Refunds::of(&self.resource);
+        let mut due = waiter.has_waiters().then(|| refunds.seen().due(start));
         let mut backoff = Backoff::default();
         loop {
             if let Some(due) = due {
                 telemetry::waiting(&self.resource.scope, iter::once(&self.resource.key));
                 let woken = clock.until(timeout_at, waiter.wait(due)).await;
-                let retry_after = due.since(clock.now());
+                let retry_after = due.at().since(clock.now());
                 // At the timeout it tries once more, unless its last refusal still stands.
                 if woken.is_none() && !retry_after.is_zero() {
                     return refusal(retry_after, unanswered);
                 }
             }
 
-            let asked = clock.now();
+            let (asked, seen) = (clock.now(), refunds.seen());
             let gives_up = engine.gives_up(start, self.timeout);
             let deadline = gives_up.max(asked + LAST_TRY);
             let outcome =
@@ -144,7 +150,7 @@ impl Check {
             let now = clock.now();
             match outcome {
                 Ok(Verdict::Refused { retry_after }) if now < timeout_at => {
-                    due = Some(now + retry_after)
+                    due = Some(seen.due(now + retry_after))
                 }
                 Ok(Verdict::Refused { retry_after }) => return refusal(retry_after, unanswered),
                 Ok(Verdict::Admitted { remaining, .. }) => {

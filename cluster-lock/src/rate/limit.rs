@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use super::account::Account;
 use super::check::{Check, Quota};
 use super::options::{Options, option_methods};
 use crate::hold::Engines;
@@ -38,6 +39,24 @@ impl Client {
     /// `per` is from a millisecond to ten years.
     pub fn rate_limit(&self, key: impl Display, limit: impl Count, per: impl Time) -> RateLimit {
         RateLimit::from_key(Ok(self), Key::new(key), limit, per)
+    }
+
+    /// A rate limit that has only a name: that of an attribute without a key, or of a layer with
+    /// `KeyBy::nothing()`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// assert_eq!(client.keyless_rate_limit("sms", 100, "1h").peek().await?.remaining, 100);
+    /// # Ok(()) }
+    /// ```
+    pub fn keyless_rate_limit(
+        &self,
+        name: impl Into<Cow<'static, str>>,
+        limit: impl Count,
+        per: impl Time,
+    ) -> RateLimit {
+        RateLimit::from_key(Ok(self), Ok(Key::whole()), limit, per).name(name)
     }
 }
 
@@ -108,6 +127,96 @@ impl RateLimit {
     /// The same.
     pub fn check_blocking(self) -> Result<Quota, Error> {
         crate::runtime::block_on(self.check())
+    }
+
+    /// Tells what is left of the quota. It spends nothing, and writes nothing.
+    ///
+    /// Others may spend before the caller does, so only [`check`](Self::check) can guard anything.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unavailable`] within 5 s, whatever `timeout` and `on_unavailable` say, or what is
+    /// wrong with the key or an option. A spent quota is no error.
+    pub async fn peek(self) -> Result<Quota, Error> {
+        self.into_account()?.peek().await
+    }
+
+    /// Gives back the `units` that were spent last, and tells what is left then.
+    /// It never lifts the quota above its limit.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+    /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+    /// let tokens = || client.rate_limit("ann", 1000, "1h").name("tokens");
+    ///
+    /// tokens().cost(400).check().await?; // The most that the job can need.
+    /// tokens().refund(150).await?; // What it did not use.
+    /// assert_eq!(tokens().peek().await?.remaining, 750);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`peek`](Self::peek). A refund whose reply is lost is not sent again, so after
+    /// [`Error::Unavailable`] it has been made once or not at all.
+    pub async fn refund(self, units: impl Count) -> Result<Quota, Error> {
+        let units = crate::config::count("units", units)?;
+        self.into_account()?.refund(units).await
+    }
+
+    /// Makes the quota full again.
+    ///
+    /// Five wrong passwords lock an account, and a right one before that clears the count:
+    ///
+    /// ```
+    /// use cluster_lock::{Client, Error};
+    ///
+    /// async fn log_in(client: &Client, account: &str, password: &str) -> Result<bool, Error> {
+    ///     let attempts = || client.rate_limit(account, 5, "15m").name("login");
+    ///     // Spend first, so that guesses made at the same moment are all counted.
+    ///     attempts().check().await?;
+    ///     let is_right = password == "sesame";
+    ///     if is_right {
+    ///         attempts().reset().await?;
+    ///     }
+    ///     Ok(is_right)
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let client = Client::builder().url("memory://").build()?;
+    /// for password in ["a", "b", "c", "d", "sesame", "e", "f", "g", "h", "i"] {
+    ///     log_in(&client, "ann", password).await?;
+    /// }
+    /// assert!(matches!(log_in(&client, "ann", "sesame").await, Err(Error::RateLimited { .. })));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`peek`](Self::peek).
+    pub async fn reset(self) -> Result<(), Error> {
+        self.into_account()?.reset().await
+    }
+
+    /// Like [`peek`](Self::peek), but blocks the thread. It needs no runtime.
+    pub fn peek_blocking(self) -> Result<Quota, Error> {
+        crate::runtime::block_on(self.peek())
+    }
+
+    /// Like [`refund`](Self::refund), but blocks the thread. It needs no runtime.
+    pub fn refund_blocking(self, units: impl Count) -> Result<Quota, Error> {
+        crate::runtime::block_on(self.refund(units))
+    }
+
+    /// Like [`reset`](Self::reset), but blocks the thread. It needs no runtime.
+    pub fn reset_blocking(self) -> Result<(), Error> {
+        crate::runtime::block_on(self.reset())
+    }
+
+    fn into_account(self) -> Result<Account, Error> {
+        let options = self.options?;
+        let (engines, _, key) = self.subject?;
+        Account::new(engines, key, options)
     }
 
     fn into_gate(self) -> Gate {

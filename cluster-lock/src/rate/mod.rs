@@ -3,13 +3,16 @@
 //! [`limit`] is the builder and [`options`] checks what it is given. A [`check`] asks the
 //! backend, which does the counting, and waits for the [`pacer`] if it has time to.
 //! On a very busy key, the [`coalescer`] sends many checks as one request.
+//! An [`account`] reads a quota or gives units back, and tells the waiters through [`refunds`].
 
+mod account;
 mod check;
 mod coalescer;
 mod id;
 mod limit;
 mod options;
 mod pacer;
+mod refunds;
 
 pub use check::Quota;
 pub use limit::RateLimit;

@@ -40,14 +40,17 @@ impl Options {
         })
     }
 
-    /// The rate, if the options agree with each other.
+    /// The rate, if the options agree with each other. A `limit` of 0 gives a `burst` of 0.
     pub fn rate(&self) -> Result<Rate, Error> {
         let Self { algorithm, limit, per, cost, .. } = *self;
         let (burst, ceiling) = match self.burst {
-            None => (limit, "limit"),
             Some(_) if algorithm != Algorithm::Bucket => {
                 return Err(Error::config("burst", "only the bucket algorithm has one"));
             }
+            // A backend divides by the limit when it reads a bucket.
+            _ if limit == 0 => return Ok(Rate { algorithm, limit: 1, per, burst: 0, cost }),
+            None => (limit, "limit"),
+            Some(0) => return Err(Error::config("burst", "it may be 0 only if `limit` is")),
             Some(burst) if per.saturating_mul(burst) > LONGEST * limit => {
                 return Err(Error::config("burst", "it would take over ten years to refill"));
             }
@@ -85,7 +88,7 @@ macro_rules! option_methods {
 
         /// The units that one call spends. The default is 1. A call that costs 0 is always admitted.
         pub fn cost(self, cost: impl crate::Count) -> Self {
-            self.set(crate::config::cost(cost), |options, cost| options.cost = cost)
+            self.set(crate::config::count("cost", cost), |options, cost| options.cost = cost)
         }
 
         /// Whether to refuse or to admit calls while the backend is down.

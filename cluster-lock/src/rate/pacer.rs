@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::id::LimitId;
+use super::refunds::{Due, Refunds};
 use crate::backend::{Rate, Resource};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment};
@@ -45,7 +46,7 @@ struct Pacer {
 struct Entry {
     cost: u32,
     /// Before this there is no room for it.
-    due: Moment,
+    due: Due,
     wake: oneshot::Sender<(Wake, Report)>,
 }
 
@@ -96,7 +97,7 @@ impl Waiter {
     }
 
     /// Waits for its turn to check, having learnt that there is no room before `due`.
-    pub(super) async fn wait(&mut self, due: Moment) {
+    pub(super) async fn wait(&mut self, due: Due) {
         loop {
             let (wake, woken) = oneshot::channel();
             let entry = Entry { cost: self.cost, due, wake };
@@ -171,12 +172,23 @@ impl Pacer {
 
     async fn run(self: Arc<Self>, clock: Clock) {
         let mut room = 0;
-        while let Some((cost, due)) = self.first() {
+        let refunds = Refunds::of(&self.id.resource);
+        loop {
+            // It listens before it looks, so that no refund falls between the two.
+            let refunded = refunds.next();
+            let Some((cost, due)) = self.first() else { return };
             let (early, mut wake) = (due.since(clock.now()), Wake::Check);
             if room == 0 && !early.is_zero() {
                 let blocks_cheaper = self.cheapest.load(Relaxed) < cost;
                 let pause = if blocks_cheaper { early.min(PROBE_EVERY) } else { early };
-                if clock.within(pause, self.changed.notified()).await.is_some() || pause == early {
+                let news = async {
+                    tokio::select! {
+                        biased;
+                        () = self.changed.notified() => {}
+                        () = refunded => {}
+                    }
+                };
+                if clock.within(pause, news).await.is_some() || pause == early {
                     continue;
                 }
                 wake = Wake::Probe;
@@ -194,7 +206,7 @@ impl Pacer {
     }
 
     fn first(&self) -> Option<(u32, Moment)> {
-        self.waiters.lock().values().next().map(|first| (first.cost, first.due))
+        self.waiters.lock().values().next().map(|first| (first.cost, first.due.at()))
     }
 
     /// Wakes the first waiter, and those behind it that fit in `room` too.

@@ -154,7 +154,7 @@ async fn options_read_the_arguments_and_bad_values_are_config_errors() {
 
     assert!(matches!(plan.work(-2.0).await, Err(Error::Config { setting: "timeout", .. })));
     let plan = Plan { seats: 0, ..plan };
-    assert!(matches!(plan.work(0.0).await, Err(Error::Config { setting: "max", .. })));
+    assert!(matches!(plan.work(0.0).await, Err(Error::AtCapacity { max: 0, .. })));
     let plan = Plan { seats: 1, window: "soon".into() };
     assert!(matches!(plan.send(vec![1]).await, Err(Error::Config { setting: "per", .. })));
 }

@@ -2,24 +2,12 @@
 
 use std::time::Duration;
 
-use cluster_lock::{Algorithm, Client, Error, RateLimit};
+use cluster_lock::{Algorithm, Error, RateLimit};
 use futures_util::future::join_all;
-use testbed::{RedisServer, client, isolated, ms, secs};
+use testbed::{isolated, ms, secs};
 use tokio::time::{advance, sleep};
 
-use crate::{ALGORITHMS, admitted, retry_after};
-
-/// Long enough that nothing comes back during a test.
-const DAY: Duration = secs(86_400);
-
-async fn on_both_backends(test: impl AsyncFn(&Client, Algorithm)) {
-    let server = RedisServer::start();
-    for client in [isolated(), client(server.url())] {
-        for algorithm in ALGORITHMS {
-            test(&client, algorithm).await;
-        }
-    }
-}
+use crate::{ALGORITHMS, DAY, admitted, on_both_backends, retry_after};
 
 #[tokio::test]
 async fn simultaneous_calls_are_each_counted() {
@@ -139,8 +127,7 @@ async fn a_bad_setting_is_named() {
     let client = isolated();
     let ten = || client.rate_limit("ann", 10, 1);
     let bucket = || ten().algorithm(Algorithm::Bucket);
-    let cases: [(RateLimit, &str); 13] = [
-        (client.rate_limit("ann", 0, 1), "limit"),
+    let cases: [(RateLimit, &str); 12] = [
         (client.rate_limit("ann", -1, 1), "limit"),
         (client.rate_limit("ann", 1, 0), "per"),
         (client.rate_limit("ann", 1, "10us"), "per"),

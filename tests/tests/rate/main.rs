@@ -4,14 +4,28 @@ mod algorithms;
 mod faults;
 mod model;
 mod redis;
+mod refunds;
 mod waiting;
 
 use std::time::Duration;
 
-use cluster_lock::{Algorithm, Error, Quota, RateLimit};
+use cluster_lock::{Algorithm, Client, Error, Quota, RateLimit};
 use futures_util::future::join_all;
+use testbed::{RedisServer, client, isolated, secs};
 
 const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket];
+
+/// Long enough that nothing comes back during a test.
+const DAY: Duration = secs(86_400);
+
+async fn on_both_backends(test: impl AsyncFn(&Client, Algorithm)) {
+    let server = RedisServer::start();
+    for client in [isolated(), client(server.url())] {
+        for algorithm in ALGORITHMS {
+            test(&client, algorithm).await;
+        }
+    }
+}
 
 /// Makes `calls` at once and counts the admitted. The others must be refusals.
 async fn admitted(calls: usize, limit: impl Fn() -> RateLimit) -> usize {

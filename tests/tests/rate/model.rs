@@ -1,4 +1,4 @@
-//! Random calls, checked against what each algorithm promises.
+//! Random calls, peeks, refunds and resets, checked against what each algorithm promises.
 //!
 //! The backend's clock cannot be read, so a call is known only to lie between two moments,
 //! and the model gives a least and a most for the units in use. On a paused clock the two
@@ -34,6 +34,7 @@ struct Model {
     limit: u32,
     burst: u32,
     /// The admitted calls and their costs. For `Fixed`, those of the latest window.
+    /// For `Bucket`, a refund is a negative cost.
     log: Vec<(Between, f64)>,
 }
 
@@ -64,6 +65,33 @@ impl Model {
                 })
             }
         }
+    }
+
+    fn refund(&mut self, now: Between, units: u32) {
+        let mut owed = f64::from(units);
+        if self.algorithm == Algorithm::Bucket {
+            return self.log.push((now, -owed));
+        }
+        while let Some((then, cost)) = self.log.pop() {
+            if cost > owed {
+                return self.log.push((then, cost - owed));
+            }
+            owed -= cost;
+        }
+    }
+
+    /// Judges the answer to a peek or a refund.
+    fn shows(&self, now: Between, quota: Quota) -> Result<(), String> {
+        let (least, most) = self.used(now);
+        let used = f64::from(self.burst) - f64::from(quota.remaining);
+        let most = if self.algorithm == Algorithm::Bucket { (most + CRUMB).ceil() } else { most };
+        let reset = now.plus(quota.reset_after.as_secs_f64());
+        let resets_in_time = match used {
+            0.0 => quota.reset_after.is_zero(),
+            _ => self.used(reset).0 <= CRUMB && self.used(reset.plus(-TICK)).1 > 0.0,
+        };
+        let holds = (least - CRUMB..=most).contains(&used) && resets_in_time;
+        holds.then_some(()).ok_or_else(|| format!("{quota:?} at {now:?}, {least}..{most} in use"))
     }
 
     fn check(
@@ -123,12 +151,18 @@ async fn exercise(
     let start = Instant::now();
     let clock = || start.elapsed().as_secs_f64();
     let mut tally = [0; 2];
+    let quota = client.rate_limit(seed, limit, per).algorithm(algorithm);
+    let quota = if bucket { quota.burst(burst) } else { quota };
+    let judge = |verdict: Result<(), String>| {
+        if let Err(fault) = verdict {
+            panic!("{algorithm:?}, seed {seed}, {limit} per {per:?}, burst {burst}: {fault}");
+        }
+    };
     for _ in 0..rounds {
         // Calls made together reach the backend in order, in one batch.
         let together = (0..rng.u32(1..6)).map(|_| {
             let cost = rng.u32(1..=dearest);
-            let call = client.rate_limit(seed, limit, per).algorithm(algorithm).cost(cost);
-            let call = if bucket { call.burst(burst) } else { call };
+            let call = quota.clone().cost(cost);
             async move {
                 let (before, outcome) = (clock(), call.check().await);
                 (Between(before, clock()), cost, outcome)
@@ -136,12 +170,30 @@ async fn exercise(
         });
         for (now, cost, outcome) in join_all(together).await {
             tally[usize::from(outcome.is_err())] += 1;
-            if let Err(fault) = model.check(now, cost, outcome) {
-                panic!("{algorithm:?}, seed {seed}, {limit} per {per:?}, burst {burst}: {fault}");
-            }
+            judge(model.check(now, cost, outcome));
         }
         let longest = if rng.u8(..40) == 0 { 1.2 } else { 0.04 };
         sleep(per.mul_f64(rng.f64() * longest)).await;
+
+        let before = clock();
+        match rng.u8(..60) {
+            0 => {
+                quota.clone().reset().await.unwrap();
+                model.log.clear();
+            }
+            1..10 => {
+                let units = rng.u32(..=4 * dearest);
+                let left = quota.clone().refund(units).await.unwrap();
+                let now = Between(before, clock());
+                model.refund(now, units);
+                judge(model.shows(now, left));
+            }
+            10..30 => {
+                let left = quota.clone().peek().await.unwrap();
+                judge(model.shows(Between(before, clock()), left));
+            }
+            _ => {}
+        }
     }
     tally
 }

@@ -120,7 +120,7 @@ async fn a_bad_option_is_named_before_anything_is_sent() {
     assert_names(lock().name(name()).run(forbidden()).await, "name");
     assert_names(client.concurrency_limit("key", 1).name(name()).run(forbidden()).await, "name");
     assert_names(client.rate_limit("key", 1, 1).name(name()).run(forbidden()).await, "name");
-    for max in [0, -1, i64::MAX] {
+    for max in [-1, i64::MAX] {
         assert_names(client.concurrency_limit("key", max).run(forbidden()).await, "max");
     }
     assert_eq!(server.script_calls(), 0);

@@ -85,6 +85,8 @@ async fn at_least_and_rate_limits_are_refused_with_a_reason(scene: &Scene<'_>) {
     assert!(error.to_string().contains("session ends"), "{error}");
     let error = assert_error!(client.rate_limit("key", 2, 30).run(forbidden()).await, Config);
     assert!(error.to_string().contains("cannot keep a rate limit"), "{error}");
+    assert_error!(client.rate_limit("key", 2, 30).peek().await, Config);
+    assert_error!(client.rate_limit("key", 2, 30).reset().await, Config);
 }
 
 async fn a_paused_clock_times_nothing_out(scene: &Scene<'_>) {

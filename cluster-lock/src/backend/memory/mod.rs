@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use self::expiring::{Ends, Expiring};
 use super::{
     Answer, Ask, Backend, Confirmation, Exit, Listener, Notice, Rate, Renewal, Reply, Resource,
-    Rule, Setup, Spending, Ticket, Token, Verdict,
+    Rule, Setup, Spending, Ticket, Token, Usage, Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -187,6 +187,10 @@ impl Backend for Memory {
 
     fn spend_now(&self, resource: &Resource, rate: &Rate) -> Option<Verdict> {
         Some(self.quotas.spend(resource, rate))
+    }
+
+    fn refund(&self, resource: &Resource, rate: &Rate, units: u32, reply: Reply<Usage>) {
+        reply.send(Ok(self.quotas.refund(resource, rate, units)));
     }
 }
 

@@ -37,7 +37,7 @@ use self::script::{lock, rate};
 use self::topology::Topology;
 use super::{
     Answer, Ask, Backend, Confirmation, Exit, Rate, Renewal, Reply, Resource, Setup, Spending,
-    Ticket,
+    Ticket, Usage,
 };
 
 pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
@@ -67,5 +67,9 @@ impl Backend for Topology {
 
     fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
         self.submit(rate::spend(resource, rate, calls, reply));
+    }
+
+    fn refund(&self, resource: &Resource, rate: &Rate, units: u32, reply: Reply<Usage>) {
+        self.submit(rate::refund(resource, rate, units, reply));
     }
 }

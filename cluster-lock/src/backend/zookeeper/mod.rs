@@ -26,7 +26,7 @@ use zookeeper_client::CreateMode;
 
 use super::{
     Answer, Ask, Backend, Confirmation, Exit, Fault, FaultKind, Listener, Rate, Renewal, Reply,
-    Resource, Setup, Spending, Terms, Ticket,
+    Resource, Setup, Spending, Terms, Ticket, Usage,
 };
 use crate::Error;
 
@@ -103,11 +103,20 @@ impl Backend for ZooKeeper {
     }
 
     fn spend(&self, _: &Resource, _: &Rate, _: u32, reply: Reply<Spending>) {
-        let setting = self.0.address.setting;
-        reply.send(Err(Fault::new(
-            FaultKind::Rejected { setting },
+        reply.send(Err(self.no_rate_limits()));
+    }
+
+    fn refund(&self, _: &Resource, _: &Rate, _: u32, reply: Reply<Usage>) {
+        reply.send(Err(self.no_rate_limits()));
+    }
+}
+
+impl ZooKeeper {
+    fn no_rate_limits(&self) -> Fault {
+        Fault::new(
+            FaultKind::Rejected { setting: self.0.address.setting },
             "ZooKeeper cannot keep a rate limit, since it has no clock to count windows by and no \
              counters that expire; use a Redis client for this call",
-        )));
+        )
     }
 }

@@ -230,6 +230,9 @@ impl Admission {
         cx: &PollContext<'_>,
         now: Moment,
     ) -> Result<(Waiting, Option<PollOutcome>), Error> {
+        if let Rule::Permit { max: max @ 0 } = self.plan.terms.rule {
+            return Err(Error::AtCapacity { key: self.next_key().label(&self.plan.name), max });
+        }
         if self.held.is_empty() {
             self.refuse_upgrades(now)?;
         }

@@ -11,7 +11,7 @@ use super::store::{Request, Response, Verb, WINDOW};
 use super::{after, ms};
 use crate::backend::{
     Admin, Answer, Ask, Backend, Confirmation, Cursor, Diagnosis, Exit, Fault, FaultKind, Holding,
-    LockStatus, Page, Pattern, Rate, Renewal, Reply, Resource, Spending, Ticket,
+    LockStatus, Page, Pattern, Rate, Renewal, Reply, Resource, Spending, Ticket, Usage,
 };
 use crate::runtime::{Clock, Moment};
 
@@ -70,6 +70,10 @@ impl Backend for Client {
     }
 
     fn spend(&self, _: &Resource, _: &Rate, _: u32, _: Reply<Spending>) {
+        unreachable!("rate limits have no entries");
+    }
+
+    fn refund(&self, _: &Resource, _: &Rate, _: u32, _: Reply<Usage>) {
         unreachable!("rate limits have no entries");
     }
 }

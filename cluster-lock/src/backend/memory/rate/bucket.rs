@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::backend::{Rate, Verdict};
+use crate::backend::{Rate, Usage, Verdict};
 use crate::runtime::Moment;
 
 pub(super) struct Bucket {
@@ -25,19 +25,35 @@ impl Bucket {
     }
 
     pub(super) fn spend(&mut self, rate: &Rate, now: Moment) -> Verdict {
-        let (unit, limit) = (rate.per.as_nanos(), u128::from(rate.limit));
-        let time_to_pay = |debt: u128| Duration::from_nanos_u128(debt.div_ceil(limit));
-
-        let paid = now.since(self.since).as_nanos() * limit;
-        let debt = self.debt.saturating_sub(paid) + u128::from(rate.cost) * unit;
+        let unit = rate.per.as_nanos();
+        let debt = self.debt_at(now, rate) + u128::from(rate.cost) * unit;
         let capacity = u128::from(rate.burst) * unit;
         if debt > capacity {
-            let retry_after = time_to_pay(debt - capacity).min(self.ends.since(now));
+            let retry_after = time_to_pay(debt - capacity, rate).min(self.ends.since(now));
             return Verdict::Refused { retry_after };
         }
 
-        let reset_after = time_to_pay(debt);
+        let reset_after = time_to_pay(debt, rate);
         *self = Self { debt, since: now, ends: now + reset_after };
         Verdict::Admitted { remaining: ((capacity - debt) / unit) as u32, reset_after }
     }
+
+    /// Gives `None` if no debt is left.
+    pub(super) fn refund(&mut self, rate: &Rate, units: u32, now: Moment) -> Option<Usage> {
+        let unit = rate.per.as_nanos();
+        let debt = self.debt_at(now, rate).saturating_sub(u128::from(units) * unit);
+        let reset_after = time_to_pay(debt, rate).min(self.ends.since(now));
+        if units > 0 {
+            *self = Self { debt, since: now, ends: now + reset_after };
+        }
+        (debt > 0).then(|| Usage { used: debt.div_ceil(unit) as u32, reset_after })
+    }
+
+    fn debt_at(&self, now: Moment, rate: &Rate) -> u128 {
+        self.debt.saturating_sub(now.since(self.since).as_nanos() * u128::from(rate.limit))
+    }
+}
+
+fn time_to_pay(debt: u128, rate: &Rate) -> Duration {
+    Duration::from_nanos_u128(debt.div_ceil(rate.limit.into()))
 }

@@ -10,7 +10,7 @@ use hashbrown::Equivalent;
 use self::bucket::Bucket;
 use self::window::Window;
 use super::expiring::{Ends, Expiring};
-use crate::backend::{Algorithm, Rate, Resource, Verdict};
+use crate::backend::{Algorithm, Rate, Resource, Usage, Verdict};
 use crate::runtime::{Clock, Moment};
 
 #[derive(Default)]
@@ -49,6 +49,21 @@ impl Quotas {
         let id = Id(resource.clone(), rate.algorithm, rate.per);
         states.insert(id, state, now);
         verdict
+    }
+
+    pub fn refund(&self, resource: &Resource, rate: &Rate, units: u32) -> Usage {
+        let mut states = self.0.lock();
+        let now = Clock::Tokio.now();
+        let id = Id(resource, rate.algorithm, rate.per);
+        let usage = match states.get_mut(&id).filter(|state| state.ends() > now) {
+            Some(State::Window(window)) => window.refund(units, now),
+            Some(State::Bucket(bucket)) => bucket.refund(rate, units, now),
+            None => None,
+        };
+        if usage.is_none() && units > 0 {
+            states.remove(&id);
+        }
+        usage.unwrap_or_default()
     }
 }
 

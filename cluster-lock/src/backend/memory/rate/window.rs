@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::backend::{Algorithm, Rate, Verdict};
+use crate::backend::{Algorithm, Rate, Usage, Verdict};
 use crate::runtime::Moment;
 
 /// The slices that `per` is cut into. A unit counts from the last call of its slice, so
@@ -36,9 +36,7 @@ impl Window {
     }
 
     pub(super) fn spend(&mut self, rate: &Rate, now: Moment) -> Verdict {
-        while let Some(slice) = self.older.pop_front_if(|slice| slice.ends <= now) {
-            self.used -= slice.units;
-        }
+        self.drop_ended(now);
         let most_in_use = rate.limit - rate.cost;
         if self.used > most_in_use {
             let retry_after = self.wait_for(self.used - most_in_use, now);
@@ -52,6 +50,26 @@ impl Window {
         self.newest.units += rate.cost;
         self.used += rate.cost;
         Verdict::Admitted { remaining: rate.limit - self.used, reset_after: self.ends().since(now) }
+    }
+
+    /// Takes from the newest slices. Gives `None` if that empties the window, which is then void.
+    pub(super) fn refund(&mut self, mut units: u32, now: Moment) -> Option<Usage> {
+        self.drop_ended(now);
+        self.used = self.used.checked_sub(units)?;
+        while units >= self.newest.units {
+            units -= self.newest.units;
+            self.newest = self.older.pop_back()?;
+            // Its time for new calls was over when the next slice began.
+            self.first_ends = now;
+        }
+        self.newest.units -= units;
+        Some(Usage { used: self.used, reset_after: self.ends().since(now) })
+    }
+
+    fn drop_ended(&mut self, now: Moment) {
+        while let Some(slice) = self.older.pop_front_if(|slice| slice.ends <= now) {
+            self.used -= slice.units;
+        }
     }
 
     fn slide(&mut self, ends: Moment, width: Duration) {

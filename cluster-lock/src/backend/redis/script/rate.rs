@@ -1,4 +1,4 @@
-//! Rate checks, as jobs for `rate.lua`.
+//! Requests on quotas, as jobs for `rate.lua` and `refund.lua`.
 
 use std::time::Duration;
 
@@ -6,21 +6,28 @@ use redis::Value;
 
 use super::job::{Job, Subject, write_numbers};
 use super::keys::Keys;
-use super::source::RATE;
-use crate::backend::{Algorithm, Rate, Reply, Resource, Spending};
+use super::source::{RATE, REFUND};
+use crate::backend::{Algorithm, Rate, Reply, Resource, Spending, Usage};
 
 pub fn spend(resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) -> Job {
-    let check = Check { resource: resource.clone(), rate: *rate, calls };
-    Job::new(&RATE, check, reply, |value, _| spending(value))
+    let numbers = [rate.limit, rate.burst, rate.cost, calls];
+    let order = Order { resource: resource.clone(), rate: *rate, numbers };
+    Job::new(&RATE, order, reply, |value, _| spending(value))
 }
 
-struct Check {
+pub fn refund(resource: &Resource, rate: &Rate, units: u32, reply: Reply<Usage>) -> Job {
+    let order = Order { resource: resource.clone(), rate: *rate, numbers: [rate.limit, units] };
+    Job::new(&REFUND, order, reply, |value, _| usage(value))
+}
+
+struct Order<const N: usize> {
     resource: Resource,
     rate: Rate,
-    calls: u32,
+    /// What follows the algorithm and `per`.
+    numbers: [u32; N],
 }
 
-impl Check {
+impl<const N: usize> Order<N> {
     fn algorithm(&self) -> &'static str {
         match self.rate.algorithm {
             Algorithm::Sliding => "sliding",
@@ -35,27 +42,35 @@ impl Check {
     }
 }
 
-impl Subject for Check {
+impl<const N: usize> Subject for Order<N> {
     fn write_key(&self, keys: &Keys, out: &mut Vec<u8>) {
         keys.write_quota_key(&self.resource, self.algorithm(), self.per(), out);
     }
 
     fn write_order(&self, out: &mut Vec<u8>) {
-        let Rate { limit, burst, cost, .. } = self.rate;
         out.extend_from_slice(self.algorithm().as_bytes());
         write_numbers(&[self.per()], out);
-        write_numbers(&[limit, burst, cost, self.calls].map(u64::from), out);
+        write_numbers(&self.numbers.map(u64::from), out);
     }
 }
 
 fn spending(value: &Value) -> Option<Spending> {
-    let Value::BulkString(packed) = value else { return None };
-    let numbers: [_; 4] = packed.as_chunks().0.try_into().ok()?;
-    let [admitted, remaining, reset_after, retry_after] = numbers.map(f64::from_be_bytes);
+    let [admitted, remaining, reset_after, retry_after] = doubles(value)?;
     Some(Spending {
         admitted: admitted as u32,
         remaining: remaining as u32,
         reset_after: Duration::from_micros(reset_after as u64),
         retry_after: Duration::from_micros(retry_after as u64),
     })
+}
+
+fn usage(value: &Value) -> Option<Usage> {
+    let [used, reset_after] = doubles(value)?;
+    Some(Usage { used: used as u32, reset_after: Duration::from_micros(reset_after as u64) })
+}
+
+fn doubles<const N: usize>(value: &Value) -> Option<[f64; N]> {
+    let Value::BulkString(packed) = value else { return None };
+    let numbers: [_; N] = packed.as_chunks().0.try_into().ok()?;
+    Some(numbers.map(f64::from_be_bytes))
 }

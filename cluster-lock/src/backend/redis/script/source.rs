@@ -19,10 +19,25 @@ macro_rules! on_locks {
     };
 }
 
+/// These touch only the keys that they are given.
+macro_rules! on_quotas {
+    ($verb:literal) => {
+        Script::new(
+            false,
+            concat!(
+                include_str!("lua/time.lua"),
+                include_str!("lua/quota.lua"),
+                include_str!(concat!("lua/", $verb, ".lua")),
+                include_str!("lua/quota_batch.lua"),
+            ),
+        )
+    };
+}
+
 pub static LOCK: Script = on_locks!("migration");
 pub static ADMIN: Script = on_locks!("admin");
-pub static RATE: Script =
-    Script::new(false, concat!(include_str!("lua/time.lua"), include_str!("lua/rate.lua")));
+pub static RATE: Script = on_quotas!("rate");
+pub static REFUND: Script = on_quotas!("refund");
 pub static PROBE: Script = Script::new(false, joined!("probe"));
 pub static MARKER: Script = Script::new(false, joined!("time", "marker"));
 

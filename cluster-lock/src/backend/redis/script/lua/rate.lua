@@ -1,25 +1,10 @@
--- Spends from rate limits, on the server's clock. Times are in microseconds.
+-- Spends from quotas.
 --
--- call.rs explains the arguments. An order is "ALGORITHM PER LIMIT BURST COST CALLS". An answer
--- is four packed doubles: the calls admitted, the units left, the time until all are back, and the
--- time that the other calls have to wait.
---
--- A value begins with a head of three doubles. The first is `ends`: from then on it is void.
-
-local call, pack, unpack_at, ceil = redis.call, struct.pack, struct.unpack, math.ceil
-local HEAD, HEAD_SIZE, SLICE, SLICE_SIZE = '>ddd', 24, '>dI4', 12
-
-local time = read_time()
-local now = time[1] * 1000000 + time[2]
+-- An order is "ALGORITHM PER LIMIT BURST COST CALLS". An answer is four packed doubles: the calls
+-- admitted, the units left, the time until all are back, and the time that the other calls have to wait.
 
 -- Lua spends time on every byte that it reads, so most calls read only the head and three slices.
 local PEEK_SIZE, PEEK_END = 60, '59'
-
--- Time is cut into steps of a hundredth of `per`. A key expires at the end of the step that holds
--- its `ends`, so most writes change only the head and leave the TTL alone.
-local function replace(key, value, step_end)
-  call('SET', key, value, 'PX', string.format('%.0f', ceil((step_end - now) / 1000) + 1))
-end
 
 -- An algorithm returns the units left and the time until all are back, or nil and the time to wait.
 
@@ -102,7 +87,7 @@ local function parse(order)
 end
 
 -- The first call tells how many more fit, and the one after those is refused.
-local function spend(key, rule)
+local function apply(key, rule)
   local admitted, left, resets, calls = 0, 0, 0, 1
   while true do
     local rest, span = rule.algorithm(key, call('GETRANGE', key, '0', PEEK_END) or '', rule, calls * rule.cost)
@@ -112,17 +97,3 @@ local function spend(key, rule)
     calls = math.max(math.min(rule.calls - admitted, math.floor(left / rule.cost)), 1)
   end
 end
-
--- One key's failure must not spoil the batch.
-local KEYS, pcall = KEYS, pcall
-local orders, rules, answers, failed = { string.byte(ARGV[4], 1, -1) }, {}, {}, false
-for i = 1, #KEYS do
-  local order = orders[i]
-  rules[order] = rules[order] or parse(ARGV[order])
-  local ok, answer = pcall(spend, KEYS[i], rules[order])
-  if not ok then
-    failed, answer = true, '-' .. tostring(type(answer) == 'table' and answer.err or answer)
-  end
-  answers[i] = answer
-end
-return failed and answers or table.concat(answers)
