@@ -145,12 +145,91 @@ impl Error {
                 | Self::AlreadyDone { .. }
         )
     }
+}
 
-    pub(crate) fn key(cause: impl Display) -> Self {
+/// Constructors, for testing code that handles errors. The variants may gain fields, so they cannot
+/// be written out.
+///
+/// ```
+/// use cluster_lock::Error;
+/// use std::time::Duration;
+///
+/// let second = Duration::from_secs(1);
+/// let refusals = [
+///     Error::busy("shop:7"),
+///     Error::held_by("shop:7", "restock"),
+///     Error::at_capacity("reports", 10),
+///     Error::rate_limited("ann", second),
+///     Error::already_done("hook:7"),
+/// ];
+/// assert!(refusals.iter().all(Error::is_refusal));
+///
+/// let cut_short = [Error::expired("shop:7", second), Error::lost("shop:7", "revoked", true)];
+/// assert!(cut_short.iter().all(Error::body_started));
+///
+/// let others = [
+///     Error::deadlock("shop:7"),
+///     Error::unavailable("shop:7", "connection refused"),
+///     Error::ShuttingDown,
+///     Error::key("it is empty"),
+///     Error::config("timeout", "it is negative"),
+/// ];
+/// assert!(others.iter().all(|error| !error.is_refusal() && !error.body_started()));
+/// ```
+impl Error {
+    /// A [`Busy`](Self::Busy) whose holder is unknown.
+    pub fn busy(key: impl Display) -> Self {
+        Self::Busy { key: key.to_string(), holder: None }
+    }
+
+    /// A [`Busy`](Self::Busy) whose holder is a call with this `name`, in this process since now.
+    pub fn held_by(key: impl Display, name: &str) -> Self {
+        let holder = crate::Holder::here(name, std::time::SystemTime::now());
+        Self::Busy { key: key.to_string(), holder: Some(holder.into()) }
+    }
+
+    /// An [`AtCapacity`](Self::AtCapacity).
+    pub fn at_capacity(key: impl Display, max: u32) -> Self {
+        Self::AtCapacity { key: key.to_string(), max }
+    }
+
+    /// A [`RateLimited`](Self::RateLimited).
+    pub fn rate_limited(key: impl Display, retry_after: Duration) -> Self {
+        Self::RateLimited { key: key.to_string(), retry_after }
+    }
+
+    /// An [`AlreadyDone`](Self::AlreadyDone).
+    pub fn already_done(key: impl Display) -> Self {
+        Self::AlreadyDone { key: key.to_string() }
+    }
+
+    /// An [`Expired`](Self::Expired).
+    pub fn expired(key: impl Display, duration: Duration) -> Self {
+        Self::Expired { key: key.to_string(), duration }
+    }
+
+    /// A [`Lost`](Self::Lost). `started` says whether the body had begun.
+    pub fn lost(key: impl Display, cause: impl Display, started: bool) -> Self {
+        Self::Lost { key: key.to_string(), cause: cause.to_string(), started }
+    }
+
+    /// A [`Deadlock`](Self::Deadlock).
+    pub fn deadlock(key: impl Display) -> Self {
+        Self::Deadlock { key: key.to_string() }
+    }
+
+    /// An [`Unavailable`](Self::Unavailable).
+    pub fn unavailable(key: impl Display, cause: impl Display) -> Self {
+        Self::Unavailable { key: key.to_string(), cause: cause.to_string() }
+    }
+
+    /// A [`Key`](Self::Key).
+    pub fn key(cause: impl Display) -> Self {
         Self::Key { cause: cause.to_string() }
     }
 
-    pub(crate) fn config(setting: &'static str, cause: impl Display) -> Self {
+    /// A [`Config`](Self::Config).
+    pub fn config(setting: &'static str, cause: impl Display) -> Self {
         Self::Config { setting, cause: cause.to_string() }
     }
 }
