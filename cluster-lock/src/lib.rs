@@ -94,6 +94,7 @@
 //! | `zookeeper` | ZooKeeper |
 //! | `tower` | layers that guard HTTP routes |
 //! | `axum`, `actix` | the `ClientIp` extractor, and [`Error`] as a response |
+//! | `tonic` | the layers and the client's address on tonic servers, and [`Error`] as a `Status` |
 //! | `metrics` | wait times, hold times and outcomes, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]

@@ -190,7 +190,12 @@ fn quotas() -> Suite {
             A check with its refund or reset counts as one call. The peeks find unused quotas.",
         rounds: 3,
         span: ms(300),
-        rows: [("sliding", Sliding), ("fixed", Fixed), ("bucket", Bucket)].map(row).into(),
+        rows: vec![
+            row(("sliding", Sliding)),
+            row(("fixed", Fixed)),
+            row(("bucket", Bucket)),
+            race("refusal through a layer", DISTINCT, [("check", RefusingLayer)]).show(Rate),
+        ],
     }
 }
 

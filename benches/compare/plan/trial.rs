@@ -105,6 +105,8 @@ pub enum Contender {
     OursIn(Form),
     /// Something else than a plain check, on a rate limit with this algorithm.
     OnQuota(Errand, Feature),
+    /// A rate layer that refuses all but one request an hour for each key.
+    RefusingLayer,
     Rslock,
     AsyncRedisLock,
     Distkit,

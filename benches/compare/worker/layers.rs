@@ -34,6 +34,18 @@ pub fn layer(feature: Feature) -> Result<Routine> {
     })
 }
 
+pub fn refusing() -> Routine {
+    let key = KeyBy::request(|request| Some(request.extensions.get::<Call>()?.key));
+    let route = service_fn(async |_: Request<()>| anyhow::Ok(Response::new(Body::empty())));
+    let service = forever(RateLimitLayer::new("bench", key, 1, "1h").layer(route));
+    Routine::of(move |call| async move {
+        let request = Request::builder().extension(call).body(())?;
+        let status = service.clone().oneshot(request).await?.status();
+        ensure!(!status.is_server_error(), "failed with {status}");
+        Ok(None)
+    })
+}
+
 fn requesting<S, B>(service: S) -> Routine
 where
     S: Service<Request<()>, Response = Response<B>, Error = anyhow::Error, Future: Send>,

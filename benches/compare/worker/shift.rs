@@ -63,6 +63,7 @@ impl Shift {
             Contender::Ours(feature, Interface::Layer) => layers::layer(feature),
             Contender::OursIn(form) => forms::routine(form),
             Contender::OnQuota(errand, feature) => ours::errand(errand, feature),
+            Contender::RefusingLayer => Ok(layers::refusing()),
             Contender::Rslock => peers::rslock(&url),
             Contender::AsyncRedisLock => peers::async_redis_lock(&url).await,
             Contender::Distkit => peers::distkit(&url).await,

@@ -53,18 +53,31 @@ impl ClientIp {
 
     /// The client of a tower request, for keys that join the address with something else.
     ///
-    /// The peer is axum's `ConnectInfo<SocketAddr>`, or a `SocketAddr` in the extensions.
+    /// The peer is axum's `ConnectInfo<SocketAddr>`, tonic's `TcpConnectInfo`, or
+    /// a `SocketAddr` in the extensions.
     #[cfg(feature = "tower")]
     pub fn of(request: &http::request::Parts) -> Result<Self, Error> {
-        let extensions = &request.extensions;
+        Self::find(&request.extensions, &request.headers)
+    }
+
+    #[cfg(feature = "tower")]
+    pub(super) fn find(
+        extensions: &http::Extensions,
+        headers: &http::HeaderMap,
+    ) -> Result<Self, Error> {
         #[cfg(feature = "axum")]
         let peer = super::axum::peer(extensions).or_else(|| extensions.get().copied());
         #[cfg(not(feature = "axum"))]
         let peer = extensions.get().copied();
+        #[cfg(feature = "tonic")]
+        let peer = peer.or_else(|| {
+            extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr()
+        });
 
-        let lines = request.headers.get_all(FORWARDED_FOR).into_iter();
+        let lines = headers.get_all(FORWARDED_FOR).into_iter();
         let fix = "with axum, turn on the `axum` feature and serve \
             `app.into_make_service_with_connect_info::<SocketAddr>()`; \
+            with tonic, turn on the `tonic` feature; \
             elsewhere, put the peer's `SocketAddr` in the request's extensions";
         Self::resolve(peer, lines.map(http::HeaderValue::as_bytes), fix)
     }

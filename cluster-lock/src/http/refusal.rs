@@ -37,11 +37,6 @@ impl Refusal {
     }
 
     #[cfg(feature = "tower")]
-    pub(super) fn bad_request(text: String) -> Self {
-        Self { status: 400, text, retry_after: None }
-    }
-
-    #[cfg(feature = "tower")]
     pub(super) fn into_response(self) -> http::Response<String> {
         use http::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 
@@ -53,12 +48,6 @@ impl Refusal {
             headers.insert(RETRY_AFTER, seconds.into());
         }
         response
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::new(&error)
     }
 }
 

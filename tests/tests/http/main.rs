@@ -6,6 +6,7 @@ mod handlers;
 mod hang_ups;
 mod holds;
 mod keys;
+mod refusals;
 mod two_servers;
 mod webhook;
 mod wire;

@@ -4,14 +4,15 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::Response;
+use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::exchange::Exchange;
-use crate::http::refusal::Refusal;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) type BoxBody = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;
 
 /// What polling a body yields: a frame, a failure or the end.
 pub(super) type Next<D> = Option<Result<Frame<D>, BoxError>>;
@@ -32,6 +33,7 @@ pin_project! {
     enum Source<B, D> {
         Inner { #[pin] body: B },
         Held { exchange: Exchange<D>, size: SizeHint },
+        Own { body: BoxBody, convert: fn(Bytes) -> D },
         Last { next: Next<D>, size: SizeHint },
     }
 }
@@ -47,19 +49,19 @@ impl<B: Body> ResponseBody<B> {
         Self { source }
     }
 
+    /// The body that `on_refusal` gave.
+    pub(super) fn own(body: BoxBody) -> Self
+    where
+        B::Data: From<Bytes>,
+    {
+        let source = Source::Own { body, convert: From::from };
+        Self { source }
+    }
+
     /// A body of which only `next` is left.
     pub(super) fn last(next: Next<B::Data>, size: SizeHint) -> Self {
         let source = Source::Last { next, size };
         Self { source }
-    }
-}
-
-impl<B: Body<Data: From<String>>> From<Refusal> for Response<ResponseBody<B>> {
-    fn from(refusal: Refusal) -> Self {
-        refusal.into_response().map(|text| {
-            let size = SizeHint::with_exact(text.len() as u64);
-            ResponseBody::last(Some(Ok(Frame::data(text.into()))), size)
-        })
     }
 }
 
@@ -76,6 +78,9 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
                 *size = SizeHint::new();
                 Poll::Ready(next)
             }
+            SourceProjection::Own { body, convert } => {
+                body.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(*convert))
+            }
             SourceProjection::Last { next, size } => {
                 *size = SizeHint::with_exact(0);
                 Poll::Ready(next.take())
@@ -87,6 +92,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         match &self.source {
             Source::Inner { body } => body.is_end_stream(),
             Source::Held { exchange, .. } => exchange.has_ended(),
+            Source::Own { body, .. } => body.is_end_stream(),
             Source::Last { next, .. } => next.is_none(),
         }
     }
@@ -94,6 +100,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Inner { body } => body.size_hint(),
+            Source::Own { body, .. } => body.size_hint(),
             Source::Held { size, .. } | Source::Last { size, .. } => *size,
         }
     }

@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::Response;
 use http_body::{Body, Frame};
@@ -19,8 +20,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::body::{BoxError, Next, ResponseBody};
+use super::responder::Responder;
 use crate::hold::chain;
-use crate::http::refusal::Refusal;
 use crate::{Error, OnDrop, Run, RunToEnd, lock, telemetry};
 
 /// An exchange whose head has been sent and whose body is still being made.
@@ -41,10 +42,11 @@ struct Relay<D> {
 pub(super) async fn respond<B, E>(
     guard: lock::Request,
     on_drop: OnDrop,
+    responder: Responder,
     handler: impl Future<Output = Result<Response<B>, E>> + Send + 'static,
 ) -> Result<Response<ResponseBody<B>>, E>
 where
-    B: Body<Data: From<String> + Send, Error: Into<BoxError>> + Send + 'static,
+    B: Body<Data: From<Bytes> + Send, Error: Into<BoxError>> + Send + 'static,
     E: Send + 'static,
 {
     let (send_head, head) = oneshot::channel();
@@ -79,7 +81,7 @@ where
         outcome => Poll::Ready(outcome),
     });
     let last = match outcome.await {
-        Poll::Ready(Err(error)) => return Ok(Refusal::new(&error).into()),
+        Poll::Ready(Err(error)) => return Ok(responder.refuse(error)),
         Poll::Ready(Ok(last)) => Some(last),
         Poll::Pending => None,
     };

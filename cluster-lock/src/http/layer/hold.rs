@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body::Body;
@@ -14,9 +15,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::body::{BoxError, ResponseBody};
+use super::denial::Denial;
+use super::responder::{OnRefusal, RefusalResponse, Responder};
 use super::{KeyBy, Subject, check_name, exchange, take_ready};
 use crate::backend::{Name, Rule};
-use crate::http::refusal::Refusal;
 use crate::lock::{self, Options, option_methods};
 use crate::{Client, Count, Error, OnDrop, OnUnavailable, config};
 
@@ -61,6 +63,7 @@ struct Settings {
     subject: Subject,
     options: Result<Options, Error>,
     on_drop: OnDrop,
+    on_refusal: Option<OnRefusal>,
 }
 
 impl Settings {
@@ -68,11 +71,11 @@ impl Settings {
         let options = rule.map(Options::new).and_then(|options| {
             Ok(Options { name: check_name(name)?, timeout: Some(Duration::ZERO), ..options })
         });
-        Self { subject, options, on_drop: OnDrop::default() }
+        Self { subject, options, on_drop: OnDrop::default(), on_refusal: None }
     }
 
     /// The call that guards `request`.
-    fn guard<B>(&self, request: Request<B>) -> Result<(lock::Request, Request<B>), Refusal> {
+    fn guard<B>(&self, request: Request<B>) -> Result<(lock::Request, Request<B>), Denial> {
         let options = self.options.clone()?;
         let (client, key, request) = self.subject.of(request)?;
         Ok((lock::Request::new(client, smallvec![key], options), request))
@@ -125,6 +128,16 @@ macro_rules! hold_layer {
                 self
             }
 
+            /// Makes the response for each error, as in
+            /// [`RateLimitLayer::on_refusal`](super::RateLimitLayer::on_refusal).
+            pub fn on_refusal<R: RefusalResponse>(
+                mut self,
+                respond: impl Fn(Error) -> R + Send + Sync + 'static,
+            ) -> Self {
+                self.0.on_refusal = Some(OnRefusal::new(respond));
+                self
+            }
+
             /// Keeps the first error for when a request comes.
             fn set<T>(
                 mut self,
@@ -163,7 +176,7 @@ where
         + Send
         + 'static,
     In: Send + 'static,
-    Out: Body<Data: From<String> + Send, Error: Into<BoxError>> + Send + 'static,
+    Out: Body<Data: From<Bytes> + Send, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
@@ -174,13 +187,14 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
+        let responder = Responder::new(&self.settings.on_refusal, &request);
         match self.settings.guard(request) {
             Ok((guard, request)) => {
                 let mut inner = take_ready(&mut self.inner);
                 let handler = async move { inner.call(request).await };
-                Box::pin(exchange::respond(guard, self.settings.on_drop, handler))
+                Box::pin(exchange::respond(guard, self.settings.on_drop, responder, handler))
             }
-            Err(refusal) => Box::pin(ready(Ok(refusal.into()))),
+            Err(denial) => Box::pin(ready(Ok(responder.refuse(denial)))),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use http::HeaderName;
 use http::request::Parts;
 
+use super::denial::Denial;
 use crate::Error;
 use crate::http::ClientIp;
-use crate::http::refusal::Refusal;
 use crate::key::Key;
 
 /// The part of a request that a layer's key is made from.
@@ -18,7 +18,7 @@ use crate::key::Key;
 pub struct KeyBy(Arc<Extract>);
 
 /// Makes the key from the request and the text that begins it.
-type Extract = dyn Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync;
+type Extract = dyn Fn(&Parts, &str) -> Result<Key, Denial> + Send + Sync;
 
 impl KeyBy {
     /// One key for all requests.
@@ -43,8 +43,8 @@ impl KeyBy {
         let name = HeaderName::try_from(name.trim())
             .map_err(|_| Error::config("header", format!("{name:?} is not a header name")));
         Self::new(move |request, key_prefix| {
-            let name = name.as_ref().map_err(Refusal::new)?;
-            let bad = |fault| Refusal::bad_request(format!("the {name} header {fault}"));
+            let name = name.as_ref().map_err(Error::clone)?;
+            let bad = |fault| Denial::bad_request(format!("the {name} header {fault}"));
             let mut values = request.headers.get_all(name).iter();
             let value = match (values.next(), values.next()) {
                 (Some(value), None) if !value.is_empty() => value.as_bytes(),
@@ -94,16 +94,16 @@ impl KeyBy {
         })
     }
 
-    fn new(extract: impl Fn(&Parts, &str) -> Result<Key, Refusal> + Send + Sync + 'static) -> Self {
+    fn new(extract: impl Fn(&Parts, &str) -> Result<Key, Denial> + Send + Sync + 'static) -> Self {
         Self(Arc::new(extract))
     }
 
-    pub(super) fn key(&self, request: &Parts, key_prefix: &str) -> Result<Key, Refusal> {
+    pub(super) fn key(&self, request: &Parts, key_prefix: &str) -> Result<Key, Denial> {
         self.0(request, key_prefix)
     }
 }
 
-fn key(key_prefix: &str, part: impl Display) -> Result<Key, Refusal> {
+fn key(key_prefix: &str, part: impl Display) -> Result<Key, Denial> {
     Ok(Key::new(format_args!("{key_prefix}{part}"))?)
 }
 

@@ -2,10 +2,12 @@
 //! [`Client`] would.
 
 mod body;
+mod denial;
 mod exchange;
 mod hold;
 mod key_by;
 mod rate;
+mod responder;
 
 use std::mem;
 
@@ -15,8 +17,9 @@ pub use body::ResponseBody;
 pub use hold::{ConcurrencyLimitLayer, HoldService, LockLayer};
 pub use key_by::KeyBy;
 pub use rate::{RateLimitFuture, RateLimitLayer, RateLimitService};
+pub use responder::RefusalResponse;
 
-use super::refusal::Refusal;
+use self::denial::Denial;
 use crate::backend::Name;
 use crate::key::Key;
 use crate::{Client, Error};
@@ -36,7 +39,7 @@ impl Subject {
         Self { client: None, key_by, key_prefix }
     }
 
-    fn of<B>(&self, request: Request<B>) -> Result<(&Client, Key, Request<B>), Refusal> {
+    fn of<B>(&self, request: Request<B>) -> Result<(&Client, Key, Request<B>), Denial> {
         let client = self.client.as_ref().map_or_else(|| Client::global(), Ok)?;
         let (head, body) = request.into_parts();
         let key = self.key_by.key(&head, &self.key_prefix)?;

@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, Request, Response};
 use http_body::Body;
@@ -14,8 +15,10 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::denial::Denial;
+use super::responder::{OnRefusal, RefusalResponse, Responder};
 use super::{KeyBy, ResponseBody, Subject, check_name, take_ready};
-use crate::http::refusal::{Refusal, seconds};
+use crate::http::refusal::seconds;
 use crate::rate::{Check, Options, option_methods};
 use crate::{Client, Count, Error, Quota, Time};
 
@@ -41,6 +44,7 @@ const RESET: HeaderName = HeaderName::from_static("ratelimit-reset");
 pub struct RateLimitLayer {
     subject: Subject,
     options: Result<Options, Error>,
+    on_refusal: Option<OnRefusal>,
 }
 
 impl RateLimitLayer {
@@ -54,6 +58,7 @@ impl RateLimitLayer {
         let layer = Self {
             subject: Subject::new(key_by, String::new()),
             options: Options::new(limit, per),
+            on_refusal: None,
         };
         layer.set(check_name(name.into()), |options, name| options.name = name)
     }
@@ -64,11 +69,31 @@ impl RateLimitLayer {
         self
     }
 
+    /// Makes the response for each error that the layer would answer itself, refusal or not.
+    ///
+    /// A gRPC request gets it only if it has a `grpc-status` header, and else the usual status.
+    ///
+    /// ```
+    /// use cluster_lock::http::{KeyBy, RateLimitLayer};
+    ///
+    /// let layer = RateLimitLayer::new("api", KeyBy::client_ip(), 100, "1m").on_refusal(|error| {
+    ///     let status = if error.is_refusal() { 429 } else { 503 };
+    ///     http::Response::builder().status(status).body("later".to_owned()).unwrap()
+    /// });
+    /// ```
+    pub fn on_refusal<R: RefusalResponse>(
+        mut self,
+        respond: impl Fn(Error) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.on_refusal = Some(OnRefusal::new(respond));
+        self
+    }
+
     option_methods!();
 
     /// The call that guards `request`.
-    fn guard<B>(&self, request: Request<B>) -> Result<(Check, Request<B>), Refusal> {
-        let options = self.options.as_ref().map_err(Refusal::new)?;
+    fn guard<B>(&self, request: Request<B>) -> Result<(Check, Request<B>), Denial> {
+        let options = self.options.as_ref().map_err(Error::clone)?;
         let (client, key, request) = self.subject.of(request)?;
         Ok((Check::new(client.engines().clone(), client.id(), key, options)?, request))
     }
@@ -97,7 +122,7 @@ where
         + Send
         + 'static,
     In: Send + 'static,
-    Out: Body<Data: From<String> + Send> + Send + 'static,
+    Out: Body<Data: From<Bytes> + Send> + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
@@ -109,9 +134,10 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let boxed = |future| State::Boxed { future }.into();
+        let responder = Responder::new(&self.layer.on_refusal, &request);
         let (check, request) = match self.layer.guard(request) {
             Ok(guarded) => guarded,
-            Err(refusal) => return boxed(Box::pin(ready(Ok(refusal.into())))),
+            Err(denial) => return boxed(Box::pin(ready(Ok(responder.refuse(denial))))),
         };
         let limit = check.full_quota();
         match check.at_once() {
@@ -119,13 +145,13 @@ where
                 let future = self.inner.call(request);
                 State::Admitted { future, quota }.into()
             }
-            Some(Err(error)) => boxed(Box::pin(ready(Ok(refused(&error, limit))))),
+            Some(Err(error)) => boxed(Box::pin(ready(Ok(refused(responder, error, limit))))),
             None => {
                 let mut inner = take_ready(&mut self.inner);
                 boxed(Box::pin(async move {
                     match check.complete().await {
                         Ok(quota) => Ok(admitted(inner.call(request).await?, quota)),
-                        Err(error) => Ok(refused(&error, limit)),
+                        Err(error) => Ok(refused(responder, error, limit)),
                     }
                 }))
             }
@@ -188,10 +214,16 @@ fn admitted<B: Body>(mut response: Response<B>, quota: Quota) -> Response<Respon
     response.map(ResponseBody::inner)
 }
 
-fn refused<B: Body<Data: From<String>>>(error: &Error, limit: u32) -> Response<ResponseBody<B>> {
-    let refusal = Refusal::new(error);
-    let retry_after = refusal.retry_after;
-    let mut response: Response<_> = refusal.into();
+fn refused<B: Body<Data: From<Bytes>>>(
+    responder: Responder,
+    error: Error,
+    limit: u32,
+) -> Response<ResponseBody<B>> {
+    let retry_after = match error {
+        Error::RateLimited { retry_after, .. } => Some(seconds(retry_after)),
+        _ => None,
+    };
+    let mut response = responder.refuse(error);
     if let Some(reset) = retry_after {
         describe(response.headers_mut(), limit, 0, reset);
     }
