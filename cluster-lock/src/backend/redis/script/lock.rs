@@ -128,6 +128,11 @@ impl Subject for Request {
             Verb::Renew(Renewal { prolong: false, successor: None }) => {
                 return out.extend(b"check");
             }
+            // It sets the time to live, so it must not shorten what `at_least` has asked for.
+            Verb::Renew(Renewal { successor: None, .. }) if terms.at_least.is_zero() => {
+                out.extend(b"lease");
+                return write_numbers(&[millis(terms.lease)], out);
+            }
             Verb::Acquire(Ask { first, queue }) => (
                 if *first { "try" } else { "ask" },
                 millis(terms.lease.max(terms.at_least)),

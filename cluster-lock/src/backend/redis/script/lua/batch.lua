@@ -7,7 +7,7 @@ local function run(i)
   local key, text = KEYS[i], ARGV[orders[i]]
   local order = parsed[text]
   if not order then
-    local verb, rule, max, number, flag = match(text, '^(%a+) (.) (%d+) (%d+) (%d)$')
+    local verb, rule, max, number, flag = match((text:gsub('^lease (%d+)', 'renew x 0 %1 0')), '^(%a+) (.) (%d+) (%d+) (%d)$')
     order = { verbs[verb], rule, tonumber(max), tonumber(number), tonumber(flag) }
     parsed[text] = order
   end

@@ -1,8 +1,8 @@
 -- The first part of every script on locks and permits, which source.rs joins from the files here.
 -- docs/architecture.md has the layout.
 --
--- call.rs explains the arguments. An order is "free", "check", or "VERB RULE MAX NUMBER FLAG". A value is
--- an id (format and token), a state (. alone, + others wait, - released but kept), a rule
+-- call.rs explains the arguments. An order is "free", "check", "lease MILLIS", or
+-- "VERB RULE MAX NUMBER FLAG". A value is an id (format and token), a state (. alone, + others wait, - released but kept), a rule
 -- (x plain, s shared, p permit, d marked done) and a label; orders that need less send less.
 --
 -- An answer is 1 for yes, 0 for not held, a fencing token, or a refusal "FREE_IN POLL_IN LABEL",
@@ -14,13 +14,14 @@
 -- to what Redis 6.0 has.
 
 local KEYS, ARGV = KEYS, ARGV
-local call, try, sub, match = redis.call, redis.pcall, string.sub, string.match
+local call, try, sub, match, find = redis.call, redis.pcall, string.sub, string.match, string.find
 local root = ARGV[1]
 local ID, STATE, RULE = 36, 37, 38
 -- A check confirms a lease that has long to run, for as long as a body may rely on that.
 local CHECK_MS = 2500
 -- Key i has the order ARGV[orders[i]] and the value ARGV[values + i].
 local orders, values = { string.byte(ARGV[4], 1, -1) }, #ARGV - #KEYS
+local FIRST_ORDER, last_order = 5, values - 4
 local marker, identity, gate = ARGV[values - 3], ARGV[values - 2], ARGV[values - 1]
 -- How long a key stays closed if it is evicted, or false if it cannot be.
 local evicted_ms = ARGV[values] ~= '0' and tonumber(ARGV[values])
@@ -30,20 +31,20 @@ local done, left = {}, #KEYS
 
 -- Deals with the keys of one order that still hold the caller's value alone.
 local function with_own(order, act)
-  local keys, owners, count = {}, {}, 0
-  for i = 1, #KEYS do
-    if ARGV[orders[i]] == order then
+  -- Copies have their full size at once, which is cheaper than growing.
+  local keys, owners, count = { unpack(KEYS) }, { unpack(orders) }, 0
+  for i = 1, #keys do
+    if orders[i] == order then
       count = count + 1
-      keys[count], owners[count] = KEYS[i], i
+      keys[count], owners[count] = keys[i], i
     end
   end
-  if count == 0 then return end
-  local found, mine = try('MGET', unpack(keys)), 0
+  local found, mine = try('MGET', unpack(keys, 1, count)), 0
   for n = 1, count do
     local value, i = found[n], owners[n]
-    if value and sub(value, 1, STATE) == ARGV[values + i] then
+    if value and find(value, ARGV[values + i], 1, true) == 1 then
       mine = mine + 1
-      keys[mine], owners[mine] = KEYS[i], i
+      keys[mine], owners[mine] = keys[n], i
     end
   end
   if mine > 0 and act(keys, owners, mine) then
@@ -52,11 +53,15 @@ local function with_own(order, act)
   end
 end
 
-with_own('free', function(keys, _, count)
-  local freed = type(try('DEL', unpack(keys, 1, count))) == 'number'
-  if freed and evicted_ms then try('ZREM', marker, unpack(keys, 1, count)) end
-  return freed
-end)
+for order = FIRST_ORDER, last_order do
+  if ARGV[order] == 'free' then
+    with_own(order, function(keys, _, count)
+      local freed = type(try('DEL', unpack(keys, 1, count))) == 'number'
+      if freed and evicted_ms then try('ZREM', marker, unpack(keys, 1, count)) end
+      return freed
+    end)
+  end
+end
 if left == 0 then return done end
 
 local buried = root .. 'buried'
@@ -74,25 +79,34 @@ local function has_tombstone(i)
   return any_buried and try('ZSCORE', buried, sub(ARGV[values + i], 1, ID))
 end
 
-with_own('check', function(keys, owners, count)
+local function confirm(keys, owners, count, lease)
   if time and not is_open then return end
   local records = {}
   for n = 1, (any_buried or time) and count or 0 do
     if has_tombstone(owners[n]) then return end
     records[2 * n - 1], records[2 * n] = time and closed_until(CHECK_MS), keys[n]
   end
-  -- A replica must refuse the batch, and WAIT needs a write to wait for.
-  local wrote = try('PEXPIRE', keys[1], math.max(call('PTTL', keys[1]), CHECK_MS)) == 1
-  if wrote and time then try('ZADD', marker, unpack(records)) end
-  return wrote
-end)
+  -- Even a check writes once: a replica must refuse the batch, and WAIT needs a write to wait for.
+  for n = 1, lease and count or 1 do
+    if try('PEXPIRE', keys[n], lease or math.max(call('PTTL', keys[n]), CHECK_MS)) ~= 1 then return end
+  end
+  if time then try('ZADD', marker, unpack(records)) end
+  return true
+end
+
+for order = FIRST_ORDER, last_order do
+  local lease = match(ARGV[order], '^lease (%d+)')
+  if lease or ARGV[order] == 'check' then
+    with_own(order, function(keys, owners, count) return confirm(keys, owners, count, lease) end)
+  end
+end
 if left == 0 then return {} end
 
-local last_order, millis
+local previous, millis
 for i = 1, is_open and #KEYS or 0 do
   local order = ARGV[orders[i]]
-  if order ~= last_order then
-    last_order, millis = order, match(order, '^try . %d+ (%d+)')
+  if order ~= previous then
+    previous, millis = order, match(order, '^try . %d+ (%d+)')
   end
   local set = millis and not has_tombstone(i) and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
   if set and set.ok then
