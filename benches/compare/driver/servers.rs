@@ -8,7 +8,8 @@ use anyhow::Result;
 use cluster_lock::Client;
 use redis::Value;
 use testbed::{
-    Child, Cluster, Proxy, RedisServer, Sentinel, TlsServer, ZooKeeperServer, runtime, secs,
+    Child, Cluster, Imitation, Proxy, RedisServer, Sentinel, Service, TlsServer, ZooKeeperServer,
+    runtime, secs,
 };
 use tokio::task::JoinSet;
 
@@ -30,6 +31,7 @@ pub struct Servers {
     replicated: LazyCell<(RedisServer, RedisServer)>,
     sentinel: LazyCell<Sentinel>,
     cluster: LazyCell<Cluster>,
+    sharded: LazyCell<Imitation>,
     zookeeper: LazyCell<ZooKeeperServer>,
 }
 
@@ -47,6 +49,7 @@ impl Servers {
             // A busy machine must not look like a dead primary.
             sentinel: LazyCell::new(|| Sentinel::start(secs(30))),
             cluster: LazyCell::new(start_cluster),
+            sharded: LazyCell::new(|| Imitation::start(Service::ENTERPRISE)),
             zookeeper: LazyCell::new(ZooKeeperServer::start),
         }
     }
@@ -64,6 +67,10 @@ impl Servers {
             Backend::Replicated => self.replicated.0.url(),
             Backend::Sentinel => self.sentinel.url(),
             Backend::Cluster => self.cluster.url(),
+            Backend::Sharded { tagged } => {
+                command.env("CLUSTER_LOCK_PREFIX", if tagged { "{locks}" } else { "locks" });
+                self.sharded.url()
+            }
             Backend::ZooKeeper => self.zookeeper.url(),
         };
         Child::spawn(command.env("CLUSTER_LOCK_URL", url))

@@ -16,7 +16,7 @@ pub const OVERLOAD: &str = "overload";
 pub fn suites() -> Vec<Suite> {
     vec![
         peers(), wide(), memory(), limits(), quotas(), features(), forms(), once(), leaders(),
-        http(), topologies(), zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
+        http(), topologies(), sharding(), zookeeper(), zookeeper_features(), scale(), footprint(), overload(),
     ]
 }
 
@@ -342,6 +342,24 @@ fn topologies() -> Suite {
             row("256 tasks, distinct keys", DISTINCT),
             row("one key, 4 processes × 16 tasks, GET then SET", HOT_UPDATE).show(Wait),
             row("one key, 8 processes × 1 task, GET then SET", RELAY).show(Wait),
+        ],
+    }
+}
+
+fn sharding() -> Suite {
+    const TAGGED: &[Column] = &["prefix `{locks}`"];
+    let trial = |tagged| {
+        Calls(ours(Plain), Load { backend: Backend::Sharded { tagged }, tasks: 32, ..DISTINCT })
+    };
+    Suite {
+        name: "sharding",
+        about: "`#[cluster_lock]` behind a proxy that answers `CROSSSLOT`, as Redis Enterprise does. \
+            Any error fails the run.",
+        rounds: 5,
+        span: ms(500),
+        rows: vec![
+            Row::new("32 tasks, distinct keys", [(US, trial(false)), (TAGGED[0], trial(true))])
+                .compare(Rate, TAGGED).target(0.5),
         ],
     }
 }

@@ -75,6 +75,10 @@ pub enum Backend {
     Replicated,
     Sentinel,
     Cluster,
+    /// An imitation of one address that hides shards, with a prefix that has a hash tag or not.
+    Sharded {
+        tagged: bool,
+    },
     ZooKeeper,
 }
 

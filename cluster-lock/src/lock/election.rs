@@ -90,7 +90,8 @@ impl Election {
     /// # Errors
     ///
     /// [`Error::ShuttingDown`] as soon as a shutdown begins, or what is wrong with the key or a
-    /// setting. An outage is waited out.
+    /// setting. An outage is waited out. A key that `once_per` has marked gives
+    /// [`Error::AlreadyDone`].
     pub async fn run<F: Future>(self, mut term: impl FnMut() -> F) -> Result<F::Output, Error> {
         let engine = self.client.engine();
         // A term that has ended is never repeated, whatever becomes of its release.
