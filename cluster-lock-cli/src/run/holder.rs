@@ -148,10 +148,11 @@ async fn hold(
         notes,
         updates,
     };
+    let mut interrupted = false;
     // The watchdog runs beside `relay`, which blocks once a frozen supervisor's socket is full.
     let outcome = tokio::select! {
         biased;
-        outcome = relay(&mut supervisor, latest, caught) => outcome,
+        outcome = relay(&mut supervisor, latest, caught, &mut interrupted) => outcome,
         () = watchdog.watch(deadline) => Some(Outcome::Terminated),
     };
     let status = supervisor.wait();
@@ -174,7 +175,10 @@ async fn hold(
         timeout(grace * 2, guard.lost()).await.ok();
     }
     match outcome {
-        Outcome::Exited(0) if job.once_per.is_some() => guard.release_done().await?,
+        // A command that was asked to end may report success with half of its work done.
+        Outcome::Exited(0) if job.once_per.is_some() && !interrupted => {
+            guard.release_done().await?
+        }
         _ => guard.release().await?,
     }
     Ok(outcome)
@@ -185,11 +189,15 @@ async fn relay(
     supervisor: &mut SupervisorHandle,
     mut updates: watch::Receiver<Message>,
     caught: &mut UnboundedReceiver<CaughtSignal>,
+    interrupted: &mut bool,
 ) -> Option<Outcome> {
     loop {
         let message = tokio::select! {
             outcome = supervisor.outcome() => return outcome,
-            Some(signal) = caught.recv() => Message::Signal(signal),
+            Some(signal) = caught.recv() => {
+                *interrupted |= signals::TERMINATING.contains(&signal.number);
+                Message::Signal(signal)
+            }
             Ok(()) = updates.changed() => *updates.borrow_and_update(),
         };
         supervisor.send(&message).await;

@@ -20,6 +20,12 @@ async fn only_a_status_of_zero_marks_the_key() {
         job(failure).await;
         assert!(!rig.is_taken("job"), "{failure}");
     }
+    let script = "trap 'exit 0' TERM; echo ready; while :; do sleep 0.05; done";
+    let mut interrupted = rig.job(&["--once-per", "1h"], script);
+    interrupted.until("ready").await;
+    interrupted.process.terminate();
+    assert!(interrupted.end().await.status.success() && !rig.is_taken("job"));
+
     assert_eq!(job("echo ran").await.ok(), "ran\n");
     assert_eq!(job("echo ran").await.failed(75, "already done").out, "");
 

@@ -1,7 +1,7 @@
 //! Refusals in gRPC's terms.
 
-use http::HeaderMap;
 use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{HeaderMap, Method, Request, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::refusal::Refusal;
@@ -9,12 +9,13 @@ use super::refusal::Refusal;
 pub(super) const STATUS: &str = "grpc-status";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-/// The content type of a gRPC or gRPC-Web request.
-pub(super) fn content_type(headers: &HeaderMap) -> Option<&HeaderValue> {
-    const GRPC: &[u8] = b"application/grpc";
-    let start =
-        |value: &HeaderValue| Some(value.as_bytes().get(..GRPC.len())?.eq_ignore_ascii_case(GRPC));
-    headers.get(CONTENT_TYPE).filter(|value| start(value) == Some(true))
+/// The content type of a gRPC or gRPC-Web request. Its refusal has status 200, which a proxy may
+/// take for consent, so a header alone does not make a request one.
+pub(super) fn content_type<B>(request: &Request<B>) -> Option<&HeaderValue> {
+    let is_http2 = request.version() >= Version::HTTP_2;
+    let grpc: &[u8] = if is_http2 { b"application/grpc" } else { b"application/grpc-web" };
+    let value = request.headers().get(CONTENT_TYPE).filter(|_| request.method() == Method::POST)?;
+    value.as_bytes().get(..grpc.len())?.eq_ignore_ascii_case(grpc).then_some(value)
 }
 
 /// The status, its message, and the pause that gRPC's retry policies obey.

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::Lock;
+use crate::hold::chain;
 use crate::{Client, Error, Holder, Time, config};
 
-/// A term that fails at once, as in an outage, must not make a busy loop.
-const STAND_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// A term that fails at once, as in an outage or on a done key, must not make a busy loop.
+const STAND_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 /// A candidate that is yet to stand, from [`Client::elect`].
 ///
@@ -90,17 +91,24 @@ impl Election {
     /// # Errors
     ///
     /// [`Error::ShuttingDown`] as soon as a shutdown begins, or what is wrong with the key or a
-    /// setting. An outage is waited out. A key that `once_per` has marked gives
-    /// [`Error::AlreadyDone`].
+    /// setting. An outage is waited out.
     pub async fn run<F: Future>(self, mut term: impl FnMut() -> F) -> Result<F::Output, Error> {
         let engine = self.client.engine();
-        // A term that has ended is never repeated, whatever becomes of its release.
+        // A term that ends under its lease is never repeated, whatever becomes of its release. One
+        // that ends after a loss has probably ended because of it.
         let mut output = None;
         let stand = async {
             loop {
-                match self.lock.clone().run(async { output = Some(term().await) }).await {
-                    Err(Error::Lost { .. } | Error::Unavailable { .. }) if output.is_none() => {}
-                    ended => return ended.err(),
+                let lead = async { output = Some(term().await).filter(|_| chain::is_held()) };
+                match self.lock.clone().run(lead).await {
+                    _ if output.is_some() => return None,
+                    Err(
+                        error @ (Error::Key { .. }
+                        | Error::Config { .. }
+                        | Error::ShuttingDown
+                        | Error::Deadlock { .. }),
+                    ) => return Some(error),
+                    _ => {}
                 }
                 engine.clock.sleep(STAND_AGAIN_AFTER).await;
             }

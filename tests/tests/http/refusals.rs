@@ -130,3 +130,16 @@ async fn on_refusal_makes_the_response() {
     assert_eq!((response.status, response.header("retry-after")), (418, Some("60")));
     assert_eq!(response.rest().await, "true");
 }
+
+#[tokio::test]
+async fn a_content_type_alone_does_not_turn_a_refusal_into_status_200() {
+    use tower::ServiceExt;
+    let limit =
+        RateLimitLayer::new("none", KeyBy::header("content-type"), 1, "1h").client(&isolated());
+    let app = Router::new().route("/", routing::any(async || ())).layer(limit);
+    for (method, status) in [("GET", 200), ("GET", 429), ("POST", 429)] {
+        let request = Request::builder().method(method).header("content-type", "application/grpc");
+        let response = app.clone().oneshot(request.body(String::new()).unwrap()).await.unwrap();
+        assert_eq!(response.status(), status);
+    }
+}

@@ -5,6 +5,26 @@ use std::cell::Cell;
 use crate::rig::*;
 
 #[tokio::test]
+async fn a_term_that_ends_because_of_a_loss_is_repeated() {
+    let (server, flushed) = (RedisServer::start(), std::cell::Cell::new(false));
+    let term = || async {
+        if !flushed.replace(true) {
+            server.run(&["FLUSHALL"]);
+        }
+        fencing_token().await
+    };
+    client(server.url()).elect("key").run(term).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_candidate_waits_out_a_done_key() {
+    let server = RedisServer::start();
+    let client = client(server.url());
+    client.lock("key").run_once(1, async { Ok::<_, ()>(()) }).await.unwrap().unwrap();
+    client.elect("key").run(|| async {}).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_term_that_has_ended_is_not_repeated_though_its_key_was_lost() {
     let (server, terms) = (RedisServer::start(), std::cell::Cell::new(0));
     let term = || async {

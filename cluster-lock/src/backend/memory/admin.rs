@@ -61,7 +61,7 @@ impl Admin for Memory {
             tokens.push(grant.ticket.token);
         }
         for (grant, until) in leases.kept.lock().get_mut(resource).into_iter().flatten() {
-            *until = grant.cooldown_until.min(*until);
+            (*until, grant.done) = (grant.cooldown_until.min(*until), false);
         }
         drop(leases);
 

@@ -54,6 +54,11 @@ pub(crate) async fn fencing_token() -> Result<u64, Error> {
     hold.unwrap_or(&innermost).fencing_token().await
 }
 
+/// Whether the innermost hold is not known to have ended.
+pub(crate) fn is_held() -> bool {
+    innermost().is_some_and(|hold| hold.check(hold.clock.now()).is_ok())
+}
+
 /// Blocks until the innermost hold has a fresh confirmation, or has ended.
 pub(crate) fn wait_until_confirmed() -> Result<(), Error> {
     let hold = required_by("confirmed_blocking")?;

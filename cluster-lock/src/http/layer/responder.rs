@@ -61,10 +61,7 @@ pub(super) struct Responder {
 
 impl Responder {
     pub fn new<B>(on_refusal: &Option<OnRefusal>, request: &Request<B>) -> Self {
-        Self {
-            on_refusal: on_refusal.clone(),
-            grpc_type: grpc::content_type(request.headers()).cloned(),
-        }
+        Self { on_refusal: on_refusal.clone(), grpc_type: grpc::content_type(request).cloned() }
     }
 
     pub fn refuse<B: Body<Data: From<Bytes>>>(

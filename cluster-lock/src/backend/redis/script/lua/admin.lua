@@ -33,6 +33,8 @@ local function clear(lock, id, cooldown)
   if lock.grouped then
     if cooldown > 0 then call('ZADD', lock.group, now + cooldown, id) else dismiss(lock, { id }) end
   elseif cooldown > 0 then
+    lock.rule = lock.rule == 'd' and 'x' or lock.rule
+    set_state(lock, '-')
     call('PEXPIRE', lock.key, cooldown)
   else
     free(lock)
@@ -44,7 +46,8 @@ function verbs.revoke(lock, _, _, _, most)
   local held, rule, cooldown = holders(lock, -1), lock.rule, call('PTTL', cooldown_of(lock))
   for _, holder in ipairs(held) do
     if #holder[1] == ID then bury(holder[1], math.max(holder[2], 0) + 1) end
-    if #holder[1] > ID and holder[2] > cooldown then clear(lock, holder[1], cooldown) end
+    -- A last second may be a cooldown that went unrecorded, because its slot was being moved.
+    if #holder[1] > ID and holder[2] > math.max(cooldown, 1000) then clear(lock, holder[1], cooldown) end
   end
   open_queue(lock)
   serve(lock)

@@ -84,7 +84,7 @@ local function confirm(keys, owners, count, lease)
   local records = {}
   for n = 1, (any_buried or time) and count or 0 do
     if has_tombstone(owners[n]) then return end
-    records[2 * n - 1], records[2 * n] = time and closed_until(CHECK_MS), keys[n]
+    records[2 * n - 1], records[2 * n] = time and closed_until(tonumber(lease) or CHECK_MS), keys[n]
   end
   -- Even a check writes once: a replica must refuse the batch, and WAIT needs a write to wait for.
   for n = 1, lease and count or 1 do
