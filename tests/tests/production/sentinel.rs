@@ -164,7 +164,7 @@ async fn malformed_urls_are_refused() {
         "sentinel://host/main&sentinel_password=secret",
         "cluster://",
         "cluster://host:port",
-        "cluster://host/1",
+        "cluster://host/first",
         "cluster://host:6379,password=secret",
     ];
     for url in urls {
