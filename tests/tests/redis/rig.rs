@@ -37,6 +37,17 @@ impl Rig {
         for client in [&a, &b] {
             client.lock("warm-up").run(async {}).await.unwrap();
         }
+        // Each client has sent an acquire and a release. Its keeper sends one request of its own.
+        eventually("both keepers have connected", || {
+            let stats: String = server.query(&["INFO", "commandstats"]);
+            let count = |field: &str| -> u64 {
+                let lines = stats.lines().filter(|line| line.starts_with("cmdstat_eval"));
+                let fields = lines.flat_map(|line| line.split([':', ',']));
+                fields.filter_map(|it| it.strip_prefix(field)?.parse::<u64>().ok()).sum()
+            };
+            count("calls=") - count("failed_calls=") >= 6
+        })
+        .await;
         server.reset_counts();
         Self { server, proxy, a, b }
     }
