@@ -251,16 +251,15 @@ async fn a_grant_from_before_a_restart_admits_nobody_after_it() {
     let (successor, room) = (RedisServer::start(), Room::default());
     successor.run(&["SET", STORED, "theirs"]);
     let mut rig = Rig::start().await;
-    // The keeper must not know the old server, as it would after a slow warm-up.
-    while rig.proxy.accepted() > 1 {
-        rig = Rig::start().await;
-    }
+    // The keeper must not know the old server. It dials at a client's first lock, not before.
+    rig.a = client(rig.proxy.url());
+    rig.a.rate_limit("warm-up", 1, 1).check().await.unwrap();
     rig.proxy.repoint(successor.addr());
     rig.proxy.hold_replies();
     let mut asker = Box::pin(rig.a.lock("key").run(forbidden()));
     select! {
         _ = &mut asker => panic!("the call ended without a reply"),
-        () = eventually("the grant is held back", || rig.proxy.replies_caught() > 0) => {}
+        () = eventually("the grant is held back", || rig.server.exists(STORED)) => {}
     }
 
     // This runtime is blocked with the grant in its socket, while another's call waits for it.
