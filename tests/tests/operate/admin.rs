@@ -1,6 +1,7 @@
 //! Listing, inspecting and revoking. The cases are written once, and each backend runs them all.
 
 use std::future::pending;
+use std::sync::RwLock;
 use std::time::SystemTime;
 
 use cluster_lock::{Client, Error, Guard, Holder, LockStatus, Mode, Revocation};
@@ -8,7 +9,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
     Cases, Cluster, PATIENCE, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
-    client, eventually, ms, secs, soon,
+    client, eventually, ms, runtime, secs, soon,
 };
 use tokio::join;
 
@@ -88,7 +89,6 @@ fn suite(url: &str) {
         a_successor_goes_by_its_own_name,
         listing_matches_whole_keys,
         listing_tells_the_modes_apart,
-        listing_spans_pages,
         a_revoked_body_stops_before_the_next_begins,
         every_reader_is_revoked,
         the_permits_of_one_limit_are_revoked,
@@ -105,7 +105,15 @@ fn suite(url: &str) {
             clearing_leaves_the_cooldown
         );
     }
+
+    // All backends share the keeper. Listing a thousand locks keeps it busy for most of a second,
+    // which would use up the time that a revocation in another suite waits for its holder.
+    static KEEPER: RwLock<()> = RwLock::new(());
+    let shared = KEEPER.read();
     cases.run();
+    drop(shared);
+    let _alone = KEEPER.write();
+    runtime().block_on(listing_spans_pages(Site { url, prefix: "pages" }));
 }
 
 #[derive(Clone, Copy)]
@@ -255,7 +263,7 @@ async fn a_revoked_body_stops_before_the_next_begins(site: Site<'_>) {
     let (operator, room) = (site.client(), Room::default());
     assert_eq!(operator.revoke("key").await.unwrap(), Revocation::NotHeld);
 
-    let stuck = site.client().lock("key").name("stuck");
+    let stuck = site.client().lock("key").name("stuck").cooldown("200ms");
     let (stuck, _) = join!(stuck.run(room.during(pending::<()>())), async {
         eventually("the body begins", || room.inside() == 1).await;
         let next = site.client().lock("key").timeout(PATIENCE);
