@@ -1,11 +1,12 @@
 //! Listing, inspecting and revoking locks, and checking a backend.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{FutureExt, Stream, TryFutureExt, TryStreamExt, stream};
 
-use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Pattern, Reply, Resource};
+use crate::backend::{Backend, Cursor, Fault, FaultKind, Kind, Name, Outcome, Pattern, Resource};
 use crate::hold::BACKEND_TIMEOUT;
 use crate::key::Key;
 use crate::runtime::refuse_forked;
@@ -122,9 +123,10 @@ impl Client {
     }
 
     async fn revoke_holders(&self, resource: Resource) -> Result<Revocation, Error> {
-        let revoked = self
-            .ask(&resource.key, |backend, reply| backend.revoke(&resource, at_most_once(reply)))
-            .await?;
+        let revoked = self.ask(&resource.key, &resource, |backend, resource| {
+            backend.revoke(resource).map_err(at_most_once).boxed()
+        });
+        let revoked = revoked.await?;
         if revoked.is_empty() {
             return Ok(Revocation::NotHeld);
         }
@@ -155,7 +157,7 @@ impl Client {
     ///
     /// [`Error::Unavailable`] or [`Error::Config`].
     pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        let mut diagnosis = self.ask("*", |backend, reply| backend.diagnose(reply)).await?;
+        let mut diagnosis = self.ask("*", &(), |backend, ()| backend.diagnose()).await?;
         let (backend, prefix) = self.address();
         let settings = [("backend", backend.into()), ("prefix", prefix.into())];
         diagnosis.facts.splice(..0, settings);
@@ -163,21 +165,28 @@ impl Client {
     }
 
     async fn status(&self, resource: &Resource) -> Result<Option<LockStatus>, Error> {
-        self.ask(&resource.key, |backend, reply| backend.inspect(resource, reply)).await
+        self.ask(&resource.key, resource, |backend, resource| backend.inspect(resource)).await
     }
 
-    async fn ask<T: Send + 'static>(
+    /// Makes each try in a task of its own, so that a blocked caller holds no connection up.
+    async fn ask<A: Clone + Send + 'static, T: Send + 'static>(
         &self,
         key: &str,
-        send: impl Fn(&dyn Backend, Reply<T>),
+        arguments: &A,
+        method: fn(&dyn Backend, A) -> Outcome<'_, T>,
     ) -> Result<T, Error> {
         refuse_forked()?;
         let engine = self.engine();
         engine.clock.start().map_err(|cause| Error::Unavailable { key: key.to_owned(), cause })?;
-        engine
-            .request(engine.clock.now() + BACKEND_TIMEOUT, send)
-            .await
-            .map_err(|fault| fault.to_error(key))
+        let deadline = engine.clock.now() + BACKEND_TIMEOUT;
+        let outcome = engine.request(deadline, |_, reply| {
+            let (engine, arguments) = (Arc::clone(&engine), arguments.clone());
+            engine.clock.runtime().spawn(async move {
+                let outcome = engine.clock.until(deadline, method(&*engine.backend, arguments));
+                reply.send(outcome.await.unwrap_or_else(|| Err(Fault::silence())));
+            });
+        });
+        outcome.await.map_err(|fault| fault.to_error(key))
     }
 }
 
@@ -192,26 +201,20 @@ impl Listing {
     /// The next page, and the rest if there is any.
     async fn page(self) -> Result<(Vec<LockStatus>, Option<Self>), Error> {
         let pattern = Pattern::new(&self.pattern);
-        let mut page = self
-            .client
-            .ask(&self.pattern, |backend, reply| backend.scan(&pattern, self.cursor.clone(), reply))
-            .await?;
+        let from = (pattern.clone(), self.cursor.clone());
+        let page = self.client.ask(&self.pattern, &from, |it, from| it.scan(from.0, from.1));
+        let mut page = page.await?;
         page.locks.retain(|lock| pattern.matches(&lock.key));
         Ok((page.locks, page.next.map(|next| Self { cursor: Some(next), ..self })))
     }
 }
 
 /// Makes an unknown outcome final. A repeated revocation could stop the key's next holder.
-fn at_most_once(reply: Reply<Vec<Holding>>) -> Reply<Vec<Holding>> {
-    Reply::new(move |outcome| {
-        reply.send(outcome.map_err(|fault| match fault.kind {
-            FaultKind::Unknown => Fault::new(
-                FaultKind::Down,
-                format_args!("{}; the lock may have been revoked", fault.cause),
-            ),
-            _ => fault,
-        }))
-    })
+fn at_most_once(fault: Fault) -> Fault {
+    if fault.kind != FaultKind::Unknown {
+        return fault;
+    }
+    Fault::new(FaultKind::Down, format_args!("{}; the lock may have been revoked", fault.cause))
 }
 
 fn lock(key: impl Display) -> Result<Resource, Error> {

@@ -5,25 +5,28 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use wildmatch::WildMatch;
 
-use super::{Kind, Reply, Resource};
+use super::{Fault, Kind, Resource};
 use crate::Holder;
 
-/// Looking at locks, and taking them away. Like a [`Backend`](super::Backend), it never blocks.
+pub(crate) type Outcome<'a, T> = BoxFuture<'a, Result<T, Fault>>;
+
+/// Looking at locks, and taking them away. The futures of a remote store are polled on the keeper.
 pub(crate) trait Admin {
     /// The next page of held locks and permits. It may hold some that `pattern` does not match.
     /// The first page has no cursor.
-    fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>);
+    fn scan(&self, pattern: Pattern, cursor: Option<Cursor>) -> Outcome<'_, Page>;
 
     /// `None` if nobody holds it or waits for it.
-    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>);
+    fn inspect(&self, resource: Resource) -> Outcome<'_, Option<LockStatus>>;
 
     /// Makes the next renewal of every present holder fail. It frees only what is kept for calls
     /// that have ended, and no cooldown. Answers with the holders that it found.
-    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>);
+    fn revoke(&self, resource: Resource) -> Outcome<'_, Vec<Holding>>;
 
-    fn diagnose(&self, reply: Reply<Diagnosis>);
+    fn diagnose(&self) -> Outcome<'_, Diagnosis>;
 }
 
 /// Matches whole keys: `*` is any text, and `?` any one character.

@@ -6,6 +6,8 @@
 
 mod admin;
 mod batcher;
+mod capabilities;
+mod credentials;
 #[cfg(any(feature = "sentinel", feature = "cluster", feature = "zookeeper"))]
 mod hosts;
 mod memory;
@@ -21,20 +23,18 @@ mod zookeeper;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub(crate) use admin::{Admin, Cursor, Page, Pattern};
+pub(crate) use admin::{Admin, Cursor, Outcome, Page, Pattern};
 pub use admin::{Diagnosis, Holding, LockStatus, Mode, Problem};
+pub(crate) use capabilities::{Capabilities, RENEW_EVERY};
+pub(crate) use credentials::Provider;
 pub use rate::Algorithm;
 pub(crate) use rate::{Rate, Spending, Usage, Verdict};
-pub(crate) use redis::Provider;
 pub(crate) use reply::{Fault, FaultKind, Reply};
 pub(crate) use target::{Target, is_host};
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
 
+use crate::Holder;
 use crate::runtime::Moment;
-use crate::{Error, Holder};
-
-/// The longest time between renewals, which bounds how late a holder learns that its key is gone.
-pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(1);
 
 /// A store of leases and quotas.
 ///
@@ -42,22 +42,7 @@ pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// perhaps before the method returns. So a request goes on whether or not any future is polled.
 /// Requests may be repeated and may overtake each other; those on tickets are idempotent by token.
 pub(crate) trait Backend: Admin + Send + Sync {
-    /// Refuses terms that this backend cannot keep.
-    fn supports(&self, _terms: &Terms) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// How long a body may run on one [`Confirmation`]. Only a store that can forget a lease
-    /// before it ends needs a limit.
-    fn confirmation_window(&self) -> Duration {
-        Duration::MAX
-    }
-
-    /// Whether a release can leave the key taken for [`Exit::keep`]. If not, the release is put off
-    /// for that long.
-    fn can_keep(&self) -> bool {
-        true
-    }
+    fn capabilities(&self) -> Capabilities;
 
     /// Tries, joins the queue, checks in, or confirms a hand-over.
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>);
@@ -76,7 +61,7 @@ pub(crate) trait Backend: Admin + Send + Sync {
     /// Spends from a quota for as many of `calls` as it has room for.
     fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>);
 
-    /// Like `spend` for one call, in a store that needs no request to answer.
+    /// Like `spend` for one call, in a store that [`is_local`](Capabilities::is_local).
     fn spend_now(&self, _resource: &Resource, _rate: &Rate) -> Option<Verdict> {
         None
     }

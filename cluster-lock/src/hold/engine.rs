@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::queue::{Limiter, Table};
-use crate::backend::{Backend, Fault, FaultKind, Listener, Notice, Resource, Setup, Target, Token};
+use crate::Error;
+use crate::backend::{
+    Backend, Capabilities, Fault, FaultKind, Listener, Notice, Resource, Setup, Target, Token,
+};
 use crate::runtime::{Clock, Moment, PerRuntime, current_runtime, is_blocked, keeper};
 
 /// How long a call waits for a backend that does not answer, however short its `timeout`.
@@ -24,10 +27,10 @@ pub(super) static REMOTE: Mutex<Vec<Weak<Engine>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Engine {
     pub backend: Box<dyn Backend>,
+    pub capabilities: Capabilities,
     pub clock: Clock,
     pub(super) table: Table,
     pub(super) limiter: Limiter,
-    pub(super) answers_at_once: bool,
     answered: AtomicBool,
     pub(super) closed: Closed,
 }
@@ -44,11 +47,12 @@ pub(super) struct Closed {
 
 impl Engine {
     fn new(target: &Target, prefix: &str, lease: Duration, clock: Clock) -> Arc<Self> {
-        let answers_at_once = matches!(target, Target::Memory { .. });
-        let credits = if answers_at_once { Limiter::UNLIMITED } else { Limiter::REMOTE };
         Arc::new_cyclic(|this: &Weak<Self>| {
             let setup = Setup { prefix: prefix.to_owned(), lease, listener: this.clone() };
-            Self { answers_at_once, ..Self::in_front_of(target.open(setup), clock, credits) }
+            let backend = target.open(setup);
+            let is_local = backend.capabilities().is_local;
+            let credits = if is_local { Limiter::UNLIMITED } else { Limiter::REMOTE };
+            Self::in_front_of(backend, clock, credits)
         })
     }
 
@@ -58,11 +62,11 @@ impl Engine {
         credits: [usize; 4],
     ) -> Self {
         Self {
+            capabilities: backend.capabilities(),
             backend,
             clock,
             table: Table::default(),
             limiter: Limiter::new(credits),
-            answers_at_once: false,
             answered: AtomicBool::new(false),
             closed: Closed::default(),
         }
@@ -70,6 +74,15 @@ impl Engine {
 
     fn in_memory(clock: Clock) -> Arc<Self> {
         Self::new(&Target::Memory { per_runtime: false }, "", Duration::MAX, clock)
+    }
+
+    /// Refuses `option`, which has a key outlast its call, if the backend cannot do that.
+    pub fn check_can_keep(&self, option: &'static str) -> Result<(), Error> {
+        let Some(reason) = self.capabilities.cannot_keep else { return Ok(()) };
+        let cause = format_args!(
+            "{reason}, so it cannot keep one for a set time; use Redis or PostgreSQL for this call"
+        );
+        Err(Error::config(option, cause))
     }
 
     fn register(self: Arc<Self>) -> Arc<Self> {

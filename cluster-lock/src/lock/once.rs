@@ -87,11 +87,8 @@ fn check(request: &Request, period: Duration) -> Result<Duration, Error> {
         "shared calls run together, so it cannot go with `shared`"
     } else if !request.options.at_least.is_zero() {
         "it frees the key after a failure, so it cannot go with `at_least`"
-    } else if !request.can_keep() {
-        "ZooKeeper frees a lock when its holder's session ends, so it cannot mark one done; use a \
-         Redis client for this call"
     } else {
-        return Ok(period);
+        return request.check_can_keep(OPTION).map(|()| period);
     };
     Err(Error::config(OPTION, cause))
 }

@@ -34,9 +34,8 @@ impl Request {
         }
     }
 
-    /// Whether its backend can keep a key after the release.
-    pub fn can_keep(&self) -> bool {
-        self.engines.current().backend.can_keep()
+    pub fn check_can_keep(&self, option: &'static str) -> Result<(), Error> {
+        self.engines.current().check_can_keep(option)
     }
 
     fn into_admission(self, form: Form) -> Admission {

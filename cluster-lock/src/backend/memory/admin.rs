@@ -1,10 +1,12 @@
 //! Looking at the locks of this process.
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
+use futures_util::future::ok;
 
 use super::{Grant, Leases, Memory};
 use crate::backend::{
-    Admin, Cursor, Diagnosis, Holding, LockStatus, Notice, Page, Pattern, Reply, Resource, Rule,
+    Admin, Cursor, Diagnosis, Holding, LockStatus, Notice, Outcome, Page, Pattern, Resource, Rule,
 };
 use crate::runtime::Clock;
 
@@ -42,17 +44,17 @@ impl Leases {
 }
 
 impl Admin for Memory {
-    fn scan(&self, pattern: &Pattern, _: Option<Cursor>, reply: Reply<Page>) {
+    fn scan(&self, pattern: Pattern, _: Option<Cursor>) -> Outcome<'_, Page> {
         let locks = self.leases.lock().statuses(|resource| pattern.matches(&resource.key));
-        reply.send(Ok(Page { locks, next: None }));
+        ok(Page { locks, next: None }).boxed()
     }
 
-    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
-        let status = self.leases.lock().statuses(|other| other == resource).pop();
-        reply.send(Ok(status));
+    fn inspect(&self, resource: Resource) -> Outcome<'_, Option<LockStatus>> {
+        ok(self.leases.lock().statuses(|other| *other == resource).pop()).boxed()
     }
 
-    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
+    fn revoke(&self, resource: Resource) -> Outcome<'_, Vec<Holding>> {
+        let resource = &resource;
         let mut leases = self.leases.lock();
         let status = leases.statuses(|other| other == resource).pop();
         let mut tokens = Vec::new();
@@ -69,13 +71,11 @@ impl Admin for Memory {
         if let Some(listener) = self.listener.upgrade() {
             tokens.into_iter().for_each(|token| listener.notify(resource, token, Notice::Changed));
         }
-        reply.send(Ok(status.map(|status| status.holders).unwrap_or_default()));
+        ok(status.map(|status| status.holders).unwrap_or_default()).boxed()
     }
 
-    fn diagnose(&self, reply: Reply<Diagnosis>) {
-        reply.send(Ok(Diagnosis {
-            facts: vec![("topology", "memory: this process only".to_owned())],
-            problems: Vec::new(),
-        }));
+    fn diagnose(&self) -> Outcome<'_, Diagnosis> {
+        let facts = vec![("topology", "memory: this process only".to_owned())];
+        ok(Diagnosis { facts, problems: Vec::new() }).boxed()
     }
 }

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 
 use self::expiring::{Ends, Expiring};
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Listener, Notice, Rate, Renewal, Reply, Resource,
-    Rule, Setup, Spending, Ticket, Token, Usage, Verdict,
+    Answer, Ask, Backend, Capabilities, Confirmation, Exit, Listener, Notice, Rate, Renewal, Reply,
+    Resource, Rule, Setup, Spending, Ticket, Token, Usage, Verdict,
 };
 use crate::Holder;
 use crate::runtime::{Clock, Moment};
@@ -140,6 +140,10 @@ impl Leases {
 }
 
 impl Backend for Memory {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_local: true, ..Capabilities::DURABLE }
+    }
+
     fn acquire(&self, ticket: Arc<Ticket>, _: Ask, reply: Reply<Answer>) {
         let mut leases = self.leases.lock();
         let Some(revoked) = leases.held.get(&ticket.token).map(|grant| grant.revoked) else {

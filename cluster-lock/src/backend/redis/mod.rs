@@ -27,17 +27,15 @@ mod topology;
 mod admin;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(super) use address::Address;
-pub(crate) use dial::Provider;
 
 use self::primary::Context;
 use self::script::{lock, rate};
 use self::topology::Topology;
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Rate, Renewal, Reply, Resource, Setup, Spending,
-    Ticket, Usage,
+    Answer, Ask, Backend, Capabilities, Confirmation, Exit, Rate, Renewal, Reply, Resource, Setup,
+    Spending, Ticket, Usage,
 };
 
 pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
@@ -45,8 +43,8 @@ pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
 }
 
 impl Backend for Topology {
-    fn confirmation_window(&self) -> Duration {
-        recovery::WINDOW
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::VOLATILE
     }
 
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {

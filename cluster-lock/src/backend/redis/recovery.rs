@@ -1,30 +1,15 @@
 //! When bodies may start on a server that may have forgotten its locks.
 //!
-//! A restart, a failover or a flush frees keys whose holders are still inside. Two rules keep those
-//! holders from meeting their successors:
-//!
-//! 1. A body is polled only within [`WINDOW`] of sending the last request that confirmed its lease.
-//! 2. A server starts no body until its marker is [`RESTART_PAUSE`] old.
-//!
-//! The marker is a key that holds the server's [`Identity`]. A flush deletes it, and a restart or a
-//! promotion outdates it, so after any loss a client has to write it anew. The old holder's last
-//! confirmation was sent before the loss, so its last poll begins before loss + 2 s. The marker is
-//! written after the loss, so the new body starts after loss + 2.5 s.
+//! The marker of [the two rules](crate::backend::capabilities) is a key that holds the server's
+//! [`Identity`]. A flush deletes it, and a restart or a promotion outdates it.
 //!
 //! A client that cannot read an identity is not warned by a marker that survives in a snapshot or
 //! on a replica. So it also waits by itself, whenever the server may be another.
 
 use std::time::Duration;
 
-use crate::backend::RENEW_EVERY;
+use crate::backend::capabilities::RESTART_PAUSE;
 use crate::runtime::Moment;
-
-pub const WINDOW: Duration = Duration::from_secs(2);
-pub const RESTART_PAUSE: Duration = Duration::from_millis(2500);
-
-// A healthy holder is never paused, and what its last poll sent has half a second to land.
-const _: () = assert!(2 * RENEW_EVERY.as_millis() <= WINDOW.as_millis());
-const _: () = assert!(WINDOW.as_millis() + 500 <= RESTART_PAUSE.as_millis());
 
 /// What a server says about itself. It changes whenever keys may have been lost without a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -12,17 +12,16 @@ use super::layout::{Folder, NodeData, is_cut_short, resource_of};
 use super::queue::QueuedNode;
 use super::{Ensemble, ZooKeeper, diagnosis};
 use crate::backend::{
-    Admin, Cursor, Diagnosis, Fault, FaultKind, Holding, LockStatus, Page, Pattern, Reply,
+    Admin, Cursor, Diagnosis, Fault, FaultKind, Holding, LockStatus, Outcome, Page, Pattern,
     Resource, Rule,
 };
-use crate::runtime::keeper;
 
 const PAGE: usize = 128;
 /// The most holders, and the most waiters, that are described for one key.
 const MOST_DESCRIBED: usize = 1000;
 /// This is less than a caller waits, or a revocation that was given up could stop a later holder.
 /// It is more than it takes to skip one silent server.
-const LINK_PATIENCE: Duration = Duration::from_secs(4);
+const CONNECT_WITHIN: Duration = Duration::from_secs(4);
 
 /// ZooKeeper gives the names of all folders at once. Only their contents come in pages.
 #[derive(Clone)]
@@ -32,64 +31,57 @@ struct Scan {
 }
 
 impl Admin for ZooKeeper {
-    fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
-        let pattern = pattern.clone();
+    fn scan(&self, pattern: Pattern, cursor: Option<Cursor>) -> Outcome<'_, Page> {
         let scan = cursor.and_then(|cursor| cursor.0.downcast_ref().cloned());
-        self.oversee(reply, async move |overseer| overseer.page(&pattern, scan).await);
+        self.administer(async move |console| console.page(&pattern, scan).await)
     }
 
-    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
-        let resource = resource.clone();
-        self.oversee(reply, async move |overseer| overseer.status(&resource).await);
+    fn inspect(&self, resource: Resource) -> Outcome<'_, Option<LockStatus>> {
+        self.administer(async move |console| console.status(&resource).await)
     }
 
-    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
-        let folder = self.0.layout.folder(resource);
-        self.oversee(reply, async move |overseer| {
-            let (holders, _) = overseer.connection.queue(&folder).await?.split();
-            let marking = holders.iter().map(|node| overseer.mark(&folder, node));
+    fn revoke(&self, resource: Resource) -> Outcome<'_, Vec<Holding>> {
+        let folder = self.0.layout.folder(&resource);
+        self.administer(async move |console| {
+            let (holders, _) = console.connection.queue(&folder).await?.split();
+            let marking = holders.iter().map(|node| console.mark(&folder, node));
             Ok(try_join_all(marking).await?.into_iter().flatten().collect())
-        });
+        })
     }
 
-    fn diagnose(&self, reply: Reply<Diagnosis>) {
-        self.oversee(reply, async |Overseer { ensemble, connection }| {
+    fn diagnose(&self) -> Outcome<'_, Diagnosis> {
+        self.administer(async |Console { ensemble, connection }| {
             diagnosis::examine(&ensemble, &connection).await
-        });
+        })
     }
 }
 
 impl ZooKeeper {
-    fn oversee<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+    fn administer<T, F: Future<Output = Result<T, Error>> + Send>(
         &self,
-        reply: Reply<T>,
-        work: impl FnOnce(Overseer) -> F + Send + 'static,
-    ) {
-        let ensemble = self.0.clone();
-        keeper().spawn(async move {
-            let connection = match timeout(LINK_PATIENCE, ensemble.session.connection()).await {
-                Ok(Ok(connection)) => connection,
-                Ok(Err(fault)) => return reply.send(Err(fault)),
-                Err(_) => {
-                    let cause = format!("{}: no server answered in time", ensemble.address);
-                    return reply.send(Err(Fault::new(FaultKind::Down, cause)));
-                }
-            };
+        work: impl FnOnce(Console) -> F + Send + 'static,
+    ) -> Outcome<'_, T> {
+        let ensemble = &self.0;
+        Box::pin(async move {
+            let connection = timeout(CONNECT_WITHIN, ensemble.session.connection()).await;
+            let connection = connection.map_err(|_| {
+                let cause = format!("{}: no server answered in time", ensemble.address);
+                Fault::new(FaultKind::Down, cause)
+            })??;
             // A follower may lag behind. What follows queues behind this request.
             drop(connection.client.sync("/"));
-            let overseer = Overseer { ensemble: ensemble.clone(), connection };
-            let outcome = work(overseer).await;
-            reply.send(outcome.map_err(|error| ensemble.address.fault(&error)));
-        });
+            let outcome = work(Console { ensemble: ensemble.clone(), connection }).await;
+            outcome.map_err(|error| ensemble.address.fault(&error))
+        })
     }
 }
 
-struct Overseer {
+struct Console {
     ensemble: Arc<Ensemble>,
     connection: Arc<Connection>,
 }
 
-impl Overseer {
+impl Console {
     async fn page(&self, pattern: &Pattern, scan: Option<Scan>) -> Result<Page, Error> {
         let Scan { names, done } = match scan {
             Some(scan) => scan,

@@ -25,10 +25,9 @@ use session::Session;
 use zookeeper_client::CreateMode;
 
 use super::{
-    Answer, Ask, Backend, Confirmation, Exit, Fault, FaultKind, Listener, Rate, Renewal, Reply,
-    Resource, Setup, Spending, Terms, Ticket, Usage,
+    Answer, Ask, Backend, Capabilities, Confirmation, Exit, Fault, FaultKind, Listener, Rate,
+    Renewal, Reply, Resource, Setup, Spending, Ticket, Usage,
 };
-use crate::Error;
 
 pub(super) fn open(address: Address, setup: Setup) -> Box<dyn Backend> {
     Box::new(ZooKeeper(Arc::new(Ensemble {
@@ -69,19 +68,9 @@ impl Ensemble {
 }
 
 impl Backend for ZooKeeper {
-    fn supports(&self, terms: &Terms) -> Result<(), Error> {
-        if terms.at_least.is_zero() {
-            return Ok(());
-        }
-        Err(Error::config(
-            "at_least",
-            "ZooKeeper frees a lock when its holder's session ends, so it cannot keep one for a \
-             set time; use a Redis client for this call",
-        ))
-    }
-
-    fn can_keep(&self) -> bool {
-        false
+    fn capabilities(&self) -> Capabilities {
+        let reason = "ZooKeeper frees a lock when its holder's session ends";
+        Capabilities { cannot_keep: Some(reason), ..Capabilities::DURABLE }
     }
 
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
@@ -116,7 +105,7 @@ impl ZooKeeper {
         Fault::new(
             FaultKind::Rejected { setting: self.0.address.setting },
             "ZooKeeper cannot keep a rate limit, since it has no clock to count windows by and no \
-             counters that expire; use a Redis client for this call",
+             counters that expire; use Redis or PostgreSQL for this call",
         )
     }
 }

@@ -82,7 +82,9 @@ impl Admission {
         let now = clock.now();
         refuse_forked()?;
         if self.start == Moment::NEVER {
-            self.plan.engines.current().backend.supports(&self.plan.terms)?;
+            if !self.plan.terms.at_least.is_zero() {
+                self.plan.engines.current().check_can_keep("at_least")?;
+            }
             let key = || self.plan.keys[0].label(&self.plan.name);
             clock.start().map_err(|cause| Error::Unavailable { key: key(), cause })?;
             telemetry::waiting(&self.plan.name, self.plan.keys.iter());

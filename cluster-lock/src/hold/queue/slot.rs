@@ -11,7 +11,7 @@ use super::entry::{Entry, ExitReason, LeaseRef, PendingRelease, PollContext, Pol
 use super::limiter::Class;
 use super::step::{Effect, Origin, Request, Setback, Step};
 use super::{CallId, Loss, Occupant, Validity, WaitRequest};
-use crate::backend::{Notice, Reply, Resource, Ticket, Token};
+use crate::backend::{Capabilities, Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment, defer, is_forked, on_keeper, report_aside};
 use crate::telemetry;
@@ -35,7 +35,8 @@ struct State {
 
 impl Slot {
     fn new(engine: &Arc<Engine>, resource: &Resource, hash: u64) -> Arc<Self> {
-        let entry = Entry::new(engine.backend.confirmation_window(), engine.backend.can_keep());
+        let Capabilities { confirmation_window, cannot_keep, .. } = engine.capabilities;
+        let entry = Entry::new(confirmation_window, cannot_keep.is_none());
         let state = State { entry, alarm: Alarm::default(), outbox: None, retired: false };
         let (engine, resource) = (engine.clone(), resource.clone());
         Arc::new(Self { engine, resource, hash, state: Mutex::new(state) })
@@ -61,7 +62,7 @@ impl Slot {
             let mut step = Step::new(now, &engine.limiter);
             let call = state.entry.join(request, now);
             slot.follow_up(&mut state, &mut step);
-            let outcome = (!engine.answers_at_once || !step.sends)
+            let outcome = (!engine.capabilities.is_local || !step.sends)
                 .then(|| slot.poll_locked(&mut state, call, cx, &mut step));
             slot.conclude(state, &mut step);
             return (slot, call, outcome);
@@ -335,7 +336,7 @@ impl Slot {
                 let engine = self.engine.clone();
                 let renew = move || engine.backend.renew(ticket, renewal, reply);
                 // Any caller may find it due, and that caller's runtime may be blocked.
-                if self.engine.answers_at_once { renew() } else { on_keeper(renew) }
+                if self.engine.capabilities.is_local { renew() } else { on_keeper(renew) }
             }
             Request::Release { exit, last } => {
                 let reply = Reply::new(move |outcome| {

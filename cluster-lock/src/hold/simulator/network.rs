@@ -7,11 +7,12 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::script::{Link, Script};
-use super::store::{Request, Response, Verb, WINDOW};
+use super::store::{Request, Response, Verb};
 use super::{after, ms};
 use crate::backend::{
-    Admin, Answer, Ask, Backend, Confirmation, Cursor, Diagnosis, Exit, Fault, FaultKind, Holding,
-    LockStatus, Page, Pattern, Rate, Renewal, Reply, Resource, Spending, Ticket, Usage,
+    Admin, Answer, Ask, Backend, Capabilities, Confirmation, Cursor, Diagnosis, Exit, Fault,
+    FaultKind, Holding, LockStatus, Outcome, Page, Pattern, Rate, Renewal, Reply, Resource,
+    Spending, Ticket, Usage,
 };
 use crate::runtime::{Clock, Moment};
 
@@ -42,8 +43,8 @@ impl Client {
 }
 
 impl Backend for Client {
-    fn confirmation_window(&self) -> Duration {
-        WINDOW
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::VOLATILE
     }
 
     fn acquire(&self, ticket: Arc<Ticket>, ask: Ask, reply: Reply<Answer>) {
@@ -80,19 +81,19 @@ impl Backend for Client {
 
 /// Operators go past the entries, so no simulated call comes here.
 impl Admin for Client {
-    fn scan(&self, _: &Pattern, _: Option<Cursor>, _: Reply<Page>) {
+    fn scan(&self, _: Pattern, _: Option<Cursor>) -> Outcome<'_, Page> {
         unreachable!();
     }
 
-    fn inspect(&self, _: &Resource, _: Reply<Option<LockStatus>>) {
+    fn inspect(&self, _: Resource) -> Outcome<'_, Option<LockStatus>> {
         unreachable!();
     }
 
-    fn revoke(&self, _: &Resource, _: Reply<Vec<Holding>>) {
+    fn revoke(&self, _: Resource) -> Outcome<'_, Vec<Holding>> {
         unreachable!();
     }
 
-    fn diagnose(&self, _: Reply<Diagnosis>) {
+    fn diagnose(&self) -> Outcome<'_, Diagnosis> {
         unreachable!();
     }
 }

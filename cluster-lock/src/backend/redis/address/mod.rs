@@ -10,7 +10,8 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 use redis::ConnectionInfo;
 
-use super::dial::{Dialer, Direct, Provider};
+use super::dial::{Dialer, Direct};
+use crate::backend::Provider;
 use crate::backend::tls::{self, Tls};
 
 #[derive(Clone)]

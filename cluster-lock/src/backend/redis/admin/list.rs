@@ -35,12 +35,12 @@ struct Position {
 
 pub async fn scan(
     topology: &Topology,
-    pattern: &Pattern,
+    pattern: Pattern,
     cursor: Option<Cursor>,
 ) -> Result<Page, Fault> {
     let mut at = match cursor.and_then(|cursor| cursor.0.downcast_ref().cloned()) {
         Some(at) => at,
-        None => first_position(topology, pattern).await?,
+        None => first_position(topology, &pattern).await?,
     };
     let (keys, (node, glob)) =
         (&topology.context.keys, at.scans.last().ok_or_else(fault::garbled)?);
@@ -52,11 +52,8 @@ pub async fn scan(
     // Without a prefix, another library's lock looks just like an entry in a cache.
     let order = if keys.prefix().is_empty() { INSPECT_OURS } else { INSPECT_EXPIRING };
     let resources = found.iter().filter_map(|key| keys.resource(key));
-    let statuses = resources.filter(|resource| pattern.matches(&resource.key)).map(|resource| {
-        let (reply, status) = Reply::channel();
-        look(topology, order, resource, reply);
-        status
-    });
+    let resources = resources.filter(|resource| pattern.matches(&resource.key));
+    let statuses = resources.map(|resource| look(topology, order, resource));
     let statuses = try_join_all(statuses.collect::<Vec<_>>()).await?;
 
     at.cursor = cursor;
@@ -85,10 +82,16 @@ async fn first_position(topology: &Topology, pattern: &Pattern) -> Result<Positi
     Ok(Position { scans, cursor: 0 })
 }
 
-pub fn look(topology: &Topology, order: &str, of: Resource, reply: Reply<Option<LockStatus>>) {
+pub fn look(
+    topology: &Topology,
+    order: &str,
+    of: Resource,
+) -> impl Future<Output = Result<Option<LockStatus>, Fault>> + use<> {
+    let (reply, outcome) = Reply::channel();
     let mut subject = [Vec::new(), order.into(), Vec::new()];
     topology.context.keys.write_key(&of, &mut subject[0]);
     topology.submit(Job::new(&ADMIN, subject, reply, move |result, _| status(&of, result)));
+    outcome
 }
 
 fn status(resource: &Resource, result: &Value) -> Option<Option<LockStatus>> {

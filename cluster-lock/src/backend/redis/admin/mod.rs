@@ -3,30 +3,28 @@
 mod diagnose;
 mod list;
 
+use futures_util::{FutureExt, TryFutureExt};
+
 use super::topology::Topology;
 use crate::backend::{
-    Admin, Cursor, Diagnosis, Holding, LockStatus, Page, Pattern, Reply, Resource,
+    Admin, Cursor, Diagnosis, Holding, LockStatus, Outcome, Page, Pattern, Resource,
 };
-use crate::runtime::keeper;
 
 impl Admin for Topology {
-    fn scan(&self, pattern: &Pattern, cursor: Option<Cursor>, reply: Reply<Page>) {
-        let (this, pattern) = (self.clone(), pattern.clone());
-        keeper().spawn(async move { reply.send(list::scan(&this, &pattern, cursor).await) });
+    fn scan(&self, pattern: Pattern, cursor: Option<Cursor>) -> Outcome<'_, Page> {
+        list::scan(self, pattern, cursor).boxed()
     }
 
-    fn inspect(&self, resource: &Resource, reply: Reply<Option<LockStatus>>) {
-        list::look(self, list::INSPECT_ANY, resource.clone(), reply);
+    fn inspect(&self, resource: Resource) -> Outcome<'_, Option<LockStatus>> {
+        list::look(self, list::INSPECT_ANY, resource).boxed()
     }
 
-    fn revoke(&self, resource: &Resource, reply: Reply<Vec<Holding>>) {
+    fn revoke(&self, resource: Resource) -> Outcome<'_, Vec<Holding>> {
         let holders = |status: Option<LockStatus>| status.map(|it| it.holders).unwrap_or_default();
-        let reply = Reply::new(move |status| reply.send(status.map(holders)));
-        list::look(self, list::REVOKE, resource.clone(), reply);
+        list::look(self, list::REVOKE, resource).map_ok(holders).boxed()
     }
 
-    fn diagnose(&self, reply: Reply<Diagnosis>) {
-        let this = self.clone();
-        keeper().spawn(async move { reply.send(diagnose::diagnose(&this).await) });
+    fn diagnose(&self) -> Outcome<'_, Diagnosis> {
+        diagnose::diagnose(self).boxed()
     }
 }

@@ -13,11 +13,11 @@ use redis::{
 };
 use tokio::net::{TcpStream, lookup_host};
 
-use super::credentials::Provider;
 use super::failure::{PROTECTED, misconfigured};
 use super::info::Info;
 use super::probe::{Port, probe};
 use super::race::{Found, race};
+use crate::backend::Provider;
 use crate::backend::tls::{Failure, Stream, Tls};
 use crate::runtime::Clock;
 

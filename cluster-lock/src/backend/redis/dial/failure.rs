@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use redis::{ErrorKind, RedisError};
 
+use crate::backend::credentials::DialError;
 use crate::backend::redis::fault::rejected;
 use crate::backend::{Fault, FaultKind};
 
@@ -15,9 +16,18 @@ pub fn misconfigured(problem: impl Into<String>) -> RedisError {
     (ErrorKind::InvalidClientConfig, OURS, problem.into()).into()
 }
 
-/// Like [`misconfigured`], for a problem that may pass.
-pub fn outage(problem: String) -> RedisError {
-    (ErrorKind::Client, OURS, problem).into()
+impl DialError for RedisError {
+    fn is_bad_login(&self) -> bool {
+        is_bad_login(self)
+    }
+
+    fn outage(problem: String) -> Self {
+        (ErrorKind::Client, OURS, problem).into()
+    }
+
+    fn misconfigured(problem: &str) -> Self {
+        misconfigured(problem)
+    }
 }
 
 const OURS: &str = "cluster-lock could not connect";

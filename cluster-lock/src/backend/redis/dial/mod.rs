@@ -1,6 +1,5 @@
 //! Opening a socket, and finding out which server is at its other end.
 
-mod credentials;
 mod dialer;
 mod direct;
 mod failure;
@@ -12,7 +11,6 @@ mod race;
 mod tests;
 mod witness;
 
-pub use credentials::Provider;
 pub use dialer::Dialer;
 pub use direct::Direct;
 #[cfg(feature = "sentinel")]

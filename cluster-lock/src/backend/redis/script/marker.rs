@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::keys::Keys;
 use super::source::MARKER;
-use crate::backend::redis::recovery::{Gate, Identity, RESTART_PAUSE};
+use crate::backend::capabilities::RESTART_PAUSE;
+use crate::backend::redis::recovery::{Gate, Identity};
 
 const PAUSE_MILLIS: u64 = RESTART_PAUSE.as_millis() as u64;
 

@@ -7,17 +7,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use redis::RedisResult;
 use tokio::runtime::Builder;
 
-use super::failure::{is_bad_login, misconfigured, outage};
 use crate::runtime::{Clock, Moment, keeper};
 
 /// How long an answer is used for.
 const KEEP: Duration = Duration::from_secs(60);
 /// Answers that do not work are thrown away no more often, to spare the service behind them.
 const FORGET_EVERY: Duration = Duration::from_secs(1);
-/// A dial waits this long, so that it blames the provider before its own deadline blames Redis...
+/// A dial waits this long, so that it blames the provider before its own deadline blames the server...
 const WAIT: Duration = Duration::from_secs(2);
 /// ...while the provider goes on, for the next dial, until this long after it was asked.
 const GIVE_UP: Duration = Duration::from_secs(30);
@@ -25,6 +23,15 @@ const GIVE_UP: Duration = Duration::from_secs(30);
 /// A user name and a password.
 pub type Login = (String, String);
 type Answer = Shared<BoxFuture<'static, Result<Login, String>>>;
+
+/// Why a backend's dial failed. Each `problem` follows the server's name.
+pub trait DialError {
+    fn is_bad_login(&self) -> bool;
+    /// A problem that may pass.
+    fn outage(problem: String) -> Self;
+    /// One that the user has to cure.
+    fn misconfigured(problem: &str) -> Self;
+}
 
 pub struct Provider {
     /// Blocks until the application has answered.
@@ -55,12 +62,12 @@ impl Provider {
     }
 
     /// Connects with the latest answer, and with a new one if that is of no use.
-    pub async fn log_in<T, F>(&self, connect: impl Fn(Login) -> F) -> RedisResult<T>
+    pub async fn log_in<T, E: DialError, F>(&self, connect: impl Fn(Login) -> F) -> Result<T, E>
     where
-        F: Future<Output = RedisResult<T>>,
+        F: Future<Output = Result<T, E>>,
     {
         let blame =
-            |what: &str| outage(format!("needs a login, and `credentials_provider` {what}"));
+            |what: &str| E::outage(format!("needs a login, and `credentials_provider` {what}"));
         let mut is_retry = false;
         loop {
             let answer = self.answer();
@@ -68,7 +75,7 @@ impl Provider {
                 None => return Err(blame("has not answered yet")),
                 Some(Err(cause)) => blame(&cause),
                 Some(Ok(login)) => match connect(login).await {
-                    Err(error) if is_bad_login(&error) => misconfigured(
+                    Err(error) if error.is_bad_login() => E::misconfigured(
                         "rejects the user name or password from `credentials_provider`",
                     ),
                     outcome => return outcome,
