@@ -5,6 +5,7 @@
 
 mod actor;
 mod cases;
+mod certificates;
 mod checks;
 mod child;
 mod clients;
@@ -22,11 +23,12 @@ mod zookeeper;
 
 pub use actor::Actor;
 pub use cases::{Cases, elsewhere, runtime};
+pub use certificates::Certificates;
 pub use checks::{Room, SLACK, assert_took, forbidden, stays_pending};
 pub use child::{Child, Parent};
 pub use clients::{STORED, client, isolated};
 pub use port::Port;
-pub use postgres::PostgresServer;
+pub use postgres::{Database, PgBouncer, PostgresServer};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use redis_server::RedisServer;

@@ -5,9 +5,9 @@ use std::process::{self, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-/// Kills its own process group once its input closes, which the kernel sees to however this
+/// Signals its own process group once its input closes, which the kernel sees to however this
 /// process ends. An orphaned group with a frozen member is sent SIGHUP first, hence the trap.
-const WATCHDOG: &str = "trap '' HUP; read -r _; kill -s KILL 0";
+const WATCHDOG: &str = "trap '' HUP QUIT; read -r _; kill -s $0 0; kill -s CONT 0";
 
 /// A running program. It is killed, with whatever it started, on drop or when this process dies.
 #[derive(Debug)]
@@ -18,8 +18,13 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_ended_by("KILL", command)
+    }
+
+    /// For a program that must clean up: if this process dies, it is sent `signal`.
+    pub(crate) fn spawn_ended_by(signal: &str, command: &mut Command) -> Self {
         let watchdog = Command::new("sh")
-            .args(["-c", WATCHDOG])
+            .args(["-c", WATCHDOG, signal])
             .stdin(Stdio::piped())
             .process_group(0)
             .spawn()

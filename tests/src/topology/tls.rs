@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::{Port, RedisServer};
+use crate::{Certificates, Port, RedisServer};
 
 pub struct TlsServer {
     /// Its plain port, for the test's own commands.
@@ -30,7 +29,7 @@ impl TlsServer {
 
     /// Unless `args` say otherwise, the server demands a client certificate.
     pub fn start_with(args: &[&str]) -> Self {
-        let (ca, certificate, key) = issue().expect("certificates");
+        let Certificates { ca, certificate, key } = Certificates::issue();
         let (port, bus_port) = super::port_with_bus();
         let dir = TempDir::new().expect("a temporary folder");
         let mut tls = vec!["--tls-port".to_owned(), port.to_string()];
@@ -59,17 +58,4 @@ impl TlsServer {
     pub fn ca_file(&self) -> PathBuf {
         self.dir.path().join("ca-cert")
     }
-}
-
-fn issue() -> Result<(String, String, String), rcgen::Error> {
-    // The default curve's handshakes are so slow that a crowd of new clients starves the renewals.
-    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
-    let key = new_key()?;
-    let certificate =
-        CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
-    Ok((authority.pem(), certificate.pem(), key.serialize_pem()))
 }
