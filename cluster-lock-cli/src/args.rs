@@ -16,7 +16,7 @@ Environment:
   CLUSTER_LOCK_PREFIX         What stands before every key [default: cluster-lock]
   CLUSTER_LOCK_LEASE          How long a crashed holder blocks others [default: 30s]
   CLUSTER_LOCK_REPLICAS       Replicas that must have a lock before it counts [default: auto]
-  CLUSTER_LOCK_RESTART_PAUSE  Wait 2.5 s on a Redis that is new or was emptied [default: on]";
+  CLUSTER_LOCK_RESTART_PAUSE  Wait 2.5 s on a server that is new or was emptied [default: on]";
 
 /// See and revoke distributed locks, and run commands under them
 #[derive(Parser)]
@@ -53,6 +53,9 @@ pub enum Action {
     Run(Job),
     /// Take and free a lock, and report on the backend's set-up
     Check,
+    /// Print the SQL that sets PostgreSQL up, for a role that may not do so itself
+    #[cfg(feature = "postgres")]
+    Schema,
 }
 
 #[derive(Args, Clone, Copy)]

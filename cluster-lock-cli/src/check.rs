@@ -40,11 +40,12 @@ fn paragraph(serious: bool, summary: &str, fix: &str) -> String {
 }
 
 fn advice(error: &Error) -> &'static str {
-    const BY_CAUSE: [(&str, &str); 5] = [
+    const BY_CAUSE: [(&str, &str); 6] = [
         ("OOM", "free memory on the server, or raise its maxmemory"),
         ("MISCONF", "mend the server's disk: it takes no writes until it can save again"),
         ("NOREPLICAS", "bring its replicas back, or lower its min-replicas-to-write"),
         ("READONLY", "name the primary in the URL"),
+        ("read-only", "name the primary in the URL"),
         ("too few replicas", "bring its replicas back, or lower CLUSTER_LOCK_REPLICAS"),
     ];
     let cause = error.to_string();

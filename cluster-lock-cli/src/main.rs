@@ -31,15 +31,17 @@ fn main() -> ExitCode {
 #[tokio::main(flavor = "current_thread")]
 async fn start() -> Result<ExitCode, Failure> {
     let action = args::parse()?;
-    let client = Client::global()?;
+    let client = Client::global;
     match action {
-        Action::List { pattern, format } => list::list(client, &pattern, format).await?,
-        Action::Show { key, format } => show::show(client, &key, format).await?,
-        Action::Revoke { key, limit } => revoke::revoke(client, &key, limit.as_deref()).await?,
-        Action::Quota(action) => quota::quota(client, action).await?,
-        Action::Check => check::check(client).await?,
+        Action::List { pattern, format } => list::list(client()?, &pattern, format).await?,
+        Action::Show { key, format } => show::show(client()?, &key, format).await?,
+        Action::Revoke { key, limit } => revoke::revoke(client()?, &key, limit.as_deref()).await?,
+        Action::Quota(action) => quota::quota(client()?, action).await?,
+        Action::Check => check::check(client()?).await?,
+        #[cfg(feature = "postgres")]
+        Action::Schema => _ = print::out(cluster_lock::POSTGRES_SCHEMA)?,
         #[cfg(unix)]
-        Action::Run(job) => return run::run(client, job).await,
+        Action::Run(job) => return run::run(client()?, job).await,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,9 +3,10 @@
 use std::env;
 
 pub const MEMORY_WARNING: &str = "a lock on memory:// excludes no other process";
-pub const MEMORY_FIX: &str = "set CLUSTER_LOCK_URL to a Redis or ZooKeeper server";
+pub const MEMORY_FIX: &str = "set CLUSTER_LOCK_URL to a Redis, PostgreSQL or ZooKeeper server";
 
-const SCHEMES: [&str; 6] = ["redis", "rediss", "valkey", "valkeys", "unix", "zookeeper"];
+const SCHEMES: [&str; 8] =
+    ["redis", "rediss", "valkey", "valkeys", "unix", "postgres", "postgresql", "zookeeper"];
 const PASSWORD_OPTIONS: [&str; 4] = ["password", "passwd", "pass", "pwd"];
 
 /// Whether `text` holds a password: as an option of any connection string, or in the login of a

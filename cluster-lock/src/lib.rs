@@ -51,12 +51,12 @@
 //!
 //! | variable | default | |
 //! | --- | --- | --- |
-//! | `CLUSTER_LOCK_URL` | `REDIS_URL`, else `redis://127.0.0.1:6379` | also `redis+sentinel://`, `redis+cluster://`, `zookeeper://` and `memory://` |
+//! | `CLUSTER_LOCK_URL` | `REDIS_URL`, else `redis://127.0.0.1:6379` | also `redis+sentinel://`, `redis+cluster://`, `postgres://`, `zookeeper://` and `memory://` |
 //! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
 //! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
 //! | `CLUSTER_LOCK_COOLDOWN` | `1s` | how long a plain lock stays taken after its body is cut short |
 //! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
-//! | `CLUSTER_LOCK_RESTART_PAUSE` | `on` | `off` skips the 2.5 s that a new or emptied Redis starts no body for; for test servers only |
+//! | `CLUSTER_LOCK_RESTART_PAUSE` | `on` | `off` skips the 2.5 s that a new or emptied server starts no body for; for test servers only |
 //! | `CLUSTER_LOCK_TRUSTED_PROXIES` | none | CIDRs whose forwarding headers are believed |
 //!
 //! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
@@ -91,6 +91,7 @@
 //! | `native-tls` | `rediss://`, with the platform's library. It is used if `tls` is on too |
 //! | `tls-insecure` | `#insecure` at the end of a URL, which accepts any certificate |
 //! | `sentinel`, `cluster` | Redis Sentinel and Redis Cluster |
+//! | `postgres` | PostgreSQL. It turns `tls` on |
 //! | `zookeeper` | ZooKeeper |
 //! | `tower` | layers that guard HTTP routes |
 //! | `axum`, `actix` | the `ClientIp` extractor, and [`Error`] as a response |
@@ -119,6 +120,8 @@ mod telemetry;
 pub mod http;
 
 pub use admin::Revocation;
+#[cfg(feature = "postgres")]
+pub use backend::POSTGRES_SCHEMA;
 pub use backend::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub use client::{Client, ClientBuilder, init, shutdown};
 pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};

@@ -8,9 +8,11 @@ mod admin;
 mod batcher;
 mod capabilities;
 mod credentials;
-#[cfg(any(feature = "sentinel", feature = "cluster", feature = "zookeeper"))]
+#[cfg(any(feature = "sentinel", feature = "cluster", feature = "zookeeper", feature = "postgres"))]
 mod hosts;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rate;
 mod redis;
 mod reply;
@@ -27,10 +29,12 @@ pub(crate) use admin::{Admin, Cursor, Outcome, Page, Pattern};
 pub use admin::{Diagnosis, Holding, LockStatus, Mode, Problem};
 pub(crate) use capabilities::{Capabilities, RENEW_EVERY};
 pub(crate) use credentials::Provider;
+#[cfg(feature = "postgres")]
+pub use postgres::SCHEMA as POSTGRES_SCHEMA;
 pub use rate::Algorithm;
 pub(crate) use rate::{Rate, Spending, Usage, Verdict};
 pub(crate) use reply::{Fault, FaultKind, Reply};
-pub(crate) use target::{Target, is_host};
+pub(crate) use target::Target;
 pub(crate) use ticket::{Kind, Name, Resource, Rule, Terms, Ticket, Token, same_text};
 
 use crate::Holder;

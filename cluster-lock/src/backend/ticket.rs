@@ -114,10 +114,13 @@ impl Token {
         Self([0, 1].map(|seed| FixedState::with_seed(seed).hash_one(name)))
     }
 
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes()
+    }
+
     pub fn to_hex(self) -> [u8; 32] {
-        let bytes = (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes();
         let mut digits = [0; 32];
-        for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(bytes) {
+        for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(self.to_bytes()) {
             *pair = [byte >> 4, byte & 15];
         }
         digits.map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })

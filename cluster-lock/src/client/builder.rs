@@ -132,7 +132,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Whether a Redis server that may have forgotten its locks starts no body for 2.5 s.
+    /// Whether a server that may have forgotten its locks starts no body for 2.5 s.
     ///
     /// A new server cannot be told from an emptied one, so the first lock under a prefix waits too.
     /// Turn it off only for throwaway test servers: without it, two bodies can run at once after a
@@ -142,7 +142,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts the certificate authorities in `pem`, in place of the system's, for a `rediss` URL.
+    /// Trusts the certificate authorities in `pem`, in place of the system's.
     #[cfg(any(feature = "tls", feature = "native-tls"))]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.tls.ca = Some(pem.into());
@@ -179,8 +179,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Logs in to Redis with the user name and password that `provide` returns, in place of the
-    /// URL's. It is for credentials that rotate, such as IAM and Entra tokens.
+    /// Logs in to Redis or PostgreSQL with the user name and password that `provide` returns, in
+    /// place of the URL's. It is for credentials that rotate, such as IAM and Entra tokens.
     ///
     /// An empty user is the default one. An answer serves new connections for a minute, or until a
     /// server refuses it. Each call runs on a thread and a tokio runtime of its own, so it may
@@ -228,9 +228,9 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, Error> {
         let mut target = self.target?;
         target.set_failover(self.replicas?, self.restart_pause?);
-        super::tls::apply(&mut target, &self.tls)?;
+        target.set_tls(&self.tls)?;
         if let Some(provider) = self.provider {
-            target.adjust("credentials_provider", |address| address.set_provider(provider))?;
+            target.set_provider(provider)?;
         }
         #[cfg(feature = "sentinel")]
         if let Some((user, password)) = self.sentinel_credentials {
@@ -241,7 +241,7 @@ impl ClientBuilder {
             if !password.is_empty() {
                 login = login.set_password(password);
             }
-            target.adjust("sentinel_credentials", |address| address.set_sentinel_login(login))?;
+            target.set_sentinel_login(login)?;
         }
         for part in target.ignored() {
             // A subscriber may make guarded calls, and this may be the global client in the making.

@@ -3,7 +3,6 @@
 mod builder;
 mod env;
 mod prefix;
-mod tls;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -180,13 +180,7 @@ impl Backend for Memory {
     }
 
     fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
-        let tally = |all: Spending, _| match self.quotas.spend(resource, rate) {
-            Verdict::Admitted { remaining, reset_after } => {
-                Spending { admitted: all.admitted + 1, remaining, reset_after, ..all }
-            }
-            Verdict::Refused { retry_after } => Spending { retry_after, ..all },
-        };
-        reply.send(Ok((0..calls).fold(Spending::default(), tally)));
+        reply.send(Ok(Spending::of(calls, || self.quotas.spend(resource, rate))));
     }
 
     fn spend_now(&self, resource: &Resource, rate: &Rate) -> Option<Verdict> {

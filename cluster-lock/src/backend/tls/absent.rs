@@ -4,14 +4,14 @@ use std::io;
 
 use tokio::net::TcpStream;
 
-use super::{Settings, Stream};
+use super::{Settings, Stream, Verify};
 
 const ABSENT: &str = "it needs the `tls` feature of cluster-lock, or `native-tls`";
 
 pub enum Connector {}
 
 impl Connector {
-    pub fn new(_: &Settings, _insecure: bool) -> Result<Self, &'static str> {
+    pub fn new(_: &Settings, _: Verify) -> Result<Self, &'static str> {
         Err(ABSENT)
     }
 

@@ -4,6 +4,7 @@
 #[cfg_attr(all(feature = "tls", not(feature = "native-tls")), path = "rustls.rs")]
 #[cfg_attr(not(any(feature = "tls", feature = "native-tls")), path = "absent.rs")]
 mod library;
+mod settings;
 
 use std::io;
 use std::sync::Arc;
@@ -12,27 +13,29 @@ use once_cell::sync::OnceCell;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-pub(crate) use self::library::{check_ca, check_identity};
+pub(crate) use self::settings::Settings;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// What the builder says about TLS.
-#[derive(Clone, Default)]
-pub(crate) struct Settings {
-    /// PEM, trusted in place of the system's authorities.
-    pub ca: Option<Vec<u8>>,
-    /// A certificate chain and its key, both PEM.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-    /// Stands in for every host's own name.
-    pub server_name: Option<String>,
+/// How much of a server's certificate is checked.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verify {
+    Nothing,
+    /// That a trusted authority has signed it.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    Authority,
+    /// That too, and that it is for the host.
+    Name,
 }
 
 #[derive(Clone)]
 pub(super) struct Tls {
     settings: Settings,
-    insecure: bool,
+    verify: Verify,
+    /// What to do about a certificate that is not trusted.
+    cure: &'static str,
     /// Built at the first connection, so that an application can install its crypto provider after
     /// it has built a client.
     connector: Arc<OnceCell<library::Connector>>,
@@ -53,25 +56,31 @@ impl Tls {
         if insecure && !cfg!(feature = "tls-insecure") {
             return Err("#insecure needs the `tls-insecure` feature of cluster-lock");
         }
-        Ok(Self { settings: Settings::default(), insecure, connector: Arc::default() })
+        let cure = "give its authority to `tls_ca` or SSL_CERT_FILE, or end the URL with #insecure \
+                    to accept any certificate";
+        Ok(Self::verifying(if insecure { Verify::Nothing } else { Verify::Name }, cure))
+    }
+
+    pub fn verifying(verify: Verify, cure: &'static str) -> Self {
+        Self { settings: Settings::default(), verify, cure, connector: Arc::default() }
     }
 
     pub fn with(&self, settings: Settings) -> Self {
-        Self { settings, insecure: self.insecure, connector: Arc::default() }
+        Self { settings, connector: Arc::default(), ..*self }
     }
 
     pub async fn wrap(&self, host: &str, stream: TcpStream) -> Result<Box<dyn Stream>, Failure> {
-        let build = || library::Connector::new(&self.settings, self.insecure);
+        let build = || library::Connector::new(&self.settings, self.verify);
         let connector = self.connector.get_or_try_init(build).map_err(|error| {
             Failure::Config(format!("cannot be reached with these TLS settings: {error}"))
         })?;
         let name = self.settings.server_name.as_deref().unwrap_or(host);
-        connector.connect(name, stream).await.map_err(|error| classify(name, error))
+        connector.connect(name, stream).await.map_err(|error| classify(name, error, self.cure))
     }
 }
 
 /// native-tls has no error kinds, so the words of rustls, OpenSSL, Windows and macOS must do.
-fn classify(name: &str, error: io::Error) -> Failure {
+fn classify(name: &str, error: io::Error, cure: &str) -> Failure {
     let words = error.to_string().to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
     Failure::Config(if error.kind() == io::ErrorKind::InvalidInput {
@@ -84,10 +93,7 @@ fn classify(name: &str, error: io::Error) -> Failure {
     } else if says(&["expired", "not valid yet", "not yet valid"]) {
         format!("has a certificate that is out of date ({error}); renew it, or correct the clock")
     } else if says(&["invalid peer certificate", "certificate verify failed", "not trusted"]) {
-        format!(
-            "has a certificate that is not trusted ({error}); give its authority to `tls_ca` or \
-             SSL_CERT_FILE, or end the URL with #insecure to accept any certificate"
-        )
+        format!("has a certificate that is not trusted ({error}); {cure}")
     } else {
         return Failure::Io(error);
     })

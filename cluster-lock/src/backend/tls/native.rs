@@ -6,14 +6,15 @@ use native_tls::{Certificate, Identity};
 use tokio::net::TcpStream;
 use tokio_native_tls::TlsConnector;
 
-use super::{Settings, Stream};
+use super::{Settings, Stream, Verify};
 
 pub struct Connector(TlsConnector);
 
 impl Connector {
-    pub fn new(settings: &Settings, insecure: bool) -> native_tls::Result<Self> {
+    pub fn new(settings: &Settings, verify: Verify) -> native_tls::Result<Self> {
         let mut builder = native_tls::TlsConnector::builder();
-        builder.danger_accept_invalid_certs(insecure);
+        builder.danger_accept_invalid_certs(verify == Verify::Nothing);
+        builder.danger_accept_invalid_hostnames(verify != Verify::Name);
         if let Some(pem) = &settings.ca {
             builder.disable_built_in_roots(true);
             for authority in Certificate::stack_from_pem(pem)? {

@@ -2,7 +2,7 @@
 
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
-use crate::backend::target::{has_stray_option, is_host};
+use crate::backend::target::{has_stray_option, is_host, option_name};
 
 const MALFORMED: &str = "it is malformed; write redis://[user:password@]host[:port][/database]";
 const MALFORMED_UNIX: &str = "it is malformed; write unix:///path[?user=…&pass=…&db=…]";
@@ -28,14 +28,14 @@ pub fn tcp(rest: &str, is_tls: bool) -> Result<(ConnectionInfo, Vec<String>), &'
             ("ssl" | "tls", value) => match (is_tls, matches!(value, "false" | "0" | "no" | "off"))
             {
                 (false, false) => return Err("no option turns on TLS; write rediss://"),
-                (true, true) => ignored.push(name(option)),
+                (true, true) => ignored.push(option_name(option)),
                 _ => {}
             },
             ("db", number) if number.parse() == Ok(info.redis_settings().db()) => {}
             ("db", _) => {
                 return Err("no option picks the database; write it as the path: /3 for ?db=3");
             }
-            _ => ignored.push(name(option)),
+            _ => ignored.push(option_name(option)),
         }
     }
     Ok((info, ignored))
@@ -54,21 +54,10 @@ pub fn unix(rest: &str) -> Result<(ConnectionInfo, Vec<String>), &'static str> {
     let is_known = |option: &str| {
         matches!(option.split_once('='), Some(("user" | "pass" | "db" | "protocol", _)))
     };
-    Ok((info, options(rest).filter(|option| !is_known(option)).map(name).collect()))
+    Ok((info, options(rest).filter(|option| !is_known(option)).map(option_name).collect()))
 }
 
 fn options(rest: &str) -> impl Iterator<Item = &str> {
     let query = rest.split_once('?').map_or("", |(_, query)| query);
     query.split('&').filter(|option| !option.is_empty())
-}
-
-/// Text that does not look like an option may be the end of a password that has an `&`.
-fn name(option: &str) -> String {
-    let is_word = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c));
-    match option.split_once('=') {
-        Some((name, value)) if is_word(name) && !value.trim_matches('=').is_empty() => {
-            format!("the option `{name}`")
-        }
-        _ => "a malformed option".to_owned(),
-    }
 }

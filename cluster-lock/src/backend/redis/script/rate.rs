@@ -7,7 +7,7 @@ use redis::Value;
 use super::job::{Job, Subject, write_numbers};
 use super::keys::Keys;
 use super::source::{RATE, REFUND};
-use crate::backend::{Algorithm, Rate, Reply, Resource, Spending, Usage};
+use crate::backend::{Rate, Reply, Resource, Spending, Usage};
 
 pub fn spend(resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) -> Job {
     let numbers = [rate.limit, rate.burst, rate.cost, calls];
@@ -28,14 +28,6 @@ struct Order<const N: usize> {
 }
 
 impl<const N: usize> Order<N> {
-    fn algorithm(&self) -> &'static str {
-        match self.rate.algorithm {
-            Algorithm::Sliding => "sliding",
-            Algorithm::Fixed => "fixed",
-            Algorithm::Bucket => "bucket",
-        }
-    }
-
     /// In microseconds.
     fn per(&self) -> u64 {
         (self.rate.per + Duration::from_nanos(999)).as_micros() as u64
@@ -44,11 +36,11 @@ impl<const N: usize> Order<N> {
 
 impl<const N: usize> Subject for Order<N> {
     fn write_key(&self, keys: &Keys, out: &mut Vec<u8>) {
-        keys.write_quota_key(&self.resource, self.algorithm(), self.per(), out);
+        keys.write_quota_key(&self.resource, self.rate.algorithm.name(), self.per(), out);
     }
 
     fn write_order(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.algorithm().as_bytes());
+        out.extend_from_slice(self.rate.algorithm.name().as_bytes());
         write_numbers(&[self.per()], out);
         write_numbers(&self.numbers.map(u64::from), out);
     }

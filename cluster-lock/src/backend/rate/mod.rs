@@ -1,6 +1,14 @@
-//! What a rate limit asks of a backend.
+//! What a rate limit asks of a backend, and the algorithms for the backends that run them in Rust.
+
+mod bucket;
+mod state;
+mod window;
 
 use std::time::Duration;
+
+pub(super) use self::state::State;
+#[cfg(feature = "postgres")]
+pub(super) use self::{bucket::Bucket, window::Slice, window::Window};
 
 /// How a rate limit counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,6 +23,17 @@ pub enum Algorithm {
     Fixed,
     /// A bucket of `burst` units that refills evenly, by `limit` in each `per` (GCRA).
     Bucket,
+}
+
+impl Algorithm {
+    /// As it is stored.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sliding => "sliding",
+            Self::Fixed => "fixed",
+            Self::Bucket => "bucket",
+        }
+    }
 }
 
 /// A quota, and what one call spends of it.
@@ -59,6 +78,20 @@ pub(crate) struct Spending {
 }
 
 impl Spending {
+    /// Spends for one call after another, until one is refused.
+    pub(super) fn of(calls: u32, mut spend: impl FnMut() -> Verdict) -> Self {
+        let mut all = Self::default();
+        while all.admitted < calls {
+            match spend() {
+                Verdict::Admitted { remaining, reset_after } => {
+                    all = Self { admitted: all.admitted + 1, remaining, reset_after, ..all };
+                }
+                Verdict::Refused { retry_after } => return Self { retry_after, ..all },
+            }
+        }
+        all
+    }
+
     /// The answer to the call at `index` alone.
     pub fn part(self, index: u32, cost: u32) -> Self {
         match self.admitted.checked_sub(index + 1) {

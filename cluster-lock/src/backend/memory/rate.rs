@@ -1,15 +1,11 @@
 //! Rate limits in this process.
 
-mod bucket;
-mod window;
-
 use std::time::Duration;
 
 use hashbrown::Equivalent;
 
-use self::bucket::Bucket;
-use self::window::Window;
 use super::expiring::{Ends, Expiring};
+use crate::backend::rate::State;
 use crate::backend::{Algorithm, Rate, Resource, Usage, Verdict};
 use crate::runtime::{Clock, Moment};
 
@@ -26,11 +22,6 @@ impl Equivalent<Id<Resource>> for Id<&Resource> {
     }
 }
 
-enum State {
-    Window(Window),
-    Bucket(Bucket),
-}
-
 impl Quotas {
     pub fn spend(&self, resource: &Resource, rate: &Rate) -> Verdict {
         let mut states = self.0.lock();
@@ -38,9 +29,6 @@ impl Quotas {
         let now = Clock::Tokio.now();
         let id = Id(resource, rate.algorithm, rate.per);
         if let Some(state) = states.get_mut(&id) {
-            if state.ends() <= now {
-                *state = State::new(rate, now);
-            }
             return state.spend(rate, now);
         }
 
@@ -55,11 +43,7 @@ impl Quotas {
         let mut states = self.0.lock();
         let now = Clock::Tokio.now();
         let id = Id(resource, rate.algorithm, rate.per);
-        let usage = match states.get_mut(&id).filter(|state| state.ends() > now) {
-            Some(State::Window(window)) => window.refund(units, now),
-            Some(State::Bucket(bucket)) => bucket.refund(rate, units, now),
-            None => None,
-        };
+        let usage = states.get_mut(&id).and_then(|state| state.refund(rate, units, now));
         if usage.is_none() && units > 0 {
             states.remove(&id);
         }
@@ -69,26 +53,7 @@ impl Quotas {
 
 impl Ends for State {
     fn ends(&self) -> Moment {
-        match self {
-            Self::Window(window) => window.ends(),
-            Self::Bucket(bucket) => bucket.ends(),
-        }
-    }
-}
-
-impl State {
-    fn new(rate: &Rate, now: Moment) -> Self {
-        match rate.algorithm {
-            Algorithm::Sliding | Algorithm::Fixed => Self::Window(Window::new(rate, now)),
-            Algorithm::Bucket => Self::Bucket(Bucket::new(now)),
-        }
-    }
-
-    fn spend(&mut self, rate: &Rate, now: Moment) -> Verdict {
-        match self {
-            Self::Window(window) => window.spend(rate, now),
-            Self::Bucket(bucket) => bucket.spend(rate, now),
-        }
+        self.ends()
     }
 }
 

@@ -5,23 +5,19 @@
 
 use std::time::Duration;
 
-use crate::backend::{Rate, Usage, Verdict};
+use super::{Rate, Usage, Verdict};
 use crate::runtime::Moment;
 
-pub(super) struct Bucket {
-    debt: u128,
-    since: Moment,
+pub struct Bucket {
+    pub debt: u128,
+    pub since: Moment,
     /// When the debt is paid off, at the rate of the last admitted call.
-    ends: Moment,
+    pub ends: Moment,
 }
 
 impl Bucket {
     pub(super) fn new(now: Moment) -> Self {
         Self { debt: 0, since: now, ends: now }
-    }
-
-    pub(super) fn ends(&self) -> Moment {
-        self.ends
     }
 
     pub(super) fn spend(&mut self, rate: &Rate, now: Moment) -> Verdict {
@@ -55,5 +51,6 @@ impl Bucket {
 }
 
 fn time_to_pay(debt: u128, rate: &Rate) -> Duration {
-    Duration::from_nanos_u128(debt.div_ceil(rate.limit.into()))
+    let nanos = debt.div_ceil(rate.limit.into());
+    Duration::new((nanos / 1_000_000_000) as u64, (nanos % 1_000_000_000) as u32)
 }

@@ -3,26 +3,26 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::backend::{Algorithm, Rate, Usage, Verdict};
+use super::{Algorithm, Rate, Usage, Verdict};
 use crate::runtime::Moment;
 
 /// The slices that `per` is cut into. A unit counts from the last call of its slice, so
 /// for at most one slice too long.
 const SLICES: u32 = 100;
 
-pub(super) struct Window {
-    newest: Slice,
+pub struct Window {
+    pub newest: Slice,
     /// What `newest.ends` was at the slice's first call.
-    first_ends: Moment,
+    pub first_ends: Moment,
     /// From the oldest on. A key that is used once allocates nothing here.
-    older: VecDeque<Slice>,
-    used: u32,
+    pub older: VecDeque<Slice>,
+    pub used: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Slice {
-    ends: Moment,
-    units: u32,
+pub struct Slice {
+    pub ends: Moment,
+    pub units: u32,
 }
 
 impl Window {

@@ -1,0 +1,138 @@
+
+-- What is left of the restart pause, which begins when the marker is found missing or outdated.
+-- The identity changes when the server is started, and when the tickets are truncated.
+create or replace function cluster_lock.pause_left(pause bigint) returns bigint
+language plpgsql as $$
+declare
+    seen record;
+begin
+    -- The join locks the tickets, so that they cannot be truncated between this look and a grant.
+    select marker.identity as old, opens_at,
+           date_part('epoch', pg_postmaster_start_time()) || ' ' || pg_relation_filenode('cluster_lock.tickets') as new
+    into seen from (select) as once left join cluster_lock.marker on true left join cluster_lock.tickets on false;
+    if seen.old is distinct from seen.new then
+        insert into cluster_lock.marker (identity, opens_at) values (seen.new, cluster_lock.clock() + pause)
+        on conflict (only_row) do update set identity = excluded.identity, opens_at = excluded.opens_at
+        where marker.identity <> excluded.identity;
+        return pause;
+    end if;
+    return greatest(seen.opens_at - cluster_lock.clock(), 0);
+end $$;
+
+-- Carries out a batch of requests on tickets. Job n is element n of each array.
+--
+--   verb            amount           answer
+--   try, queue      the lease        see `acquire`; null during a restart pause
+--   check, renew    the lease, or 0  1 if the ticket holds its resource, or else 0
+--   release, finish the time to keep the same; `finish` marks the key done
+--   fence           the least token  see `next_token`
+--   revoke, clear                    1
+create or replace procedure cluster_lock.run_batch(
+    connection bigint, channel text, durable boolean, inout pause bigint,
+    verbs text[], resources bytea[], tokens bytea[], maxes bigint[], amounts bigint[],
+    cooldowns bigint[], tombstones boolean[], labels bytea[],
+    out answers bigint[], out holders bytea[]
+) language plpgsql as $$
+declare
+    acquires constant boolean := verbs && '{try, queue}';
+    settings text;
+    now bigint;
+    -- The jobs that need no more than the first statements below, which are most.
+    served bigint[] := '{}';
+    job record;
+    outcome record;
+begin
+    -- Each statement must see what was committed while this waited for its locks.
+    if current_setting('transaction_isolation') <> 'read committed' then
+        commit;
+        set transaction isolation level read committed;
+    end if;
+    -- A primary that has lost its synchronous standbys may have been replaced by one of them.
+    durable := durable
+        or current_setting('synchronous_standby_names') <> '' and (acquires or verbs && '{check, renew}');
+    settings := cluster_lock.configure(durable);
+    -- A session that waits for a standby does not notice that its client has given up and dialled again.
+    if not pg_try_advisory_xact_lock(connection) then
+        raise lock_not_available using message = 'an earlier commit still waits for the disk or a standby';
+    end if;
+    -- Taking the locks in one order rules out deadlocks.
+    perform pg_advisory_xact_lock(1668047723, hash)
+    from (select distinct hashtext(encode(unnest(resources), 'hex')) as hash order by 1) as hashes;
+    pause := case when acquires and pause > 0 then cluster_lock.pause_left(pause) else 0 end;
+    now := cluster_lock.clock();
+
+    -- `offset 0` makes a subquery one index lookup for each job, whatever the statistics say.
+    if 'release' = any(verbs) then
+        with freed as (
+            delete from cluster_lock.tickets as t
+            using unnest(verbs, resources, tokens, amounts, tombstones)
+                with ordinality as j (verb, resource, token, amount, tombstone, n)
+            where j.verb = 'release' and j.amount = 0 and not j.tombstone
+                and (t.resource, t.token, t.state) = (j.resource, j.token, 'held') and t.expires > now
+                and not exists (select from cluster_lock.tickets where resource = j.resource and state = 'waiting' offset 0)
+            returning n
+        ) select array_agg(n) into served from freed;
+    end if;
+    if 'check' = any(verbs) then
+        select served || array_agg(n) into served
+        from unnest(verbs, resources, tokens) with ordinality as j (verb, resource, token, n)
+        where verb = 'check' and exists (
+            select from cluster_lock.tickets
+            where (resource, token, state) = (j.resource, j.token, 'held') and expires > now offset 0
+        );
+    end if;
+    if acquires and pause = 0 then
+        with unused as (
+            select distinct on (resource) *
+            from unnest(verbs, resources, tokens, maxes, amounts, labels)
+                with ordinality as j (verb, resource, token, max, amount, label, n)
+            where verb in ('try', 'queue')
+                and not exists (select from cluster_lock.tickets where resource = j.resource offset 0)
+        ), taken as (
+            insert into cluster_lock.tickets (resource, token, state, max, label, arrived, expires)
+            select resource, token, 'held', max, label, now, now + amount from unused
+        ) select served || array_agg(n) into served from unused;
+    end if;
+
+    answers := array_fill(1::bigint, array[cardinality(verbs)]);
+    holders := array_fill(null::bytea, array[cardinality(verbs)]);
+    if cardinality(served) is distinct from cardinality(verbs) then
+        for job in
+            select * from unnest(verbs, resources, tokens, maxes, amounts, cooldowns, tombstones, labels)
+                with ordinality as j (verb, resource, token, max, amount, cooldown, tombstone, label, n)
+            where array_position(served, n) is null
+        loop
+            if job.verb in ('try', 'queue') and pause > 0 then
+                answers[job.n] := null;
+            elsif job.verb in ('try', 'queue') then
+                outcome := cluster_lock.acquire(job, channel, now);
+                answers[job.n] := outcome.answer;
+                holders[job.n] := outcome.holder;
+            elsif job.verb in ('release', 'finish') then
+                answers[job.n] := cluster_lock.release(job, now)::integer;
+            elsif job.verb in ('check', 'renew') then
+                update cluster_lock.tickets
+                set expires = greatest(expires, now + job.amount), label = coalesce(job.label, label)
+                where (resource, token, state) = (job.resource, job.token, 'held') and expires > now;
+                answers[job.n] := found::integer;
+            elsif job.verb = 'fence' then
+                answers[job.n] := cluster_lock.next_token(job, now);
+            elsif job.verb = 'revoke' then
+                update cluster_lock.tickets set state = 'revoked'
+                where (resource, token, state) = (job.resource, job.token, 'held');
+            elsif job.verb = 'clear' then
+                update cluster_lock.tickets set state = 'kept', expires = least(expires, cooldown_ends)
+                where resource = job.resource and token = job.token and state in ('kept', 'done');
+                perform cluster_lock.serve(job.resource, now);
+            end if;
+        end loop;
+    end if;
+
+    -- A commit waits only if its transaction has written, so one row is written for that purpose.
+    if durable then
+        insert into cluster_lock.tickets (resource, token, state, expires)
+        values ('', int8send(connection), 'tombstone', now)
+        on conflict (resource, token, state) do update set expires = now;
+    end if;
+    commit;
+end $$;
