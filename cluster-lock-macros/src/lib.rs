@@ -94,6 +94,7 @@ use kind::Kind;
 /// | `blocking` | off | The attribute goes on a plain `fn`, and blocks its thread. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
 /// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while Redis has not confirmed the lease for 2 s. |
+/// | `release` | `"wait"` | `"background"` returns as soon as the release is on its way, which saves a round trip. |
 /// | `when` | `true` | When false, the body runs unguarded. |
 /// | `fallback` | | A function, closure or async closure from `Error` to the return type. |
 /// | `client` | the global client | An expression for a `Client`, such as `self.locks`. |
@@ -203,7 +204,7 @@ pub fn cluster_lock(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `name` | `module::Type::function` | The limit's identity, and its label in traces and metrics. |
 ///
 /// Keys, return types and the options `duration`, `lease`, `on_drop`, `on_lost`, `on_unconfirmed`,
-/// `blocking`, `when`, `fallback`, `client` and `crate` are those of [`macro@cluster_lock`].
+/// `release`, `blocking`, `when`, `fallback`, `client` and `crate` are those of [`macro@cluster_lock`].
 #[proc_macro_attribute]
 pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute(Kind::Concurrency, options, item)

@@ -127,7 +127,7 @@ pub use client::{Client, ClientBuilder, init, shutdown};
 pub use cluster_lock_macros::{cluster_lock, concurrency_limit, rate_limit};
 #[cfg(feature = "tower")]
 pub use config::OnDrop;
-pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Time};
+pub use config::{Count, OnLost, OnUnavailable, OnUnconfirmed, Release, Time};
 pub use error::Error;
 pub use holder::Holder;
 pub use lock::{

@@ -16,6 +16,7 @@ pub fn setting(option: &str, value: &Expr, krate: &TokenStream) -> syn::Result<T
         "max" | "limit" | "burst" | "cost" => count(option, value, krate),
         "on_lost" => choose("OnLost", &["Cancel", "Finish"]),
         "on_unconfirmed" => choose("OnUnconfirmed", &["Pause", "Run"]),
+        "release" => choose("Release", &["Wait", "Background"]),
         "on_unavailable" => choose("OnUnavailable", &["Refuse", "Run"]),
         "algorithm" => choose("Algorithm", &["Sliding", "Fixed", "Bucket"]),
         _ => duration(option, value, krate),

@@ -20,6 +20,7 @@ const OPTIONS: &[(&str, &[Kind])] = &[
     ("on_drop", &[Lock, Concurrency]),
     ("on_lost", &[Lock, Concurrency]),
     ("on_unconfirmed", &[Lock, Concurrency]),
+    ("release", &[Lock, Concurrency]),
     ("algorithm", &[Rate]),
     ("burst", &[Rate]),
     ("cost", &[Rate]),

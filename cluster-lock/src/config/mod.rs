@@ -10,7 +10,7 @@ pub use count::Count;
 pub(crate) use count::count;
 #[cfg(feature = "tower")]
 pub use policy::OnDrop;
-pub use policy::{OnLost, OnUnavailable, OnUnconfirmed};
+pub use policy::{OnLost, OnUnavailable, OnUnconfirmed, Release};
 pub use time::Time;
 pub(crate) use time::{cooldown, lease, positive, span, timeout};
 

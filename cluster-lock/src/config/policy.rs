@@ -1,4 +1,4 @@
-//! What a call does when things go wrong.
+//! What a call does when it ends, and when things go wrong.
 
 /// What happens to a body whose lease or `duration` ends before it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +34,29 @@ pub enum OnUnconfirmed {
     /// Let it run on until the lease is lost. If Redis has forgotten the lease meanwhile, another
     /// body can run beside it.
     Run,
+}
+
+/// Whether a call that is over waits until the backend has freed its keys.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
+/// # let client = cluster_lock::Client::builder().url("memory://").build()?;
+/// client.lock("cart:7").release(cluster_lock::Release::Background).run(async {}).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Release {
+    /// Wait for up to a second, and return `Lost` if the release finds the key gone.
+    #[default]
+    Wait,
+    /// Return once the release is on its way, which saves a round trip.
+    ///
+    /// Other processes may find the key taken for that moment, but the next call of this client
+    /// never does. `flush`, `shutdown` and the exit of the process wait for the release. If it finds
+    /// the key gone, that is logged.
+    ///
+    /// A success under `once_per` still waits, since it is the release that marks the key done.
+    Background,
 }
 
 /// What a limit does while its backend is down. Locks always refuse.

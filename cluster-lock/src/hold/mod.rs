@@ -14,6 +14,6 @@ mod shutdown;
 #[cfg(test)]
 mod simulator;
 
-pub(crate) use call::{Admission, Form, HoldGuard, Plan, Release, chain, mark_innermost_done};
+pub(crate) use call::{Admission, Form, HoldGuard, Plan, Releasing, chain, mark_innermost_done};
 pub(crate) use engine::{BACKEND_TIMEOUT, Engine, Engines};
 pub(crate) use retry::Backoff;

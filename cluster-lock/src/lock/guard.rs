@@ -109,7 +109,8 @@ impl Guard {
     }
 
     /// Frees the key, and waits up to a second for the backend. A release that takes longer goes
-    /// on in the background, as it does when the guard is dropped.
+    /// on in the background, as it does when the guard is dropped. With
+    /// [`Release::Background`](crate::Release::Background) it does not wait.
     ///
     /// # Errors
     ///

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Name, Rule, Terms};
-use crate::{OnLost, OnUnavailable, OnUnconfirmed};
+use crate::{OnLost, OnUnavailable, OnUnconfirmed, Release};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const DURATION: Duration = Duration::from_secs(300);
@@ -24,6 +24,7 @@ pub(crate) struct Options {
     pub on_lost: OnLost,
     pub on_unavailable: OnUnavailable,
     pub on_unconfirmed: OnUnconfirmed,
+    pub release: Release,
 }
 
 impl Options {
@@ -41,6 +42,7 @@ impl Options {
             on_lost: OnLost::default(),
             on_unavailable: OnUnavailable::default(),
             on_unconfirmed: OnUnconfirmed::default(),
+            release: Release::default(),
         }
     }
 
@@ -108,6 +110,11 @@ macro_rules! option_methods {
         /// Whether the body is paused while Redis has not confirmed the lease for 2 s.
         pub fn on_unconfirmed(self, policy: crate::OnUnconfirmed) -> Self {
             self.set(Ok(policy), |options, policy| options.on_unconfirmed = policy)
+        }
+
+        /// Whether a call whose body has returned waits for the backend to free its key.
+        pub fn release(self, release: crate::Release) -> Self {
+            self.set(Ok(release), |options, release| options.release = release)
         }
     };
 }

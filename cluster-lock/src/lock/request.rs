@@ -51,6 +51,7 @@ impl Request {
             cooldown: options.cooldown(default_cooldown),
             on_lost: options.on_lost,
             on_unavailable: options.on_unavailable,
+            release: options.release,
             pauses: options.pauses(),
             name: options.name,
             value: options.value,

@@ -14,7 +14,7 @@ use pin_project_lite::pin_project;
 
 pub use to_end::RunToEnd;
 
-use crate::hold::{Admission, Form, HoldGuard, Release};
+use crate::hold::{Admission, Form, HoldGuard, Releasing};
 use crate::{Error, OnLost};
 
 pin_project! {
@@ -53,7 +53,7 @@ enum Stage {
     /// The hold has ended, and the body is allowed to finish.
     Overrunning(HoldGuard),
     Unguarded,
-    Releasing(Release),
+    Releasing(Releasing),
     Done,
 }
 

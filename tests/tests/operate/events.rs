@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use cluster_lock::{OnLost, OnUnavailable};
+use cluster_lock::{OnLost, OnUnavailable, Release};
 use testbed::{
     RedisServer, assert_error, client, concurrently, eventually, eventually_blocking, isolated, ms,
     secs,
@@ -111,9 +111,12 @@ async fn a_lost_lease_is_a_warning() {
         pending::<()>().await;
     });
     assert_error!(running.await, Lost);
-    let returning = lock.name("lost late").run(async { redis.run(&["FLUSHALL"]) });
+    let returning = lock.clone().name("lost late").run(async { redis.run(&["FLUSHALL"]) });
     assert_error!(returning.await, Lost);
-    for name in ["lost", "lost late"] {
+    let unheard = lock.name("lost unheard").release(Release::Background);
+    _ = unheard.run(async { redis.run(&["FLUSHALL"]) }).await;
+    eventually("the release is answered", || !warnings("lost unheard").is_empty()).await;
+    for name in ["lost", "lost late", "lost unheard"] {
         assert_eq!(warnings(name), ["the lease was lost"]);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Most tests here run several cases side by side. `CASE=text` picks among them.
 
+mod background;
 mod bad_input;
 mod clean_up;
 mod clocks;

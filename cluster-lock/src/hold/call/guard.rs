@@ -9,7 +9,7 @@ use tokio::time::Sleep;
 
 use super::chain::{self, Frame};
 use super::hold::Hold;
-use super::{Form, Release};
+use super::{Form, Releasing};
 use crate::hold::queue::ExitReason;
 use crate::runtime::{Moment, Timer, block_on};
 use crate::{Error, telemetry};
@@ -149,9 +149,9 @@ impl HoldGuard {
     }
 
     /// Frees the keys. The body must be over, or dropped.
-    pub fn release(mut self) -> Release {
+    pub fn release(mut self) -> Releasing {
         let now = self.leave();
-        Release::new(self, now)
+        Releasing::new(self, now)
     }
 
     /// Frees the keys of a hold that has ended, though its body runs on. After a shutdown the

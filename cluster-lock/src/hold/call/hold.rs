@@ -14,7 +14,7 @@ use crate::backend::{Kind, Name, Resource, Rule};
 use crate::hold::queue::{ExitReason, LeaseRef, Loss, Slot, Validity};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, SharedMoment, refuse_forked};
-use crate::{Error, OnLost, telemetry};
+use crate::{Error, OnLost, Release, telemetry};
 
 /// One key of a hold.
 pub(super) struct HeldKey {
@@ -34,6 +34,7 @@ pub(super) struct Hold {
     pub cooldown: Duration,
     pub form: Form,
     pub on_lost: OnLost,
+    pub release: Release,
     pub client: u64,
     /// Drawn when a nested call first needs it.
     id: OnceLock<u64>,
@@ -102,6 +103,7 @@ impl Hold {
             cooldown: plan.cooldown,
             form: plan.form,
             on_lost: plan.on_lost,
+            release: plan.release,
             client: plan.client,
             id: OnceLock::new(),
             rule: Some(plan.terms.rule),
@@ -130,6 +132,7 @@ impl Hold {
             cooldown: Duration::ZERO,
             form,
             on_lost: OnLost::Cancel,
+            release: Release::Wait,
             client: outer.client,
             id: OnceLock::new(),
             rule: None,

@@ -1,4 +1,4 @@
-//! One call's way through a lock: [`Admission`], then [`HoldGuard`], then [`Release`].
+//! One call's way through a lock: [`Admission`], then [`HoldGuard`], then [`Releasing`].
 //!
 //! Each of them cleans up when it is dropped, so a call can be cancelled at any await.
 
@@ -16,4 +16,4 @@ pub(crate) use admission::Admission;
 pub(crate) use done::mark_innermost_done;
 pub(crate) use guard::HoldGuard;
 pub(crate) use plan::{Form, Plan};
-pub(crate) use release::Release;
+pub(crate) use release::Releasing;

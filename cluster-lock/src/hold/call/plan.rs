@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::backend::{Kind, Name, Resource, Rule, Terms};
 use crate::hold::Engines;
 use crate::key::Key;
-use crate::{Holder, OnLost, OnUnavailable};
+use crate::{Holder, OnLost, OnUnavailable, Release};
 
 /// Everything that a call asks for.
 pub(crate) struct Plan {
@@ -27,6 +27,7 @@ pub(crate) struct Plan {
     pub cooldown: Duration,
     pub on_lost: OnLost,
     pub on_unavailable: OnUnavailable,
+    pub release: Release,
     /// The body is not polled while a lease is unconfirmed.
     pub pauses: bool,
 }

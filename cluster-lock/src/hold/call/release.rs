@@ -4,19 +4,19 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::{Form, HoldGuard};
-use crate::hold::queue::{ExitReason, Loss};
+use crate::hold::queue::{AwaitedBy, ExitReason, Loss};
 use crate::runtime::Moment;
-use crate::{Error, telemetry};
+use crate::{Error, Release, telemetry};
 
 /// Ends with the reason why the hold did not last, if it did not.
-pub(crate) struct Release {
+pub(crate) struct Releasing {
     guard: HoldGuard,
     outcome: Result<(), Box<Error>>,
     /// How many releases it waits for, or zero once they are all over.
     awaited: usize,
 }
 
-impl Release {
+impl Releasing {
     pub(super) fn new(guard: HoldGuard, now: Moment) -> Self {
         let hold = guard.hold();
         let outcome = hold.check(now).map(drop);
@@ -27,16 +27,20 @@ impl Release {
             hold.abandon(ExitReason::Stopped);
         } else {
             let reason = if outcome.is_ok() { ExitReason::Returned } else { ExitReason::Stopped };
-            let in_background = hold.form == Form::BlockingGuard;
+            let by = match (hold.release, reason) {
+                (Release::Background, ExitReason::Returned) => AwaitedBy::NextCall,
+                _ => AwaitedBy::Caller,
+            };
+            let on_keeper = hold.form == Form::BlockingGuard;
             hold.leave(reason, |held| {
-                awaited += usize::from(held.slot.leave(held.lease, reason, in_background, now));
+                awaited += usize::from(held.slot.leave(held.lease, reason, by, on_keeper, now));
             });
         }
         Self { guard, outcome: outcome.map_err(Box::new), awaited }
     }
 }
 
-impl Future for Release {
+impl Future for Releasing {
     type Output = Result<(), Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -61,7 +65,7 @@ impl Future for Release {
     }
 }
 
-impl Drop for Release {
+impl Drop for Releasing {
     fn drop(&mut self) {
         if self.awaited > 0 {
             self.guard.hold().keys.iter().for_each(|held| held.slot.detach_release(held.lease));

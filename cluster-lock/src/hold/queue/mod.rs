@@ -19,7 +19,7 @@ mod wait_queue;
 
 pub(super) use entry::{EXIT_WAIT, ExitReason, LeaseRef, Obstacle, PollContext, PollOutcome};
 pub(super) use id_queue::CallId;
-pub(super) use lease::{Loss, Validity};
+pub(super) use lease::{AwaitedBy, Loss, Validity};
 pub(super) use limiter::Limiter;
 pub(super) use occupant::Occupant;
 pub(super) use slot::Slot;

@@ -10,11 +10,11 @@ use super::alarm::Alarm;
 use super::entry::{Entry, ExitReason, LeaseRef, PendingRelease, PollContext, PollOutcome};
 use super::limiter::Class;
 use super::step::{Effect, Origin, Request, Setback, Step};
-use super::{CallId, Loss, Occupant, Validity, WaitRequest};
+use super::{AwaitedBy, CallId, Loss, Occupant, Validity, WaitRequest};
 use crate::backend::{Capabilities, Notice, Reply, Resource, Ticket, Token};
 use crate::hold::Engine;
 use crate::runtime::{Clock, Moment, defer, is_forked, on_keeper, report_aside};
-use crate::telemetry;
+use crate::{Error, telemetry};
 
 pub(in crate::hold) struct Slot {
     pub engine: Arc<Engine>,
@@ -144,18 +144,19 @@ impl Slot {
         self: &Arc<Self>,
         lease: LeaseRef,
         reason: ExitReason,
+        by: AwaitedBy,
         in_background: bool,
         now: Moment,
     ) -> bool {
         self.apply(now, |state, step| {
             step.in_background = in_background;
-            state.entry.leave(lease, reason, true, step)
+            state.entry.leave(lease, reason, by, step)
         })
     }
 
     /// Gives up a lease for a call that cannot wait.
     pub fn abandon(self: &Arc<Self>, lease: LeaseRef, reason: ExitReason) {
-        self.in_background(|entry, step| _ = entry.leave(lease, reason, false, step));
+        self.in_background(|entry, step| _ = entry.leave(lease, reason, AwaitedBy::Nobody, step));
     }
 
     /// See [`Entry::detach_release`].
@@ -312,6 +313,10 @@ impl Slot {
                     match setback {
                         Setback::Retrying => telemetry::release_delayed(name, key, &cause),
                         Setback::GaveUp => telemetry::release_failed(name, key, &cause),
+                        Setback::Lost => {
+                            let (key, cause) = (key.label(name), cause.to_string());
+                            telemetry::stopped(name, &Error::Lost { key, cause, started: true });
+                        }
                     }
                 }),
             }

@@ -31,13 +31,15 @@ pub(super) enum Effect {
     Enqueue(Class, usize),
     /// A credit was returned that a dormant lease is waiting for.
     Dispatch(Class),
-    /// A release is failing, with this cause.
+    /// A release that no caller will hear of has gone wrong, with this cause.
     Report(Setback, Arc<Ticket>, Arc<str>),
 }
 
 pub(super) enum Setback {
     Retrying,
     GaveUp,
+    /// The lease had ended before.
+    Lost,
 }
 
 impl<'a> Step<'a> {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use super::script::Call;
 use crate::backend::Name;
 use crate::hold::{
-    Admission, Engine, Engines, Form, HoldGuard, Plan, Release, mark_innermost_done,
+    Admission, Engine, Engines, Form, HoldGuard, Plan, Releasing, mark_innermost_done,
 };
 use crate::key::Key;
 use crate::runtime::Moment;
@@ -29,7 +29,7 @@ pub enum Phase {
     NotStarted,
     Waiting(Box<Admission>),
     Inside(HoldGuard),
-    Releasing(Release),
+    Releasing(Releasing),
     Done,
 }
 
@@ -85,6 +85,7 @@ impl Caller {
             cooldown: call.cooldown,
             on_lost: OnLost::Cancel,
             on_unavailable: OnUnavailable::Refuse,
+            release: call.release,
             pauses: true,
         });
         (self.phase, self.since) = (Phase::Waiting(Box::new(admission)), now);

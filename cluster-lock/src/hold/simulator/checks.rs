@@ -11,6 +11,7 @@ use super::script::{Call, LONG_LEASE, Link};
 use super::store::{RESTART_PAUSE, Request, WINDOW};
 use super::world::World;
 use super::{after, ms};
+use crate::Release;
 use crate::backend::Rule;
 use crate::runtime::Moment;
 
@@ -193,6 +194,13 @@ impl World {
                     {
                         by(loss + NOTICES_LOSS, "has not noticed that its key is gone");
                     }
+                }
+                _ if call.release == Release::Background
+                    && call.once_per.is_none()
+                    && caller.history.body_returned
+                    && call.duration == Duration::MAX =>
+                {
+                    panic!("call {index} waits for a background release")
                 }
                 _ => by(caller.since + ms(1000), "waits too long for its release"),
             }

@@ -7,6 +7,7 @@ use super::caller::History;
 use super::script::{Call, Link, Outage, Script};
 use super::world::{Report, World};
 use super::{after, ms};
+use crate::Release;
 use crate::backend::Terms;
 use crate::runtime::Moment;
 
@@ -47,6 +48,46 @@ fn parked(call: Call, from: u64) -> Call {
 fn a_waiter_enters_one_message_after_the_release() {
     let calls = World::run(Script::new([holder(0, 100), Call::new(1, 50)])).calls;
     assert_eq!(entered(&calls[1]), 2 + 100 + 2);
+}
+
+fn in_background(call: Call) -> Call {
+    Call { release: Release::Background, ..call }
+}
+
+#[test]
+fn a_background_release_shares_a_round_trip_with_the_next_acquire() {
+    let calls = [in_background(holder(0, 10)), Call { at: ms(12) + ms(1) / 2, ..holder(0, 10) }];
+    let report = World::run(Script::new(calls));
+    assert_eq!(report.calls[0].ended.map(millis), Some(2 + 10));
+    assert_eq!((entered(&report.calls[1]), report.requests.len()), (12 + 2, 4));
+}
+
+#[test]
+fn no_call_is_refused_because_it_overtook_a_background_release() {
+    for (link, timeout) in [Link::Slow(ms(50)), Link::Slow(ms(900)), Link::Down]
+        .into_iter()
+        .flat_map(|link| [(link, 0), (link, 3)])
+    {
+        let next = Call { timeout: ms(timeout), ..Call::new(0, 13) };
+        let calls = World::run(with_outage(link, 12..13, [in_background(holder(0, 10)), next]));
+        assert!(entered(&calls.calls[1]) <= 12 + 100 + 4, "{link:?}");
+    }
+}
+
+#[test]
+fn a_call_behind_a_background_release_is_still_refused_by_another_holder() {
+    for timeout in [0, 30] {
+        let rival = Call { body: ms(1000), ..Call::new(1, 5) };
+        let next = Call { timeout: ms(timeout), ..Call::new(0, 13) };
+        let calls = World::run(Script::new([in_background(holder(0, 10)), rival, next])).calls;
+        assert_eq!(failed_with(&calls[2], "refused"), 13 + timeout.max(2) + 2);
+    }
+}
+
+#[test]
+fn a_release_that_marks_the_key_done_is_always_awaited() {
+    let once = Call { once_per: Some(ms(700)), ..in_background(holder(0, 10)) };
+    assert_eq!(World::run(Script::new([once])).calls[0].ended.map(millis), Some(2 + 10 + 2));
 }
 
 #[test]

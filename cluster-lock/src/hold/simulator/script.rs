@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::ms;
+use crate::Release;
 use crate::backend::{Rule, Terms};
 use crate::hold::queue::Limiter;
 
@@ -37,6 +38,7 @@ pub struct Call {
     pub timeout: Duration,
     pub duration: Duration,
     pub cooldown: Duration,
+    pub release: Release,
     /// If the body returns, it marks its keys done for this long.
     pub once_per: Option<Duration>,
     /// How long the body takes, and how often it wakes meanwhile.
@@ -86,6 +88,7 @@ impl Call {
             timeout: ms(120_000),
             duration: Duration::MAX,
             cooldown: ms(1000),
+            release: Release::Wait,
             once_per: None,
             body: ms(10),
             tick: ms(400),
@@ -117,6 +120,7 @@ impl Call {
         if call.terms.rule == Rule::Plain && call.terms.at_least.is_zero() && rng.u8(..5) == 0 {
             call.once_per = Some(pick(rng, [5, 700, 4000].map(ms)));
         }
+        call.release = pick(rng, [Release::Wait, Release::Background]);
         call.body = span(rng, 5000);
         call.tick = ms(rng.u64(200..900));
         if rng.u8(..4) == 0 {

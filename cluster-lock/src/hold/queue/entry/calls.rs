@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Entry, Waiting};
 use crate::Holder;
 use crate::backend::{Fault, FaultKind, Name, Ticket};
-use crate::hold::queue::lease::{Held, Stage, Timer, User};
+use crate::hold::queue::lease::{AwaitedBy, Held, Stage, Timer, User};
 use crate::hold::queue::step::Step;
 use crate::hold::queue::{CallId, Loss, Occupant, Validity, WaitRequest};
 use crate::runtime::Moment;
@@ -89,11 +89,14 @@ impl Entry {
             if self.reserve(lease, cx.reserve_until, None, now).is_ok() {
                 return PollOutcome::Granted(lease);
             }
-            self.leave(lease, ExitReason::Unused, false, step);
+            self.leave(lease, ExitReason::Unused, AwaitedBy::Nobody, step);
             return PollOutcome::PassedOver;
         }
 
         let overdue = now >= waiter.request.timeout_at;
+        if overdue {
+            self.settle_doubts(true, step);
+        }
         let (obstacle, dormant) = (self.obstacle(call, overdue, cx, now), self.is_dormant());
         let Some(Waiting { queue, .. }) = self.waiting.as_deref_mut() else {
             return PollOutcome::PassedOver;
@@ -144,7 +147,7 @@ impl Entry {
         if let Some(index) =
             self.waiting.as_mut().and_then(|waiting| waiting.queue.remove(call)?.offer)
         {
-            self.leave(LeaseRef { index, call }, ExitReason::Unused, false, step);
+            self.leave(LeaseRef { index, call }, ExitReason::Unused, AwaitedBy::Nobody, step);
         }
     }
 
@@ -184,13 +187,13 @@ impl Entry {
         }
     }
 
-    /// Hands the lease to the next call, or releases it. Tells whether the caller, if it `waits`,
-    /// has a release to wait for.
+    /// Hands the lease to the next call, or releases it. Tells whether the caller has a release to
+    /// wait for.
     pub fn leave(
         &mut self,
         lease: LeaseRef,
         reason: ExitReason,
-        waits: bool,
+        by: AwaitedBy,
         step: &mut Step,
     ) -> bool {
         let Some(held) = self.held_by(lease) else { return false };
@@ -224,8 +227,14 @@ impl Entry {
             ExitReason::Unused => Moment::LONG_AGO,
             _ => cooldown_until.max(since + terms.at_least).max(done_until),
         };
-        // No caller waits for a release that is put off until the end of the cooldown.
-        self.release(lease.index, keep_until, waits && (self.can_keep || !cools), step)
+        let by = match by {
+            // No caller waits for a release that is put off until the end of the cooldown.
+            _ if cools && !self.can_keep => AwaitedBy::Nobody,
+            // A crash would lose the mark, and repeat work that the caller has reported as done.
+            AwaitedBy::NextCall if done_until > step.now => AwaitedBy::Caller,
+            by => by,
+        };
+        self.release(lease.index, keep_until, by, step)
     }
 
     /// Sends an unanswered release again, because its caller and perhaps its runtime are going.

@@ -11,6 +11,7 @@ impl Entry {
     pub fn check(&self, now: Moment, credits: &mut [(usize, usize); 4]) {
         let wanted = self.waiting.as_ref().map_or(&[][..], |waiting| &waiting.wanted);
         let (mut held, mut plain, mut detached, mut asking, mut contenders) = (0, 0, 0, 0, 0);
+        let mut background = 0;
         for (index, lease) in &self.leases {
             if lease.counts_as_held() {
                 held += 1;
@@ -27,6 +28,7 @@ impl Entry {
             match &lease.stage {
                 Stage::Wanted(stage) => {
                     assert!(wanted.contains(&index), "a ticket asks on behalf of nobody");
+                    assert!(stage.releases_ahead <= self.background, "a ticket awaits no release");
                     asking += 1;
                     contenders += u32::from(stage.queue);
                 }
@@ -34,6 +36,7 @@ impl Entry {
                 Stage::Releasing(releasing) => {
                     assert!(will_send || lease.is_dormant(), "a release will never be sent again");
                     detached += u32::from(releasing.detached);
+                    background += u32::from(releasing.background);
                 }
             }
         }
@@ -41,6 +44,7 @@ impl Entry {
         assert_eq!(self.held_plain, plain > 0, "the mark of a plain lease is wrong");
         assert!(plain == 0 || held == 1, "a plain lease is held beside another");
         assert_eq!(self.detached, detached, "the count of detached releases is wrong");
+        assert_eq!(self.background, background, "the count of background releases is wrong");
         assert_eq!(wanted.len(), asking, "the list of wanted tickets is wrong");
         assert!(contenders <= 1, "two tickets queue at the backend");
         assert!(self.due <= self.probe_due(), "the probe is late");

@@ -29,6 +29,7 @@
 //! It reads no clock, draws no token, and runs no code but its own. Each method is given the time
 //! in a [`Step`], and leaves there what is to be sent, woken or logged.
 
+mod background;
 mod calls;
 #[cfg(test)]
 mod check;
@@ -48,7 +49,7 @@ pub(in crate::hold) use calls::{ExitReason, LeaseRef, Obstacle, PollContext, Pol
 pub(in crate::hold) use closing::{EXIT_WAIT, PendingRelease};
 
 use super::CallId;
-use super::lease::{Lease, Stage, User, Wanted};
+use super::lease::{AwaitedBy, Lease, Stage, User, Wanted};
 use super::step::{Effect, Setback, Step};
 use super::wait_queue::WaitQueue;
 use crate::Holder;
@@ -72,8 +73,9 @@ pub(super) struct Entry {
     /// How many leases are held or in their cooldown, and whether that is one plain lease.
     held: u32,
     held_plain: bool,
-    /// How many releases are under way that no caller waits for.
+    /// How many releases are under way that nobody waits for, and how many in the [`background`].
     detached: u32,
+    background: u32,
     /// Nothing needs attention before this.
     pub due: Moment,
 }
@@ -132,6 +134,7 @@ impl Entry {
             held: 0,
             held_plain: false,
             detached: 0,
+            background: 0,
             due: Moment::NEVER,
         }
     }
@@ -223,17 +226,26 @@ impl Entry {
             waiting.wanted.retain(|wanted| *wanted != index);
         }
         if self.leases[index].needs_release() {
-            self.release(index, Moment::LONG_AGO, false, step);
+            self.release(index, Moment::LONG_AGO, AwaitedBy::Nobody, step);
         } else {
             self.remove(index, true, step);
         }
     }
 
     /// Begins a release, and tells whether a caller waits for it.
-    fn release(&mut self, index: usize, keep_until: Moment, waits: bool, step: &mut Step) -> bool {
+    fn release(
+        &mut self,
+        index: usize,
+        keep_until: Moment,
+        by: AwaitedBy,
+        step: &mut Step,
+    ) -> bool {
         let not_before = if self.can_keep { Moment::LONG_AGO } else { keep_until };
-        let waits = self.leases[index].release(keep_until, not_before, waits, step);
-        self.detached += u32::from(!waits);
+        let waits = self.leases[index].release(keep_until, not_before, by, step);
+        match by {
+            AwaitedBy::NextCall => self.background += 1,
+            _ => self.detached += u32::from(!waits),
+        }
         self.drive(index, step);
         waits
     }
@@ -262,6 +274,9 @@ impl Entry {
         }
         if let Stage::Releasing(releasing) = lease.stage {
             self.detached -= u32::from(releasing.detached);
+            if releasing.background {
+                self.end_background_release(lease.ticket, intact, step);
+            }
             if let Some((_, caller)) = releasing.caller {
                 step.push(Effect::Released(caller, intact));
             }

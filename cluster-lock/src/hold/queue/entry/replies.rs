@@ -28,7 +28,7 @@ impl Entry {
         let Some(lease) = self.lease_of(&origin) else {
             // The ticket was released and forgotten. But this acquire may have been stuck in a
             // blocked runtime until its tombstone had expired, so it is released once more.
-            let mut late = Lease::wanted(origin.ticket, Wanted::new(true, false));
+            let mut late = Lease::wanted(origin.ticket, Wanted::new(true, false, 0));
             late.handle_acquire(sent, &outcome, step);
             let index = self.leases.insert(late);
             return self.discard(index, step);
@@ -166,7 +166,9 @@ impl Entry {
         waiting.fault = None;
         waiting.holder = holder;
         waiting.width = 1;
-        if wanted.queue {
+        if wanted.doubts_refusal {
+            self.settle_doubts(false, step);
+        } else if wanted.queue {
             waiting.refused_through = self.last_call;
         } else if std::mem::take(&mut wanted.races_release) {
             let wait = if self.detached > 0 { DETACHED_RELEASE } else { Duration::ZERO };

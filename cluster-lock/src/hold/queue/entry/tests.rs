@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Entry, ExitReason, PollContext, PollOutcome};
 use crate::backend::{Answer, Confirmation, Kind, Name, Resource, Rule, Terms, Ticket, Token};
 use crate::hold::queue::step::{Effect, Step};
-use crate::hold::queue::{CallId, Limiter, POLL_WITHIN, WaitRequest};
+use crate::hold::queue::{AwaitedBy, CallId, Limiter, POLL_WITHIN, WaitRequest};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment};
 
@@ -60,7 +60,7 @@ fn a_call_that_waited_for_a_ticket_is_woken_when_that_is_discarded() {
     let PollOutcome::Granted(granted) = poll(&mut entry, holder, &mut step) else {
         panic!("it has no lease")
     };
-    entry.leave(granted, ExitReason::Returned, false, &mut step);
+    entry.leave(granted, ExitReason::Returned, AwaitedBy::Nobody, &mut step);
     entry.follow_up(tickets(&resource), &mut step);
 
     entry.withdraw(readers[0], &mut step);

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Entry, ExitReason, LeaseRef, Waiting};
 use crate::backend::{Fault, Ticket};
 use crate::hold::queue::WaitRequest;
-use crate::hold::queue::lease::{Credit, Held, Lease, Stage, Timer, Wanted};
+use crate::hold::queue::lease::{AwaitedBy, Credit, Held, Lease, Stage, Timer, Wanted};
 use crate::hold::queue::limiter::Class;
 use crate::hold::queue::step::Step;
 use crate::runtime::Moment;
@@ -66,7 +66,7 @@ impl Entry {
             self.waiting.as_mut().and_then(|waiting| waiting.queue.pop_silent(step))
         {
             if let Some(index) = silent.offer {
-                self.leave(LeaseRef { index, call }, ExitReason::Unused, false, step);
+                self.leave(LeaseRef { index, call }, ExitReason::Unused, AwaitedBy::Nobody, step);
             }
         }
     }
@@ -79,7 +79,7 @@ impl Entry {
             user.cut_short(step.now);
             step.wake(user.waker());
             let lease = LeaseRef { index, call: user.call };
-            self.leave(lease, reason, false, step);
+            self.leave(lease, reason, AwaitedBy::Nobody, step);
         }
     }
 
@@ -149,7 +149,7 @@ impl Entry {
         let alike = queue.unserved().take(width).take_while(|(_, it)| it.terms == first.terms);
         for (_, request) in alike.skip(wanted.len()) {
             let races_release = self.detached > 0 && step.now >= request.timeout_at;
-            let stage = Wanted::new(std::mem::take(&mut contends), races_release);
+            let stage = Wanted::new(std::mem::take(&mut contends), races_release, self.background);
             let index = self.leases.insert(Lease::wanted(Arc::new(new_ticket(request)), stage));
             wanted.push(index);
             self.due = self.due.min(self.leases[index].drive(index, step));

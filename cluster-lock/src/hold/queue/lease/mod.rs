@@ -27,6 +27,9 @@ use crate::runtime::Moment;
 
 /// An acquire or release that is unanswered for this long is sent again, by the keeper.
 pub(super) const RESEND_AFTER: Duration = Duration::from_secs(1);
+/// The same for the first try of a background release. It is left to the caller's runtime, which
+/// may be blocked or idle from the moment at which the call returns.
+const RESEND_BACKGROUND_AFTER: Duration = Duration::from_millis(100);
 /// Most bodies that start on a claim are over by then, and need no renewal.
 const RENEW_CLAIM_AFTER: Duration = Duration::from_millis(10);
 /// After this a caller goes on, and its release is retried in the background.
@@ -77,6 +80,13 @@ pub(super) struct Wanted {
     pub queue: bool,
     /// A detached release was under way when this ticket was made, and may be all that is in its way.
     pub races_release: bool,
+    /// How many background releases must end before a refusal of this ticket is believed. It is
+    /// sent right behind them to save a round trip, but requests can overtake each other.
+    pub releases_ahead: u32,
+    /// When the last of those ended. The refusal of an earlier request is not believed either.
+    pub clear_since: Moment,
+    /// Its last answer was such a refusal.
+    pub doubts_refusal: bool,
     /// The backend has refused it, and is healthy as far as is known.
     pub refused: bool,
     /// Since when its requests may have taken the key without that being of any use.
@@ -84,9 +94,27 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub fn new(queue: bool, races_release: bool) -> Self {
-        Self { queue, races_release, refused: false, futile_since: Moment::NEVER }
+    pub fn new(queue: bool, races_release: bool, releases_ahead: u32) -> Self {
+        Self {
+            queue,
+            races_release,
+            releases_ahead,
+            clear_since: Moment::LONG_AGO,
+            doubts_refusal: false,
+            refused: false,
+            futile_since: Moment::NEVER,
+        }
     }
+}
+
+/// Who waits for a release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::hold) enum AwaitedBy {
+    Caller,
+    /// It is a *background* release: its call has returned, and later calls are ordered after it.
+    NextCall,
+    /// It is *detached*: its call was dropped, or never ran.
+    Nobody,
 }
 
 pub(super) struct Releasing {
@@ -100,8 +128,9 @@ pub(super) struct Releasing {
     attempts: u8,
     /// The log has been told that it is failing.
     reported: bool,
-    /// No caller waits for this release, and it has not failed yet.
+    /// Nobody waits for this release, and it has not failed yet.
     pub detached: bool,
+    pub background: bool,
     /// The call that waits for it, until [`Timer::CallerWait`].
     pub caller: Option<(CallId, Arc<dyn Occupant>)>,
     /// Calls of `flush`, which are woken when it is over.
@@ -162,19 +191,22 @@ impl Lease {
         }
     }
 
-    /// Begins the release, and tells whether its user, if that `waits`, will hear how it went.
+    /// Begins the release, and tells whether its user will hear how it went.
     pub fn release(
         &mut self,
         keep_until: Moment,
         not_before: Moment,
-        waits: bool,
+        by: AwaitedBy,
         step: &mut Step,
     ) -> bool {
         let Terms { mut lease, at_least, .. } = self.ticket.terms;
         let mut caller = None;
         if let Stage::Held(Held { valid_for, user, .. }) = &mut self.stage {
             lease = *valid_for;
-            caller = user.occupant.take_if(|_| waits).map(|occupant| (user.call, occupant));
+            caller = user
+                .occupant
+                .take_if(|_| by == AwaitedBy::Caller)
+                .map(|occupant| (user.call, occupant));
             if user.cooldown_until > step.now {
                 self.timers.set(Timer::Cooldown, user.cooldown_until);
             }
@@ -187,6 +219,7 @@ impl Lease {
         let lasts = if keep_until == Moment::LONG_AGO { lease.max(at_least) } else { lease };
         self.timers.set(Timer::GiveUp, step.now.max(not_before) + lasts + RESEND_AFTER);
 
+        let background = by == AwaitedBy::NextCall;
         let releasing = Releasing {
             keep_until,
             done: matches!(&self.stage, Stage::Held(held) if held.user.done_until > step.now),
@@ -194,7 +227,8 @@ impl Lease {
             was_held: matches!(self.stage, Stage::Held(_)),
             attempts: 0,
             reported: false,
-            detached: !waits,
+            detached: !waits && !background,
+            background,
             caller,
             watchers: Vec::new(),
         };
@@ -325,10 +359,11 @@ impl Lease {
                 };
                 let keep = releasing.keep_until.since(now);
                 let exit = Exit { keep, cooldown, done: releasing.done, tombstone };
+                let may_be_stranded = releasing.background && releasing.attempts == 0;
                 releasing.attempts = releasing.attempts.saturating_add(1);
                 (
                     Request::Release { exit, last: tombstone || acquires.unanswered == 0 },
-                    RESEND_AFTER,
+                    if may_be_stranded { RESEND_BACKGROUND_AFTER } else { RESEND_AFTER },
                 )
             }
         };

@@ -33,7 +33,10 @@ impl Lease {
             // This acquire may have undone the releases that were sent before it was answered.
             Stage::Releasing(_) => self.schedule(Timer::Send, step.now),
             Stage::Wanted(wanted) => {
-                wanted.refused = matches!(outcome, Ok(Answer::Refused { .. }));
+                let refused = matches!(outcome, Ok(Answer::Refused { .. }));
+                let believed = wanted.releases_ahead == 0 && sent >= wanted.clear_since;
+                wanted.refused = refused && believed;
+                wanted.doubts_refusal = refused && !believed;
                 match outcome {
                     // The entry takes it from here, unless the grant has come too late to be used.
                     Ok(Answer::Granted(_) | Answer::Done) => self.answered(sent, step.now, step),
