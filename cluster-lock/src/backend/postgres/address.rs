@@ -76,7 +76,12 @@ impl Address {
         let mut ignored = Vec::new();
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            if !parts.set(&name.trim().to_ascii_lowercase(), value)? {
+            let name = name.trim().to_ascii_lowercase();
+            let hides_option = value.split_once(['?', ';']).is_some_and(|(_, it)| it.contains('='));
+            if hides_option && name != "password" {
+                return Err(malformed("its options must be joined with &"));
+            }
+            if !parts.set(&name, value)? {
                 if option.contains('@') {
                     return Err(malformed(unescaped));
                 }
@@ -84,13 +89,16 @@ impl Address {
             }
         }
 
-        let Parts { hosts, port, mut login, mut encryption, certificate, key } = parts;
-        let port = port.unwrap_or(PORT);
+        let Parts { hosts, first_port, port, mut login, mut encryption, certificate, key } = parts;
+        let default_port = port.or(first_port).unwrap_or(PORT);
         let place = if hosts.starts_with('/') {
-            Place::Unix(format!("{}/.s.PGSQL.{port}", hosts.trim_end_matches('/')))
+            Place::Unix(format!("{}/.s.PGSQL.{default_port}", hosts.trim_end_matches('/')))
         } else {
-            let hosts = Hosts::parse(&hosts, port);
-            Place::Tcp(hosts.ok_or_else(|| malformed("a host or a port is missing or not valid"))?)
+            let hosts = Hosts::parse(&hosts, default_port);
+            let mut hosts =
+                hosts.ok_or_else(|| malformed("a host or a port is missing or not valid"))?;
+            hosts.0.iter_mut().for_each(|host| host.port = port.unwrap_or(host.port));
+            Place::Tcp(hosts)
         };
         if certificate.is_some() != key.is_some() {
             return Err("`sslcert` and `sslkey` go together".to_owned());
@@ -144,6 +152,8 @@ impl Encryption {
 #[derive(Default)]
 struct Parts {
     hosts: String,
+    /// The port of the hosts that the `host` option has replaced.
+    first_port: Option<u16>,
     port: Option<u16>,
     login: Config,
     encryption: Encryption,
@@ -167,7 +177,10 @@ impl Parts {
             ("dbname", _) => _ = self.login.dbname(text),
             ("application_name", _) => _ = self.login.application_name(text),
             ("options", _) => _ = self.login.options(text),
-            ("host", _) => self.hosts = text,
+            ("host", _) => {
+                let replaced = Hosts::parse(&std::mem::replace(&mut self.hosts, text), PORT);
+                self.first_port = replaced.map(|hosts| hosts.0[0].port);
+            }
             ("port", port) => self.port = Some(port.parse().or(Err("`port` is not one number"))?),
             ("sslmode", mode) => self.encryption.mode = Some(SslMode::parse(mode)?),
             ("sslrootcert", "system") => self.encryption.trusts_system = true,

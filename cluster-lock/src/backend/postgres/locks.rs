@@ -70,7 +70,9 @@ pub fn renew(keys: &Keys, ticket: &Ticket, it: Renewal, reply: Reply<Option<Conf
     let writes = it.prolong || it.successor.is_some();
     let lease = if writes { ticket.terms.lease } else { Duration::ZERO };
     let order = Order {
-        amount: micros(lease),
+        // A crash may have undone the last prolonging, so even a check must see to it that the
+        // lease outlasts the time for which its answer lets the body run.
+        amount: micros(if writes { lease } else { RESTART_PAUSE }),
         label: it.successor.as_deref().map(label),
         timeout: Some(ticket.terms.lease / 4),
         ..Order::new(if writes { "renew" } else { "check" }, keys, ticket)

@@ -68,7 +68,9 @@ impl Inbox {
         let sweep = || own.query(&socket, SWEEP_TIMEOUT, "call cluster_lock.sweep()", &[]);
         sweep().await?;
         own.query(&socket, TIMEOUT, &format!("listen {}", self.channel), &[]).await?;
-        let (test, channel) = ("select pg_notify($1, '')", [(&self.channel as _, Type::TEXT)]);
+        // Any commit that has notified and waits for a standby holds this one up.
+        let test = "select set_config('lock_timeout', '1s', true), pg_notify($1, '')";
+        let channel = [(&self.channel as _, Type::TEXT)];
         other.query(&*other.socket().await?, TIMEOUT, test, &channel).await?;
         while Clock::Real.within(SWEEP_EVERY, socket.closed.notified()).await.is_none() {
             sweep().await?;

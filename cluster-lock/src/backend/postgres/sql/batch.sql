@@ -8,7 +8,7 @@ declare
 begin
     -- The join locks the tickets, so that they cannot be truncated between this look and a grant.
     select marker.identity as old, opens_at,
-           date_part('epoch', pg_postmaster_start_time()) || ' ' || pg_relation_filenode('cluster_lock.tickets') as new
+           extract(epoch from pg_postmaster_start_time()) || ' ' || pg_relation_filenode('cluster_lock.tickets') as new
     into seen from (select) as once left join cluster_lock.marker on true left join cluster_lock.tickets on false;
     if seen.old is distinct from seen.new then
         insert into cluster_lock.marker (identity, opens_at) values (seen.new, cluster_lock.clock() + pause)
@@ -23,7 +23,7 @@ end $$;
 --
 --   verb            amount           answer
 --   try, queue      the lease        see `acquire`; null during a restart pause
---   check, renew    the lease, or 0  1 if the ticket holds its resource, or else 0
+--   check, renew    the time to last 1 if the ticket holds its resource, or else 0
 --   release, finish the time to keep the same; `finish` marks the key done
 --   fence           the least token  see `next_token`
 --   revoke, clear                    1
@@ -66,19 +66,22 @@ begin
         with freed as (
             delete from cluster_lock.tickets as t
             using unnest(verbs, resources, tokens, amounts, tombstones)
-                with ordinality as j (verb, resource, token, amount, tombstone, n)
-            where j.verb = 'release' and j.amount = 0 and not j.tombstone
-                and (t.resource, t.token, t.state) = (j.resource, j.token, 'held') and t.expires > now
+                with ordinality as j (verb, resource, token, amount, tombstone, n),
+            lateral (
+                select ctid from cluster_lock.tickets
+                where (resource, token, state) = (j.resource, j.token, 'held') and expires > now offset 0
+            ) as own
+            where t.ctid = own.ctid and j.verb = 'release' and j.amount = 0 and not j.tombstone
                 and not exists (select from cluster_lock.tickets where resource = j.resource and state = 'waiting' offset 0)
             returning n
         ) select array_agg(n) into served from freed;
     end if;
     if 'check' = any(verbs) then
         select served || array_agg(n) into served
-        from unnest(verbs, resources, tokens) with ordinality as j (verb, resource, token, n)
+        from unnest(verbs, resources, tokens, amounts) with ordinality as j (verb, resource, token, amount, n)
         where verb = 'check' and exists (
             select from cluster_lock.tickets
-            where (resource, token, state) = (j.resource, j.token, 'held') and expires > now offset 0
+            where (resource, token, state) = (j.resource, j.token, 'held') and expires > now + j.amount offset 0
         );
     end if;
     if acquires and pause = 0 then

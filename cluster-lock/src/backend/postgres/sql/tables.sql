@@ -1,4 +1,5 @@
 -- What cluster-lock keeps in PostgreSQL, format version 1. It is safe to run this again.
+-- A client runs it only if something is missing, so a procedure that changes gets a new name.
 --
 -- A role that does not own these objects needs:
 --     grant usage on schema cluster_lock to ROLE;

@@ -51,11 +51,8 @@ declare
     ahead bigint;
 begin
     select coalesce(array_agg(state), '{}') into states from cluster_lock.tickets
-    where resource = job.resource and (token = job.token or state = 'done');
-    if 'done' = any(states) then
-        answer := 0;
-        return;
-    elsif not states <@ '{waiting, held}' then
+    where resource = job.resource and token = job.token;
+    if not states <@ '{waiting, held}' then
         answer := -check_in;
         return;
     elsif 'held' = any(states) or not others_wait and cluster_lock.fits(job.resource, job.max) then
@@ -67,12 +64,12 @@ begin
         return;
     end if;
 
-    select label, arrived, expires into rival from cluster_lock.tickets
+    select state, label, arrived, expires into rival from cluster_lock.tickets
     where resource = job.resource and state not in ('waiting', 'tombstone') order by expires limit 1;
     -- No message follows when a lease expires.
-    answer := -least(check_in, rival.expires - now + 1000);
+    answer := case rival.state when 'done' then 0 else -least(check_in, rival.expires - now + 1000) end;
     holder := rival.label;
-    if job.verb = 'try' then
+    if job.verb = 'try' or answer = 0 then
         return;
     end if;
 
