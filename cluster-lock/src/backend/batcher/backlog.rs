@@ -45,7 +45,7 @@ impl<Job> Backlog<Job> {
 
     /// Until when a batch that is not full has to wait, unless another comes back first.
     pub fn held_until(&mut self, now: Moment) -> Option<Moment> {
-        while self.in_flight.pop_front_if(|sent_at| now >= *sent_at + SLOW).is_some() {}
+        self.in_flight.drain(..self.in_flight.partition_point(|&sent_at| now >= sent_at + SLOW));
         let oldest_of_the_last = self.in_flight.len().checked_sub(IN_FLIGHT)?;
         Some(self.in_flight[oldest_of_the_last] + SLOW)
     }

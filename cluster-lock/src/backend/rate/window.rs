@@ -67,8 +67,9 @@ impl Window {
     }
 
     fn drop_ended(&mut self, now: Moment) {
-        while let Some(slice) = self.older.pop_front_if(|slice| slice.ends <= now) {
+        while let Some(slice) = self.older.front().filter(|slice| slice.ends <= now) {
             self.used -= slice.units;
+            self.older.pop_front();
         }
     }
 

@@ -41,8 +41,12 @@ impl<T> IdQueue<T> {
     pub fn remove(&mut self, id: CallId) -> Option<T> {
         let value = self.item(id)?.take()?;
         self.gaps += 1;
-        let is_gap = |item: &mut (CallId, Option<T>)| item.1.is_none();
-        while self.items.pop_front_if(is_gap).or_else(|| self.items.pop_back_if(is_gap)).is_some() {
+        while let Some((_, None)) = self.items.front() {
+            self.items.pop_front();
+            self.gaps -= 1;
+        }
+        while let Some((_, None)) = self.items.back() {
+            self.items.pop_back();
             self.gaps -= 1;
         }
         if self.gaps > self.items.len() / 2 {

@@ -129,7 +129,7 @@ impl Limiter {
 impl Pool {
     fn take(&self) -> bool {
         let one_more = |taken| (taken < self.credits).then_some(taken + 1);
-        self.taken.try_update(SeqCst, SeqCst, one_more).is_ok()
+        self.taken.fetch_update(SeqCst, SeqCst, one_more).is_ok()
     }
 
     fn dispatch(&self, class: Class, mut queue: MutexGuard<'_, Queue>) {
