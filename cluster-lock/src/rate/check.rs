@@ -11,6 +11,7 @@ use super::coalescer;
 use super::options::Options;
 use super::pacer::{EVERYBODY, Waiter};
 use super::refunds::Refunds;
+use super::refusals::Refusals;
 use crate::backend::{Fault, FaultKind, Kind, Rate, Resource, Verdict};
 use crate::hold::{Backoff, Engine, Engines};
 use crate::key::Key;
@@ -98,8 +99,10 @@ impl Check {
             Err(Fault::new(FaultKind::Down, cause))
         } else if self.timeout.is_zero() {
             let deadline = engine.gives_up(start, self.timeout);
-            match coalescer::spend(&engine, &self.resource, &self.rate, deadline, &unanswered).await
-            {
+            let spend =
+                || coalescer::spend(&engine, &self.resource, &self.rate, deadline, &unanswered);
+            let refusals = Refusals::of(self.client, &self.resource, self.rate);
+            match refusals.repeat_or(start, spend).await {
                 Ok(Verdict::Refused { retry_after }) => refusal(retry_after, &unanswered),
                 outcome => outcome,
             }

@@ -16,6 +16,10 @@ use crate::{Client, Count, Error, Run, Time};
 /// Unless it is given a `timeout`, it is refused at once with [`Error::RateLimited`] when the
 /// quota is spent. A refused call spends nothing.
 ///
+/// A client repeats a server's refusal from memory for up to 250 ms, to one-try calls with the same
+/// `limit` and `burst` and no lower `cost`. It never does so past `retry_after`, or after a refund
+/// or a reset by this process.
+///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
 /// # let client = cluster_lock::Client::builder().url("memory://").build()?;

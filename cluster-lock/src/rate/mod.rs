@@ -3,6 +3,7 @@
 //! [`limit`] is the builder and [`options`] checks what it is given. A [`check`] asks the
 //! backend, which does the counting, and waits for the [`pacer`] if it has time to.
 //! On a very busy key, the [`coalescer`] sends many checks as one request.
+//! A call with one try may be answered from the recent [`refusals`].
 //! An [`account`] reads a quota or gives units back, and tells the waiters through [`refunds`].
 
 mod account;
@@ -13,6 +14,7 @@ mod limit;
 mod options;
 mod pacer;
 mod refunds;
+mod refusals;
 
 pub use check::Quota;
 pub use limit::RateLimit;

@@ -12,6 +12,8 @@ async fn the_policy_decides_while_the_server_is_down() {
     let limit = client(server.url()).rate_limit("ann", 1, 600);
     let open = limit.clone().on_unavailable(OnUnavailable::Run);
     assert_eq!(admitted(3, || open.clone()).await, 1);
+    // For this long the refusal is repeated from memory.
+    tokio::time::sleep(testbed::ms(250)).await;
 
     server.stop();
     let outcomes = async { tokio::join!(limit.clone().check(), open.clone().run(async { 7 })) };

@@ -5,6 +5,7 @@ mod faults;
 mod model;
 mod redis;
 mod refunds;
+mod refusals;
 mod waiting;
 
 use std::time::Duration;

@@ -153,6 +153,8 @@ async fn exercise(
     let mut tally = [0; 2];
     let quota = client.rate_limit(seed, limit, per).algorithm(algorithm);
     let quota = if bucket { quota.burst(burst) } else { quota };
+    let elsewhere = Client::builder().url("memory://").prefix("elsewhere").build().unwrap();
+    let elsewhere = elsewhere.rate_limit(seed, 1, per);
     let judge = |verdict: Result<(), String>| {
         if let Err(fault) = verdict {
             panic!("{algorithm:?}, seed {seed}, {limit} per {per:?}, burst {burst}: {fault}");
@@ -163,10 +165,14 @@ async fn exercise(
         let together = (0..rng.u32(1..6)).map(|_| {
             let cost = rng.u32(1..=dearest);
             let call = quota.clone().cost(cost);
-            async move {
+            // A reset by any client keeps a refusal from being repeated from memory, where
+            // `retry_after` is not exact.
+            let forget = elsewhere.clone().reset();
+            tokio::task::coop::unconstrained(async move {
+                forget.await.unwrap();
                 let (before, outcome) = (clock(), call.check().await);
                 (Between(before, clock()), cost, outcome)
-            }
+            })
         });
         for (now, cost, outcome) in join_all(together).await {
             tally[usize::from(outcome.is_err())] += 1;
