@@ -8,6 +8,7 @@ fn redis_sees_little_and_waiters_learn_quickly() {
         a_lock_is_a_string_with_a_ttl,
         all_bookkeeping_is_under_the_prefix_and_expires,
         an_uncontended_call_costs_two_requests,
+        the_longest_list_is_taken_in_one_try_over_a_slow_link,
         a_tombstone_slows_no_other_token,
         a_holder_prolongs_its_lease_only_as_needed,
         a_waiter_that_freezes_as_it_is_handed_the_key_holds_nobody_up,
@@ -88,6 +89,13 @@ async fn an_uncontended_call_costs_two_requests() {
     let requests = rig.server.script_calls();
     assert!((180..=184 + start.elapsed().as_secs() * 2).contains(&requests), "{requests} requests");
     assert_eq!(rig.server.calls("PUBLISH"), 0);
+}
+
+async fn the_longest_list_is_taken_in_one_try_over_a_slow_link() {
+    let rig = Rig::start().await;
+    // A round trip for each key would take ten seconds.
+    rig.proxy.delay(ms(5));
+    rig.a.lock_all(0..1024).timeout(0).run(async {}).await.unwrap();
 }
 
 async fn a_tombstone_slows_no_other_token() {

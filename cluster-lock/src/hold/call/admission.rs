@@ -1,5 +1,14 @@
-//! Waiting for every key of a call, one after another.
+//! Waiting for every key of a call.
+//!
+//! Keys are taken in sorted order, and a call waits for one only while it has none that comes
+//! later. So no two calls can wait for each other.
+//!
+//! To ask for each in turn would cost a round trip for each. So while a call asks for one key, it
+//! *looks ahead*: it makes one try for each of the keys after it, which go out in the same batch.
+//! As soon as a key turns out to be taken, it gives up all that come later, and waits for that one.
+//! It never gives up an earlier key, so calls that get in each other's way still make progress.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
@@ -27,6 +36,11 @@ const RESERVE_EVERY: Duration = Duration::from_millis(400);
 /// backend would be reported as unavailable.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
 
+/// How long a list waits for any key but its first, whatever its `timeout`. The key may be held by
+/// a list that was looking ahead, and is about to give way to this one. Otherwise two lists with
+/// one try each could refuse each other, and neither would run.
+const GIVE_WAY: Duration = Duration::from_millis(100);
+
 pub(crate) struct Admission {
     plan: Plan,
     outer: Option<Arc<Hold>>,
@@ -43,6 +57,13 @@ pub(crate) struct Admission {
     last_chance: Moment,
     /// Its place in the queue for the next key.
     waiting: Option<Waiting>,
+    /// Its tries for the keys after that. Each is polled only when its turn comes.
+    ahead: VecDeque<Waiting>,
+    /// How many keys it may look ahead to. That starts again from none at a key that is taken, and
+    /// then doubles, so that the wasted requests do not grow with the square of the list.
+    reach: usize,
+    /// See [`GIVE_WAY`].
+    waits_until: Moment,
     /// It enters through an enclosing hold that has the key, if there is one.
     borrows: bool,
     timer: Timer,
@@ -52,6 +73,8 @@ struct Waiting {
     slot: Arc<Slot>,
     call: CallId,
     lender: Option<Arc<Hold>>,
+    /// It was made by looking ahead, so a refusal is not the call's.
+    is_try: bool,
 }
 
 impl Admission {
@@ -67,6 +90,9 @@ impl Admission {
             reserve_at: Moment::NEVER,
             last_chance: Moment::NEVER,
             waiting: None,
+            ahead: VecDeque::new(),
+            reach: usize::MAX,
+            waits_until: Moment::LONG_AGO,
             borrows: true,
             timer: Timer::default(),
         }
@@ -139,10 +165,10 @@ impl Admission {
                 }
             } else {
                 match self.poll_next_key(now, cx)? {
-                    PollOutcome::Granted(_) => continue,
-                    PollOutcome::PassedOver => self.note_gap(now),
-                    PollOutcome::GaveUp(obstacle) => self.handle_obstacle(obstacle, now)?,
-                    PollOutcome::Pending { will_be_probed } => {
+                    None | Some(PollOutcome::Granted(_)) => continue,
+                    Some(PollOutcome::PassedOver) => self.note_gap(now),
+                    Some(PollOutcome::GaveUp(obstacle)) => self.handle_obstacle(obstacle, now)?,
+                    Some(PollOutcome::Pending { will_be_probed, .. }) => {
                         let deadline = self.next_deadline(now);
                         // Most calls are admitted long before they would need a timer.
                         if will_be_probed && deadline > now + PROBE_EVERY {
@@ -157,8 +183,12 @@ impl Admission {
     }
 
     /// Polls the queue for the first key that it lacks, which it joins if need be.
-    /// Afterwards it is `waiting` only if that is pending.
-    fn poll_next_key(&mut self, now: Moment, cx: &Context<'_>) -> Result<PollOutcome, Error> {
+    /// Afterwards it is `waiting` only if that is pending. `None` means that a try was refused.
+    fn poll_next_key(
+        &mut self,
+        now: Moment,
+        cx: &Context<'_>,
+    ) -> Result<Option<PollOutcome>, Error> {
         let gives_up_at = self.gives_up_at();
         // That deadline moves back when the backend answers for the first time.
         let last_chance = if now >= gives_up_at {
@@ -167,7 +197,8 @@ impl Admission {
             Moment::NEVER
         };
         self.last_chance = last_chance;
-        let hasty = now >= self.timeout_at() || self.plan.on_unavailable == OnUnavailable::Run;
+        let hasty =
+            now >= self.start + self.plan.timeout || self.plan.on_unavailable == OnUnavailable::Run;
         let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
             Some(FaultKind::Rejected { .. } | FaultKind::Overloaded) => true,
             Some(FaultKind::Down) if hasty => true,
@@ -175,13 +206,40 @@ impl Admission {
             None => now >= last_chance,
         };
         let reserve_until = self.reserve_until(now);
-        let cx = PollContext { waker: cx.waker(), reserve_until, gives_up: &gives_up };
+        let joined = self.waiting.take().or_else(|| self.ahead.pop_front());
+        // Where requests are answered at once, looking ahead would save nothing.
+        let is_remote_list =
+            self.plan.keys.len() > 1 && !self.plan.engines.current().capabilities.is_local;
+        let later_keys = self.held.len() + 1..self.plan.keys.len();
+        let to_try =
+            later_keys.take(if is_remote_list && joined.is_none() { self.reach } else { 0 });
+        let needs_answer = to_try.len() > 0 || !self.ahead.is_empty();
+        let cx =
+            PollContext { waker: cx.waker(), reserve_until, needs_answer, gives_up: &gives_up };
 
-        let (waiting, outcome) = match self.waiting.take() {
+        let (waiting, outcome) = match joined {
             Some(waiting) => (waiting, None),
-            None => self.join(&cx, now)?,
+            None => {
+                self.refuse_if_impossible(now)?;
+                if is_remote_list && !self.held.is_empty() {
+                    self.waits_until = gives_up_at.min(now + GIVE_WAY);
+                }
+                self.join(self.next_key(), Some(&cx), now)
+            }
         };
         let outcome = outcome.unwrap_or_else(|| waiting.slot.poll(waiting.call, &cx, now));
+        match outcome {
+            PollOutcome::Granted(_) if self.ahead.is_empty() => {
+                self.reach = self.reach.saturating_mul(2).max(1);
+            }
+            PollOutcome::Granted(_) => {}
+            PollOutcome::Pending { is_blocked: false, .. } => {
+                for index in to_try {
+                    self.ahead.push_back(self.join(&self.plan.keys[index], None, now).0);
+                }
+            }
+            _ => self.stop_looking_ahead(),
+        }
         match outcome {
             PollOutcome::Granted(lease) => {
                 self.held.push(HeldKey { slot: waiting.slot, lease, lender: waiting.lender });
@@ -191,9 +249,17 @@ impl Admission {
                 }
             }
             PollOutcome::Pending { .. } => self.waiting = Some(waiting),
+            PollOutcome::GaveUp(Obstacle::Taken(_) | Obstacle::TakenHere(..)) if waiting.is_try => {
+                return Ok(None);
+            }
             PollOutcome::PassedOver | PollOutcome::GaveUp(_) => {}
         }
-        Ok(outcome)
+        Ok(Some(outcome))
+    }
+
+    fn stop_looking_ahead(&mut self) {
+        self.reach = 0;
+        self.ahead.drain(..).for_each(|waiting| waiting.slot.withdraw(waiting.call));
     }
 
     fn next_key(&self) -> &Key {
@@ -202,7 +268,7 @@ impl Admission {
 
     /// From here on it takes a refusal for an answer.
     fn timeout_at(&self) -> Moment {
-        self.start + self.plan.timeout
+        self.waits_until.max(self.start + self.plan.timeout)
     }
 
     /// From here on it takes a failure of the backend for an answer.
@@ -226,29 +292,34 @@ impl Admission {
         self.poll_within = self.poll_within.max(needed);
     }
 
-    /// Joins the queue for the next key: the process's, or that of the calls nested under its holder.
-    fn join(
-        &self,
-        cx: &PollContext<'_>,
-        now: Moment,
-    ) -> Result<(Waiting, Option<PollOutcome>), Error> {
+    /// Fails if no wait could get it the next key.
+    fn refuse_if_impossible(&self, now: Moment) -> Result<(), Error> {
         if let Rule::Permit { max: max @ 0 } = self.plan.terms.rule {
             return Err(Error::AtCapacity { key: self.next_key().label(&self.plan.name), max });
         }
-        if self.held.is_empty() {
-            self.refuse_upgrades(now)?;
-        }
+        if self.held.is_empty() { self.refuse_upgrades(now) } else { Ok(()) }
+    }
+
+    /// Joins the queue for `key`: the process's, or that of the calls nested under its holder.
+    /// Without `cx` it is looking ahead.
+    fn join(
+        &self,
+        key: &Key,
+        cx: Option<&PollContext<'_>>,
+        now: Moment,
+    ) -> (Waiting, Option<PollOutcome>) {
+        let is_try = cx.is_none();
         let mut request = WaitRequest {
             terms: self.plan.terms,
             name: self.plan.stored_name(),
-            timeout_at: self.timeout_at(),
+            timeout_at: if is_try { now } else { self.timeout_at() },
             poll_within: self.poll_within,
         };
-        let resource = self.plan.resource(self.next_key());
+        let resource = self.plan.resource(key);
         let Some(lender) = self.lender(&resource, now) else {
             let (slot, call, outcome) =
                 Slot::join(&self.plan.engines.current(), &resource, request, cx, now);
-            return Ok((Waiting { slot, call, lender: None }, outcome));
+            return (Waiting { slot, call, lender: None, is_try }, outcome);
         };
 
         request.terms.at_least = Duration::ZERO;
@@ -258,7 +329,7 @@ impl Admission {
         let resource = Resource { scope: lender.id().to_string().into(), ..resource };
         let (slot, call, outcome) =
             Slot::join(Engine::nested(lender.clock), &resource, request, cx, now);
-        Ok((Waiting { slot, call, lender: Some(lender.clone()) }, outcome))
+        (Waiting { slot, call, lender: Some(lender.clone()), is_try }, outcome)
     }
 
     /// The innermost hold of the call chain that has `resource`.
@@ -348,6 +419,7 @@ impl Admission {
 
     /// Leaves the queue and gives back every key taken so far.
     fn withdraw(&mut self) {
+        self.stop_looking_ahead();
         if let Some(waiting) = self.waiting.take() {
             waiting.slot.withdraw(waiting.call);
         }

@@ -42,13 +42,13 @@ impl Slot {
         Arc::new(Self { engine, resource, hash, state: Mutex::new(state) })
     }
 
-    /// Puts a call in the queue for `resource`. It is polled too, unless a backend that answers at
-    /// once has yet to be asked.
+    /// Puts a call in the queue for `resource`. With a `cx` it is polled too, unless a backend that
+    /// answers at once has yet to be asked.
     pub fn join(
         engine: &Arc<Engine>,
         resource: &Resource,
         request: WaitRequest,
-        cx: &PollContext<'_>,
+        cx: Option<&PollContext<'_>>,
         now: Moment,
     ) -> (Arc<Self>, CallId, Option<PollOutcome>) {
         loop {
@@ -62,8 +62,9 @@ impl Slot {
             let mut step = Step::new(now, &engine.limiter);
             let call = state.entry.join(request, now);
             slot.follow_up(&mut state, &mut step);
-            let outcome = (!engine.capabilities.is_local || !step.sends)
-                .then(|| slot.poll_locked(&mut state, call, cx, &mut step));
+            let outcome = cx
+                .filter(|_| !engine.capabilities.is_local || !step.sends)
+                .map(|cx| slot.poll_locked(&mut state, call, cx, &mut step));
             slot.conclude(state, &mut step);
             return (slot, call, outcome);
         }

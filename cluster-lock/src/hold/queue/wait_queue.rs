@@ -52,7 +52,7 @@ pub(super) struct WaitQueue {
     waiters: IdQueue<Waiter>,
     /// The waiters before this one have offers, and no others.
     unserved: CallId,
-    /// Those past their timeout, which only wait for the backend to say yes or no.
+    /// Those that only wait for the backend to say yes or no: most are past their timeout.
     overdue: Vec<CallId>,
     next_probe: Moment,
     /// From this one on they have joined since the last probe. The next wakes them with the front,
@@ -111,10 +111,10 @@ impl WaitQueue {
         Some(waiter)
     }
 
-    pub fn keep_waiting(&mut self, id: CallId, waker: &Waker, now: Moment) {
+    pub fn keep_waiting(&mut self, id: CallId, waker: &Waker, needs_answer: bool) {
         if let Some(waiter) = self.waiters.get_mut(id) {
             waiter.waker = Some(waker.clone());
-            if now >= waiter.request.timeout_at {
+            if needs_answer {
                 self.overdue.push(id);
             }
         }

@@ -206,7 +206,21 @@ impl World {
             }
         }
         if calm && next < Moment::NEVER {
+            self.check_progress(next);
             self.check_prompt_release(next);
+        }
+    }
+
+    /// Calls do not wait for each other: while any waits, some body runs or is about to.
+    fn check_progress(&self, next: Moment) {
+        let live = || self.callers.iter().filter(|caller| caller.is_live());
+        if live().all(|caller| matches!(caller.phase, Phase::Waiting(_)) && !caller.parked)
+            && let Some(arrived) = live().map(|caller| caller.since).max()
+        {
+            let ends = self.callers.iter().filter_map(|caller| caller.history.ended);
+            let idles = self.ledger.may_idle_until.iter().copied();
+            let until = ends.chain(idles).fold(arrived, Moment::max) + PROMPTLY;
+            assert!(next <= until, "every call waits");
         }
     }
 

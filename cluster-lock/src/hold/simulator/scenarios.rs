@@ -117,6 +117,36 @@ fn a_key_that_is_freed_with_no_message_is_noticed_at_the_next_check_in() {
     assert_eq!(entered(&World::run(script).calls[1]), 50 + 500 + 2);
 }
 
+fn list(process: usize, at: u64, keys: Range<usize>) -> Call {
+    Call { keys, timeout: ms(0), ..Call::new(process, at) }
+}
+
+#[test]
+fn a_list_of_free_keys_takes_one_round_trip() {
+    let report = World::run(Script::new([list(0, 0, 0..100)]));
+    assert_eq!((entered(&report.calls[0]), report.requests.len()), (2, 200));
+}
+
+#[test]
+fn a_list_that_waits_holds_no_later_key_and_looks_ahead_again() {
+    for process in [0, 1] {
+        let holder = Call { keys: 1..2, ..holder(process, 300) };
+        let waits = Call { timeout: ms(1000), ..list(0, 10, 0..64) };
+        let calls = World::run(Script::new([holder, waits, list(2, 15, 2..3)])).calls;
+        assert_eq!(entered(&calls[2]), 15 + 2);
+        assert!(entered(&calls[1]) <= 304 + 6 * 2);
+    }
+}
+
+#[test]
+fn of_two_lists_with_one_try_exactly_one_runs() {
+    for seed in 0..200 {
+        let lists = [0, 1].map(|process| Call { body: ms(500), ..list(process, 0, 0..4) });
+        let calls = World::run(Script { seed, latency: 10..3000, ..Script::new(lists) }).calls;
+        assert_eq!(calls.iter().filter(|call| call.body_returned).count(), 1, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_parked_list_gives_up_its_keys_within_1500_ms() {
     let second_key = Call { keys: 1..2, ..holder(1, 5000) };

@@ -77,6 +77,9 @@ pub enum Link {
 /// Longer than all the outages of a random script, so that no leak can hide behind its expiry.
 pub const LONG_LEASE: Duration = ms(30_000);
 
+/// The key of a random script that is a concurrency limit.
+const LIMIT: usize = 3;
+
 impl Call {
     /// A plain lock on key 0, with the default options and a body of 10 ms.
     pub fn new(process: usize, at: u64) -> Self {
@@ -97,16 +100,16 @@ impl Call {
         }
     }
 
-    /// Keys 0 and 1 are locks, and key 2 is a limit.
+    /// The keys before [`LIMIT`] are locks.
     fn random(rng: &mut Rng, processes: usize, favourite: &Self) -> Self {
         let mut call = Self::new(rng.usize(..processes), 0);
         call.at = span(rng, 3000);
-        (call.keys, call.terms.rule) = match rng.u8(..10) {
+        (call.keys, call.terms.rule) = match rng.u8(..12) {
             0..4 => (0..1, Rule::Plain),
             4..6 => (0..1, Rule::Shared),
-            6 => (1..2, Rule::Plain),
-            7 => (0..2, pick(rng, [Rule::Plain, Rule::Shared])),
-            _ => (2..3, Rule::Permit { max: 2 }),
+            6 => (if rng.bool() { 1..2 } else { 2..3 }, Rule::Plain),
+            7..10 => (rng.usize(..2)..rng.usize(2..=LIMIT), pick(rng, [Rule::Plain, Rule::Shared])),
+            _ => (LIMIT..LIMIT + 1, Rule::Permit { max: 2 }),
         };
         call.terms.lease = pick(rng, [LONG_LEASE, LONG_LEASE, ms(1000), ms(4000)]);
         call.terms.at_least = pick(rng, [0, 0, 0, 0, 0, 700].map(ms));
@@ -155,9 +158,10 @@ impl Script {
         let processes = rng.usize(1..=3);
         let favourite = Call::random(rng, processes, &Call::new(0, 0));
         let favourite = Call { keys: 0..1, ..favourite };
-        let favourite = match rng.u8(..4) {
-            0 => Call { keys: 2..3, ..favourite }.with_rule(Rule::Permit { max: 2 }),
+        let favourite = match rng.u8(..5) {
+            0 => Call { keys: LIMIT..LIMIT + 1, ..favourite }.with_rule(Rule::Permit { max: 2 }),
             1 => favourite.with_rule(Rule::Shared),
+            2 => Call { keys: 0..LIMIT, ..favourite }.with_rule(Rule::Plain),
             _ => favourite.with_rule(Rule::Plain),
         };
         let calls = (0..rng.usize(2..=8)).map(|_| Call::random(rng, processes, &favourite));

@@ -30,6 +30,8 @@ pub(in crate::hold) struct PollContext<'a> {
     pub waker: &'a Waker,
     /// A lease that it takes is kept for it until then.
     pub reserve_until: Moment,
+    /// It must hear at once if the key is taken, though it has time to wait.
+    pub needs_answer: bool,
     /// Whether the call has had enough of a backend that fails or is silent.
     pub gives_up: &'a dyn Fn(Option<&Fault>) -> bool,
 }
@@ -40,6 +42,8 @@ pub(in crate::hold) enum PollOutcome {
     /// If it `will_be_probed`, it is woken within [`PROBE_EVERY`](crate::hold::queue::PROBE_EVERY).
     Pending {
         will_be_probed: bool,
+        /// It waits for more than a round trip: the key is taken, or the backend is failing.
+        is_blocked: bool,
     },
     /// It was not polled in time, and has to join the queue again.
     PassedOver,
@@ -94,32 +98,28 @@ impl Entry {
         }
 
         let overdue = now >= waiter.request.timeout_at;
-        if overdue {
+        let needs_answer = overdue || cx.needs_answer;
+        if needs_answer {
             self.settle_doubts(true, step);
         }
-        let (obstacle, dormant) = (self.obstacle(call, overdue, cx, now), self.is_dormant());
-        let Some(Waiting { queue, .. }) = self.waiting.as_deref_mut() else {
+        let (is_taken, dormant) = (self.is_taken_for(call), self.is_dormant());
+        let obstacle = if is_taken { overdue.then(|| self.taken(now)) } else { self.failure(cx) };
+        let Some(Waiting { queue, fault, .. }) = self.waiting.as_deref_mut() else {
             return PollOutcome::PassedOver;
         };
         if let Some(obstacle) = obstacle {
             queue.remove(call);
             return PollOutcome::GaveUp(obstacle);
         }
-        queue.keep_waiting(call, cx.waker, now);
-        PollOutcome::Pending { will_be_probed: !dormant && queue.promise_probe(call) }
+        queue.keep_waiting(call, cx.waker, needs_answer);
+        PollOutcome::Pending {
+            will_be_probed: !dormant && queue.promise_probe(call),
+            is_blocked: is_taken || fault.is_some(),
+        }
     }
 
-    /// What makes a waiter without an offer give up now, if anything does.
-    fn obstacle(
-        &self,
-        call: CallId,
-        overdue: bool,
-        cx: &PollContext<'_>,
-        now: Moment,
-    ) -> Option<Obstacle> {
-        if self.is_taken_for(call) {
-            return overdue.then(|| self.taken(now));
-        }
+    /// The failure or silence of the backend, if the waiter has had enough of it.
+    fn failure(&self, cx: &PollContext<'_>) -> Option<Obstacle> {
         let fault = self.waiting.as_ref()?.fault.as_ref();
         (cx.gives_up)(fault).then(|| {
             Obstacle::Fault(match fault {

@@ -72,8 +72,12 @@ fn a_call_that_waited_for_a_ticket_is_woken_when_that_is_discarded() {
 }
 
 fn poll(entry: &mut Entry, call: CallId, step: &mut Step) -> PollOutcome {
-    let cx =
-        PollContext { waker: Waker::noop(), reserve_until: Moment::NEVER, gives_up: &|_| false };
+    let cx = PollContext {
+        needs_answer: false,
+        waker: Waker::noop(),
+        reserve_until: Moment::NEVER,
+        gives_up: &|_| false,
+    };
     entry.poll(call, &cx, step)
 }
 
