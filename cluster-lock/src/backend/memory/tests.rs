@@ -32,7 +32,7 @@ fn a_repeated_acquire_does_not_erase_a_revocation() {
     };
 
     acquire(true);
-    memory.revoke(&ticket.resource, Reply::new(drop));
+    drop(memory.revoke(ticket.resource.clone()));
     acquire(false);
     assert_eq!(*log.0.lock(), ["granted", "changed", "granted", "changed"]);
     let (reply, renewal) = Reply::channel();
