@@ -96,19 +96,46 @@ impl Hold {
     ) -> Arc<Self> {
         Arc::new(Self {
             keys,
-            name: plan.name.clone(),
-            clock,
-            start: now,
             deadline: now + plan.duration,
             cooldown: plan.cooldown,
-            form: plan.form,
             on_lost: plan.on_lost,
             release: plan.release,
-            client: plan.client,
-            id: OnceLock::new(),
             rule: Some(plan.terms.rule),
+            ..Self::empty(plan.name.clone(), plan.client, plan.form, outer, clock, now)
+        })
+    }
+
+    /// For a body that takes no key, but can outlive its caller inside `outer`.
+    pub fn of_nothing(outer: Arc<Self>, form: Form) -> Arc<Self> {
+        let (name, client, clock) = (outer.name.clone(), outer.client, outer.clock);
+        let hold = Arc::new(Self::empty(name, client, form, Some(outer), clock, clock.now()));
+        hold.pinned.iter().for_each(|outer| outer.add_borrower(&hold));
+        hold
+    }
+
+    fn empty(
+        name: Name,
+        client: u64,
+        form: Form,
+        outer: Option<Arc<Self>>,
+        clock: Clock,
+        now: Moment,
+    ) -> Self {
+        Self {
+            keys: SmallVec::new(),
+            name,
+            clock,
+            start: now,
+            deadline: Moment::NEVER,
+            cooldown: Duration::ZERO,
+            form,
+            on_lost: OnLost::Cancel,
+            release: Release::Wait,
+            client,
+            id: OnceLock::new(),
+            rule: None,
             pinned: match &outer {
-                Some(outer) if plan.form.outlives_its_caller() => outer.pin_chain(plan.form),
+                Some(outer) if form.outlives_its_caller() => outer.pin_chain(form),
                 _ => Box::default(),
             },
             outer,
@@ -118,35 +145,7 @@ impl Hold {
             blocking_pins: AtomicU32::new(0),
             safe_until: SharedMoment::default(),
             state: Mutex::default(),
-        })
-    }
-
-    /// For a body that takes no key, but can outlive its caller inside `outer`.
-    pub fn of_nothing(outer: Arc<Self>, form: Form) -> Arc<Self> {
-        let hold = Arc::new(Self {
-            keys: SmallVec::new(),
-            name: outer.name.clone(),
-            clock: outer.clock,
-            start: outer.clock.now(),
-            deadline: Moment::NEVER,
-            cooldown: Duration::ZERO,
-            form,
-            on_lost: OnLost::Cancel,
-            release: Release::Wait,
-            client: outer.client,
-            id: OnceLock::new(),
-            rule: None,
-            pinned: outer.pin_chain(form),
-            outer: Some(outer),
-            unfinished: AtomicBool::new(false),
-            polling: AtomicBool::new(false),
-            pins: AtomicU32::new(0),
-            blocking_pins: AtomicU32::new(0),
-            safe_until: SharedMoment::default(),
-            state: Mutex::default(),
-        });
-        hold.pinned.iter().for_each(|outer| outer.add_borrower(&hold));
-        hold
+        }
     }
 
     /// Turns the leases from reserved to used, if they are all still good.
