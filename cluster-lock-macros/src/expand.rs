@@ -3,7 +3,7 @@
 //! ```text
 //! let run = {
 //!     let key = KEY;
-//!     let builder = Lock::from_key(Client::global(), key);
+//!     let builder = cluster_lock(Client::global(), key);
 //!     let builder = builder.timeout(TIMEOUT);
 //!     let builder = builder.name(NAME);
 //!     builder.run(pending())
@@ -174,7 +174,6 @@ impl Guard<'_> {
     fn run(&self, scope: &Scope) -> syn::Result<TokenStream> {
         let Options { krate, client, required, settings, name, once_per, when, .. } = self.options;
         let (private, span) = (&self.private, generated());
-        let ty = Ident::new(self.kind.builder(), span);
         let client = match client {
             Some(client) => {
                 quote_spanned!(generated_at(client.span())=> #private::client(&(#client)))
@@ -190,7 +189,7 @@ impl Guard<'_> {
         let values: Vec<_> =
             (0..required.len()).map(|nth| local(&format!("required{nth}"))).collect();
         let mut last = quote_spanned!(span=> #builder.run(#no_body));
-        let mut unguarded = quote_spanned!(span=> #krate::Run::unguarded(#no_body));
+        let mut unguarded = quote_spanned!(span=> #private::unguarded(#no_body));
         if let Some(period) = once_per {
             let value = local("period");
             last =
@@ -200,7 +199,7 @@ impl Guard<'_> {
         let mut run = quote_spanned! {span=>
             let #key = #written_key;
             #(let #values = #required;)*
-            let #builder = #krate::#ty::#constructor(#client, #key #(, #values)*);
+            let #builder = #private::#constructor(#client, #key #(, #values)*);
             #(let #builder = #builder #settings;)*
             let #builder = #builder.name(#name);
             #last
@@ -215,14 +214,15 @@ impl Guard<'_> {
         Ok(in_scope(quote_spanned!(span=> { #run }), scope))
     }
 
+    /// The function that makes the builder, and the key or keys for it.
     fn key(&self, scope: &Scope) -> syn::Result<(&'static str, TokenStream)> {
         let (private, span) = (&self.private, generated());
+        let (one, many) = (self.kind.name(), "cluster_lock_all");
         Ok(match &self.options.keys {
-            Keys::None => (
-                "from_key",
-                quote_spanned!(span=> ::core::result::Result::Ok(#private::Key::whole())),
-            ),
-            Keys::One(key) => ("from_key", template::lower(key, scope, private)?),
+            Keys::None => {
+                (one, quote_spanned!(span=> ::core::result::Result::Ok(#private::Key::whole())))
+            }
+            Keys::One(key) => (one, template::lower(key, scope, private)?),
             Keys::List(list) => {
                 let mut mistakes = Mistakes::default();
                 let keys: Vec<_> = list
@@ -230,15 +230,15 @@ impl Guard<'_> {
                     .map(|key| mistakes.note(template::lower(key, scope, private)))
                     .collect();
                 mistakes.finish()?;
-                ("from_keys", quote_spanned!(span=> #private::Key::list([#(#keys),*])))
+                (many, quote_spanned!(span=> #private::Key::list([#(#keys),*])))
             }
             Keys::Each(list) => {
                 let keys = list.iter().map(
                     |key| quote_spanned!(generated_at(key.span())=> #private::Key::new(&(#key))),
                 );
-                ("from_keys", quote_spanned!(span=> #private::Key::list([#(#keys),*])))
+                (many, quote_spanned!(span=> #private::Key::list([#(#keys),*])))
             }
-            Keys::Computed(keys) => ("from_keys", quote_spanned!(span=> #private::keys(#keys))),
+            Keys::Computed(keys) => (many, quote_spanned!(span=> #private::keys(#keys))),
         })
     }
 

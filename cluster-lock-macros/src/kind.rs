@@ -18,15 +18,6 @@ impl Kind {
             Self::Rate => "rate_limit",
         }
     }
-
-    /// The runtime's builder for it.
-    pub fn builder(self) -> &'static str {
-        match self {
-            Self::Lock => "Lock",
-            Self::Concurrency => "ConcurrencyLimit",
-            Self::Rate => "RateLimit",
-        }
-    }
 }
 
 impl Display for Kind {

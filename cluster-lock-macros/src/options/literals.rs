@@ -111,7 +111,7 @@ type Checked = Result<TokenStream, String>;
 fn count(option: &str, value: &Expr, krate: &TokenStream) -> Checked {
     match number(value) {
         None if literal(value).is_none() => {
-            Ok(quote_spanned!(generated_at(value.span())=> #krate::Count::widen(&(#value))))
+            Ok(quote_spanned!(generated_at(value.span())=> #krate::__private::count(&(#value))))
         }
         Some(count)
             if count.fract() == 0.0
@@ -132,7 +132,7 @@ fn duration(option: &str, value: &Expr, krate: &TokenStream) -> Checked {
     let written = || string(value).map(LitStr::value);
     let Some(text) = number(value).map(|seconds| seconds.to_string()).or_else(written) else {
         // Borrowed, so that a `String` stays with its owner.
-        return Ok(quote_spanned!(generated_at(value.span())=> #krate::Time::read(&(#value))));
+        return Ok(quote_spanned!(generated_at(value.span())=> #krate::__private::time(&(#value))));
     };
     let time = time::read(option, text.trim())?;
     let (seconds, nanos) = (time.as_secs(), time.subsec_nanos());

@@ -67,7 +67,7 @@ fn sum_of_terms(mut text: &str) -> Result<Duration, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use cluster_lock::{Client, Error, Time};
+    use cluster_lock::{__private, Client, Error};
 
     /// Each way to write a time or a mistake, and both sides of every bound.
     const TEXTS: &str = "30|0.5|1e3|1m 30s|2 minutes|forever|inf|1e99||soon|nan|1,5|-5s|-2|-1|-0|\
@@ -94,7 +94,7 @@ mod tests {
                 let expected = match outcome {
                     Err(Error::Config { .. }) => None,
                     // A `timeout` of -1 is no time in itself, and means zero.
-                    _ => Some(text.read().unwrap_or_default()),
+                    _ => Some(__private::time(text).unwrap_or_default()),
                 };
                 assert_eq!(super::read(option, text).ok(), expected, "{case}");
             }

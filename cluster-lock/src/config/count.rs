@@ -7,25 +7,30 @@ use crate::Error;
 /// A `limit` or a `max` of 0 refuses every call.
 ///
 /// Every integer type is accepted, so a `usize` from a settings file needs no cast. A value out
-/// of range makes the call fail with [`Error::Config`].
+/// of range makes the call fail with [`Error::Config`]. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a whole number",
     label = "write an integer, such as `10`"
 )]
-pub trait Count {
-    #[doc(hidden)]
+pub trait Count: Widen {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Widen> Count for T {}
+
+/// Other crates cannot name it, so they cannot implement [`Count`].
+pub trait Widen {
     fn widen(&self) -> i128;
 }
 
 macro_rules! integers {
     ($($integer:ty)*) => {$(
-        impl Count for $integer {
+        impl Widen for $integer {
             fn widen(&self) -> i128 {
                 i128::try_from(*self).unwrap_or(i128::MAX)
             }
         }
 
-        impl Count for std::num::NonZero<$integer> {
+        impl Widen for std::num::NonZero<$integer> {
             fn widen(&self) -> i128 {
                 self.get().widen()
             }
@@ -34,7 +39,7 @@ macro_rules! integers {
 }
 integers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
-impl<T: Count> Count for &T {
+impl<T: Widen> Widen for &T {
     fn widen(&self) -> i128 {
         T::widen(self)
     }

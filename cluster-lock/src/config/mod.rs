@@ -11,7 +11,7 @@ pub(crate) use count::count;
 #[cfg(feature = "tower")]
 pub use policy::OnDrop;
 pub use policy::{OnLost, OnUnavailable, OnUnconfirmed, Release};
-pub use time::Time;
+pub use time::{NotATime, Time};
 pub(crate) use time::{cooldown, lease, positive, span, timeout};
 
 use crate::Error;

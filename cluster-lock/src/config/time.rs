@@ -8,7 +8,7 @@ const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A length of time: a number of seconds, a string or a [`Duration`].
 ///
-/// A time that makes no sense makes the call fail with [`Error::Config`].
+/// A time that makes no sense makes the call fail with [`Error::Config`]. The trait is sealed.
 ///
 /// ```
 /// # let client = cluster_lock::Client::builder().url("memory://").build()?;
@@ -24,12 +24,16 @@ const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
     message = "`{Self}` is not a time",
     label = "write seconds (`120`, `0.5`), a string (`\"250ms\"`) or a `Duration`"
 )]
-pub trait Time {
-    #[doc(hidden)]
+pub trait Time: ReadTime {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ReadTime + ?Sized> Time for T {}
+
+/// Other crates cannot name it, so they cannot implement [`Time`].
+pub trait ReadTime {
     fn read(&self) -> Result<Duration, NotATime>;
 }
 
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum NotATime {
     /// Spring's way to say "do not wait".
@@ -47,13 +51,13 @@ pub enum NotATime {
     TooLong,
 }
 
-impl Time for Duration {
+impl ReadTime for Duration {
     fn read(&self) -> Result<Duration, NotATime> {
         Ok(*self)
     }
 }
 
-impl Time for f64 {
+impl ReadTime for f64 {
     fn read(&self) -> Result<Duration, NotATime> {
         match *self {
             -1.0 => Err(NotATime::MinusOne),
@@ -66,7 +70,7 @@ impl Time for f64 {
 
 macro_rules! seconds {
     ($($number:ty)*) => {$(
-        impl Time for $number {
+        impl ReadTime for $number {
             fn read(&self) -> Result<Duration, NotATime> {
                 (*self as f64).read()
             }
@@ -75,7 +79,7 @@ macro_rules! seconds {
 }
 seconds!(f32 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
-impl Time for str {
+impl ReadTime for str {
     fn read(&self) -> Result<Duration, NotATime> {
         let text = self.trim();
         if text.eq_ignore_ascii_case("forever") {
@@ -113,22 +117,20 @@ fn is_ambiguous(text: &str) -> bool {
     units().any(|unit| unit == "M") && !units().any(|unit| matches!(unit, "H" | "h" | "S" | "s"))
 }
 
-impl Time for String {
+impl ReadTime for String {
     fn read(&self) -> Result<Duration, NotATime> {
         self.as_str().read()
     }
 }
 
-impl<T: Time + ?Sized> Time for &T {
+impl<T: ReadTime + ?Sized> ReadTime for &T {
     fn read(&self) -> Result<Duration, NotATime> {
         T::read(self)
     }
 }
 
 /// A time that an attribute has read already, to let go of what it was borrowed from.
-#[doc(hidden)]
-#[diagnostic::do_not_recommend]
-impl Time for Result<Duration, NotATime> {
+impl ReadTime for Result<Duration, NotATime> {
     fn read(&self) -> Self {
         *self
     }

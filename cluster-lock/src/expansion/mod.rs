@@ -1,16 +1,21 @@
 //! What the attributes expand to. None of it is public API.
 
+mod builders;
 mod default_name;
 mod inline_run;
 mod refusal;
 
+use std::time::Duration;
+
+pub use builders::*;
 pub use default_name::DefaultName;
 pub use inline_run::{InlineRun, on_drop_finish, run_blocking};
 pub use refusal::*;
 
+use crate::config::NotATime;
 pub use crate::key::{Indexed, Key, KeyPart, KeyWriter, operand};
 pub use crate::lock::{Marking, Once, Outcome};
-use crate::{Client, Error};
+use crate::{Client, Count, Error, Time};
 
 /// `None`, for a `return` that is never taken. A literal `None` would bring warnings for some types.
 pub fn never<T>() -> Option<T> {
@@ -27,6 +32,16 @@ pub fn client(client: &Client) -> Result<&Client, Error> {
 #[inline]
 pub fn name(name: &str) -> String {
     name.to_owned()
+}
+
+/// A time that is no literal. It is read at once, to let go of what it was borrowed from.
+pub fn time(time: &(impl Time + ?Sized)) -> Result<Duration, NotATime> {
+    time.read()
+}
+
+/// The same for a count.
+pub fn count(count: &impl Count) -> i128 {
+    count.widen()
 }
 
 /// The `keys` option.

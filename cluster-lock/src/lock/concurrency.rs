@@ -34,9 +34,8 @@ impl Client {
 }
 
 impl ConcurrencyLimit {
-    #[doc(hidden)]
     #[inline]
-    pub fn from_key(
+    pub(crate) fn from_key(
         client: Result<&Client, Error>,
         key: Result<Key, Error>,
         max: impl Count,

@@ -46,16 +46,14 @@ impl Client {
 }
 
 impl Lock {
-    #[doc(hidden)]
     #[inline]
-    pub fn from_key(client: Result<&Client, Error>, key: Result<Key, Error>) -> Self {
+    pub(crate) fn from_key(client: Result<&Client, Error>, key: Result<Key, Error>) -> Self {
         Self(client.and_then(|client| {
             Ok(Request::new(client, smallvec![key?], Options::new(Rule::Plain)))
         }))
     }
 
-    #[doc(hidden)]
-    pub fn from_keys(client: Result<&Client, Error>, keys: Result<Vec<Key>, Error>) -> Self {
+    pub(crate) fn from_keys(client: Result<&Client, Error>, keys: Result<Vec<Key>, Error>) -> Self {
         Self(
             client.and_then(|client| {
                 Ok(Request::new(client, keys?.into(), Options::new(Rule::Plain)))

@@ -65,8 +65,7 @@ impl Client {
 }
 
 impl RateLimit {
-    #[doc(hidden)]
-    pub fn from_key(
+    pub(crate) fn from_key(
         client: Result<&Client, Error>,
         key: Result<Key, Error>,
         limit: impl Count,

@@ -58,8 +58,7 @@ enum Stage {
 }
 
 impl<F: Future> Run<F> {
-    #[doc(hidden)]
-    pub fn unguarded(body: F) -> Self {
+    pub(crate) fn unguarded(body: F) -> Self {
         Self::new(Stage::Unguarded.into(), body)
     }
 

@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display};
 
-use cluster_lock::Time;
-
 use crate::rig::*;
 
 #[track_caller]
@@ -233,6 +231,6 @@ async fn a_time_that_could_be_misread_is_refused() {
         assert!(error.to_string().contains(fix), "{time}: {error}");
     }
     for (time, seconds) in [("1MIN", 60), ("1 Month", 2_630_016), ("1H30M", 5400)] {
-        assert_eq!(time.read().unwrap(), secs(seconds), "{time}");
+        assert_eq!(cluster_lock::__private::time(time).unwrap(), secs(seconds), "{time}");
     }
 }
