@@ -19,45 +19,54 @@
 //! that is renewed meanwhile, and frees the key however the call ends: by return, `?`, a panic or
 //! a dropped future. If the lease is lost, the body is stopped and the call returns an [`Error`].
 //!
+//! The [recipes](guide::recipes) show common tasks, such as a payment, a webhook and a cron job.
+//! The [guarantees](guide::guarantees) say what holds when processes and servers fail.
+//!
 //! | attribute | admits | without the attribute |
 //! | --- | --- | --- |
 //! | [`#[cluster_lock]`](macro@cluster_lock) | one call per key at a time | [`Client::lock`], [`Client::lock_all`] |
 //! | [`#[concurrency_limit]`](macro@concurrency_limit) | `max` calls per key at a time | [`Client::concurrency_limit`] |
 //! | [`#[rate_limit]`](macro@rate_limit) | `limit` calls per key in any span of `per` | [`Client::rate_limit`] |
 //!
-//! Stacked attributes apply from the top. A refused call returns an [`Error`], or any error type
-//! that converts from it, and its body does not run:
+//! A refused call returns an [`Error`], or any error type that converts from it, and its body does
+//! not run.
+//!
+//! # Stacking
+//!
+//! Attributes apply from the top, and a rate limit counts a call at the moment that it passes.
 //!
 //! ```
-//! use cluster_lock::{Error, concurrency_limit, rate_limit};
+//! use cluster_lock::{Error, cluster_lock, concurrency_limit, rate_limit};
 //!
-//! #[rate_limit("user", limit = 1, per = "1m")]
+//! // To keep a vendor's quota, put the rate limit last. Nothing waits after it has counted.
 //! #[concurrency_limit(max = 4, timeout = "30s")]
-//! async fn export(user: &str) -> Result<Vec<u8>, Error> {
-//!     // Once a minute for each user, and four at a time in all.
-//!     Ok(Vec::new())
+//! #[rate_limit(limit = 10, per = "1s", timeout = "30s")]
+//! async fn geocode(address: &str) -> Result<(), Error> {
+//!     Ok(())
+//! }
+//!
+//! // To shield a lock from a flood, put it first. Refused calls never join the lock's queue, but
+//! // those that pass can leave that queue in a burst.
+//! #[rate_limit("user", limit = 1, per = "1h")]
+//! #[cluster_lock("export:{user}")]
+//! async fn export(user: &str) -> Result<(), Error> {
+//!     Ok(())
 //! }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Error> {
 //! # cluster_lock::init(cluster_lock::Client::builder().url("memory://").build()?)?;
+//! # geocode("1 High Street").await?;
 //! export("ann").await?;
 //! assert!(matches!(export("ann").await, Err(Error::RateLimited { .. })));
 //! # Ok(()) }
 //! ```
 //!
-//! # Choosing a backend
+//! # Configuration
 //!
-//! There is no set-up call. The first guarded call builds a [`Client`] from the environment:
-//!
-//! | variable | default | |
-//! | --- | --- | --- |
-//! | `CLUSTER_LOCK_URL` | `REDIS_URL`, else `redis://127.0.0.1:6379` | also `redis+sentinel://`, `redis+cluster://`, `postgres://`, `zookeeper://` and `memory://` |
-//! | `CLUSTER_LOCK_PREFIX` | `cluster-lock` | a lock lives at `PREFIX:KEY` |
-//! | `CLUSTER_LOCK_LEASE` | `30s` | how long a crashed holder blocks others |
-//! | `CLUSTER_LOCK_COOLDOWN` | `1s` | how long a plain lock stays taken after its body is cut short |
-//! | `CLUSTER_LOCK_REPLICAS` | `auto` | replicas that must have a lock before its body starts |
-//! | `CLUSTER_LOCK_RESTART_PAUSE` | `on` | `off` skips the 2.5 s that a new or emptied server starts no body for; for test servers only |
-//! | `CLUSTER_LOCK_TRUSTED_PROXIES` | none | CIDRs whose forwarding headers are believed |
+//! There is no set-up call. The first guarded call builds a [`Client`] from the
+//! [environment](ClientBuilder::from_env). `CLUSTER_LOCK_URL` names the
+//! [backend](guide::recipes#choosing-a-backend): Redis, PostgreSQL, ZooKeeper or memory. Without
+//! it, the client uses `REDIS_URL`, or else `redis://127.0.0.1:6379`.
 //!
 //! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
 //! attribute with `client = self.locks`.
@@ -118,6 +127,51 @@ mod telemetry;
 
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub mod http;
+
+/// Pages of the manual.
+///
+/// The other pages are Markdown files in the `docs` folder of the crate's source:
+///
+/// | file | covers |
+/// | --- | --- |
+/// | `options.md`, `keys.md`, `client.md`, `rate-limits.md`, `http.md` | the reference |
+/// | `redis.md`, `postgres.md`, `zookeeper.md` | setting up each backend |
+/// | `testing.md` | unit tests without a server |
+/// | `operating.md` | the `cluster-lock` command, tracing and metrics |
+/// | `from-spring.md` | `@ClusterLock`, lock4j and Redisson |
+/// | `performance.md`, `architecture.md` | the figures and the design |
+// The examples need the fixtures of the `tests` crate, which runs them. A link's first definition
+// wins, so those below replace the pages' own links to other files.
+#[cfg(all(doc, not(doctest)))]
+pub mod guide {
+    /// Common tasks, each with an example and its trap.
+    ///
+    /// [blocking]: crate::Lock::run_blocking
+    /// [cooldown]: crate::Lock::cooldown
+    /// [postgres]: crate::guide
+    /// [redis]: crate::guide
+    /// [run]: crate::guide
+    /// [stacking]: crate#stacking
+    /// [testing]: crate::guide
+    /// [zookeeper]: crate::guide
+    ///
+    #[doc = include_str!("../docs/recipes.md")]
+    pub mod recipes {}
+
+    /// What holds when processes and servers fail, and what does not.
+    ///
+    /// [cooldown]: crate::Lock::cooldown
+    /// [payment]: crate::guide::recipes#a-payment-or-a-stock-update
+    /// [postgres]: crate::guide
+    /// [rayon]: crate::Lock::acquire_blocking
+    /// [redis]: crate::guide
+    /// [shutdown]: crate::shutdown
+    /// [simulator]: crate::guide
+    /// [zookeeper]: crate::guide
+    ///
+    #[doc = include_str!("../docs/guarantees.md")]
+    pub mod guarantees {}
+}
 
 pub use admin::Revocation;
 #[cfg(feature = "postgres")]
