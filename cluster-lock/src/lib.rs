@@ -66,7 +66,8 @@
 //! There is no set-up call. The first guarded call builds a [`Client`] from the
 //! [environment](ClientBuilder::from_env). `CLUSTER_LOCK_URL` names the
 //! [backend](guide::recipes#choosing-a-backend): Redis, PostgreSQL, ZooKeeper or memory. Without
-//! it, the client uses `REDIS_URL`, or else `redis://127.0.0.1:6379`.
+//! it, the client uses `REDIS_URL`, or else `redis://127.0.0.1:6379`. `CLUSTER_LOCK_PREFIX` keeps
+//! applications on one server apart, and the [manual](guide)'s `client.md` lists the other variables.
 //!
 //! To configure it in code, pass a client from [`Client::builder`] to [`init`], or name one in an
 //! attribute with `client = self.locks`.
