@@ -93,7 +93,7 @@ use kind::Kind;
 /// | `on_drop` | `"cancel"` | `"finish"` runs a started body to its end though the caller is dropped. |
 /// | `blocking` | off | The attribute goes on a plain `fn`, and blocks its thread. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
-/// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while Redis has not confirmed the lease for 2 s. |
+/// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while the server has not confirmed the lease for 2 s. |
 /// | `release` | `"wait"` | `"background"` returns as soon as the release is on its way, which saves a round trip. |
 /// | `when` | `true` | When false, the body runs unguarded. |
 /// | `fallback` | | A function, closure or async closure from `Error` to the return type. |
@@ -112,7 +112,7 @@ use kind::Kind;
 /// }
 ///
 /// impl Reviews {
-///     #[cluster_lock("review:{order}", at_least = "5s", client = self.locks, fallback = |_| false)]
+///     #[cluster_lock("review:{order}", at_least = "1m", client = self.locks, fallback = |_| false)]
 ///     async fn submit(&self, order: u64) -> bool {
 ///         true
 ///     }
@@ -255,6 +255,21 @@ pub fn concurrency_limit(options: TokenStream, item: TokenStream) -> TokenStream
 /// # Ok(())
 /// # }
 /// ```
+///
+/// To keep a vendor's quota, put the rate limit below every attribute that waits, so that the body
+/// starts as soon as it is counted. Above such an attribute, it shields that one from a flood, but
+/// the calls that it has counted can queue there and then start in one burst.
+///
+/// ```
+/// # use cluster_lock::{Error, concurrency_limit, rate_limit};
+/// #[concurrency_limit(max = 4, timeout = "1m")]
+/// #[rate_limit(limit = 10, per = "1s", timeout = "1m")]
+/// async fn geocode(address: &str) -> Result<(), Error> {
+///     Ok(())
+/// }
+/// ```
+///
+/// # Options
 ///
 /// | Option | Default | Meaning |
 /// | --- | --- | --- |
