@@ -153,7 +153,7 @@ pub struct Job {
     /// Take a read lock: shared holders run together, and exclude plain ones
     #[arg(long)]
     pub shared: bool,
-    /// While Redis has not confirmed the lease for 2 s, `pause` the command or let it `run`
+    /// While the server has not confirmed the lease for 2 s, `pause` the command or let it `run`
     #[arg(long, value_name = "POLICY", default_value = "pause", value_parser = on_unconfirmed)]
     pub on_unconfirmed: OnUnconfirmed,
     /// What others are told holds the lock [default: the command's program]

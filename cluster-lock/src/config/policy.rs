@@ -23,7 +23,7 @@ pub enum OnDrop {
 
 /// What happens to a body whose lease has not been confirmed for 2 s.
 ///
-/// Redis can forget a lease, in a restart, a failover or a flush. It then starts no other body for
+/// Redis and PostgreSQL can forget a lease, in a crash or a failover. They then start no body for
 /// 2.5 s, so a body that runs only on a fresh confirmation never meets its successor. Backends that
 /// cannot forget never leave a lease unconfirmed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum OnUnconfirmed {
     /// Leave the body at its await until a renewal is confirmed, or the lease is lost.
     #[default]
     Pause,
-    /// Let it run on until the lease is lost. If Redis has forgotten the lease meanwhile, another
+    /// Let it run on until the lease is lost. If the server has forgotten it meanwhile, another
     /// body can run beside it.
     Run,
 }

@@ -96,7 +96,8 @@ impl Guard {
 
     /// How long the latest confirmation lasts, or zero while a renewal is overdue.
     ///
-    /// It is at most 2 s on Redis, and never more than [`expires_in`](Self::expires_in).
+    /// It is at most 2 s on Redis and PostgreSQL, and never more than
+    /// [`expires_in`](Self::expires_in).
     pub fn confirmed_for(&self) -> Duration {
         self.hold.confirmed_for()
     }

@@ -107,7 +107,7 @@ macro_rules! option_methods {
             self.set(Ok(on_lost), |options, on_lost| options.on_lost = on_lost)
         }
 
-        /// Whether the body is paused while Redis has not confirmed the lease for 2 s.
+        /// Whether the body is paused while the server has not confirmed the lease for 2 s.
         pub fn on_unconfirmed(self, policy: crate::OnUnconfirmed) -> Self {
             self.set(Ok(policy), |options, policy| options.on_unconfirmed = policy)
         }
