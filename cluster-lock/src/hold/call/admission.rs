@@ -277,7 +277,13 @@ impl Admission {
     }
 
     fn next_deadline(&self, now: Moment) -> Moment {
-        let deadlines = [self.timeout_at(), self.gives_up_at(), self.last_chance, self.reserve_at];
+        let deadlines = [
+            self.start + self.plan.timeout,
+            self.waits_until,
+            self.gives_up_at(),
+            self.last_chance,
+            self.reserve_at,
+        ];
         deadlines.into_iter().filter(|&deadline| deadline > now).fold(Moment::NEVER, Moment::min)
     }
 
