@@ -52,6 +52,7 @@ fn events() {
         a_healthy_call_says_nothing_above_debug,
         an_overrun_is_a_warning,
         a_lost_lease_is_a_warning,
+        a_loss_that_a_background_release_finds_is_a_warning,
         a_failed_release_is_a_warning,
         a_forbidden_release_is_a_warning,
         running_without_a_limit_is_a_warning,
@@ -111,14 +112,21 @@ async fn a_lost_lease_is_a_warning() {
         pending::<()>().await;
     });
     assert_error!(running.await, Lost);
-    let returning = lock.clone().name("lost late").run(async { redis.run(&["FLUSHALL"]) });
+    let returning = lock.name("lost late").run(async { redis.run(&["FLUSHALL"]) });
     assert_error!(returning.await, Lost);
-    let unheard = lock.name("lost unheard").release(Release::Background);
-    _ = unheard.run(async { redis.run(&["FLUSHALL"]) }).await;
-    eventually("the release is answered", || !warnings("lost unheard").is_empty()).await;
-    for name in ["lost", "lost late", "lost unheard"] {
+    for name in ["lost", "lost late"] {
         assert_eq!(warnings(name), ["the lease was lost"]);
     }
+}
+
+async fn a_loss_that_a_background_release_finds_is_a_warning() {
+    let redis = RedisServer::start();
+    let lock = client(redis.url()).lock("key").name("unheard").release(Release::Background);
+    // A blocking call shares the keeper's connection, so no repeat can overtake its release.
+    let guard = lock.acquire().await.unwrap();
+    redis.run(&["FLUSHALL"]);
+    _ = guard.release_blocking();
+    eventually("the release is answered", || warnings("unheard") == ["the lease was lost"]).await;
 }
 
 async fn a_failed_release_is_a_warning() {

@@ -14,6 +14,7 @@ pub fn add_all(suite: &mut Suite) {
         callers_of_one_client_enter_in_order,
         a_busy_client_lets_another_in,
     );
+    add!(suite.calm, ONCE: the_next_try_follows_a_background_release);
 }
 
 async fn waiters_outlast_a_long_hold_and_their_own_lease(site: &Site) {
@@ -83,4 +84,14 @@ async fn a_busy_client_lets_another_in(site: &Site) {
     }
     assert!(busy.try_join_next().is_none(), "the busy client was refused");
     assert_eq!(room.peak(), 1);
+}
+
+async fn the_next_try_follows_a_background_release(site: &Site) {
+    let node = site.node();
+    let lock = node.lock("key").timeout(0).release(cluster_lock::Release::Background);
+    for _ in 0..10 {
+        lock.clone().run(async {}).await.unwrap();
+    }
+    node.flush().await;
+    assert!(site.stranger.hold("key").is_free().await);
 }

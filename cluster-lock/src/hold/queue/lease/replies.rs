@@ -94,6 +94,16 @@ impl Lease {
             return None;
         };
         match outcome {
+            // On a slow link every background release is repeated, so the answer to the first must
+            // count. If the repeat has overtaken it after all, that costs only a false warning.
+            Ok(found)
+                if last
+                    && releasing.background
+                    && releasing.attempts == 2
+                    && sent < self.last_sent =>
+            {
+                return Some(*found);
+            }
             // A repeated release finds nothing because the first one worked.
             Ok(found) if last => return Some(*found || releasing.attempts > 1),
             // If the acquire is still unanswered by then, the next release leaves a tombstone.
