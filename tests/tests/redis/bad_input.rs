@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use cluster_lock::Time;
+
 use crate::rig::*;
 
 #[track_caller]
