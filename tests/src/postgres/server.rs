@@ -153,15 +153,36 @@ impl PostgresServer {
         assert_eq!(self.sql("SELECT pg_promote()"), "t");
     }
 
+    /// Freezes the WAL writer, so that a [`crash`](Self::crash) is sure to lose the commits that
+    /// follow the last one to wait for the disk.
+    pub fn stall_wal_writer(&self) {
+        let writer = |column| {
+            self.sql(&format!("SELECT {column} FROM pg_stat_activity WHERE backend_type='walwriter'"))
+        };
+        eventually_blocking("the WAL writer is frozen while it holds no lock", || {
+            let Ok(pid) = writer("pid").parse() else { return false };
+            send(pid, Signal::STOP);
+            let is_idle = writer("wait_event_type") == "Activity";
+            if !is_idle {
+                send(pid, Signal::CONT);
+            }
+            is_idle
+        });
+    }
+
     /// An immediate shutdown: WAL that is still in memory is lost, and the next start recovers.
     pub fn crash(&mut self) {
         // SIGKILL would leave its shared memory behind.
-        self.shut_down(Signal::QUIT);
+        self.shut_down(|postmaster| {
+            // A frozen child must not finish its work before it hears from the postmaster.
+            signal_children(postmaster, Signal::QUIT);
+            send(postmaster.pid(), Signal::QUIT);
+        });
     }
 
     /// A fast shutdown, which loses nothing.
     pub fn stop(&mut self) {
-        self.shut_down(Signal::INT);
+        self.shut_down(|postmaster| send(postmaster.pid(), Signal::INT));
     }
 
     /// Starts it on the same port and data, after a [`stop`](Self::stop) if it is running.
@@ -190,11 +211,11 @@ impl PostgresServer {
         postmaster.resume();
     }
 
-    fn shut_down(&mut self, signal: Signal) {
+    fn shut_down(&mut self, tell: impl FnOnce(&Process)) {
         let Some(mut postmaster) = self.process.take() else { return };
         if postmaster.exit_status().is_none() {
             postmaster.freeze();
-            kill_process(pid(postmaster.pid()), signal).expect("a running program");
+            tell(&postmaster);
             signal_children(&postmaster, Signal::CONT);
             postmaster.resume();
             eventually_blocking("PostgreSQL ends", || postmaster.exit_status().is_some());
@@ -214,10 +235,11 @@ fn signal_children(postmaster: &Process, signal: Signal) {
     let children = Command::new("pgrep").args(["-P", &postmaster.pid().to_string()]).output();
     let children = children.expect("cannot run `pgrep`; scripts/test installs it").stdout;
     for child in String::from_utf8_lossy(&children).lines() {
-        kill_process(pid(child.parse().expect("a process id")), signal).ok();
+        send(child.parse().expect("a process id"), signal);
     }
 }
 
-fn pid(id: u32) -> Pid {
-    Pid::from_raw(id as i32).expect("a process id")
+fn send(pid: u32, signal: Signal) {
+    // macOS refuses to signal a process that has just ended.
+    kill_process(Pid::from_raw(pid as i32).expect("a process id"), signal).ok();
 }

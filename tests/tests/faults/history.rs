@@ -13,7 +13,7 @@ pub fn now() -> Time {
     Duration::try_from(time).expect("a time after boot")
 }
 
-/// How long a Redis that may have lost keys starts no body.
+/// How long a server that may have lost keys starts no body.
 pub const RESTART_PAUSE: Duration = Duration::from_millis(2500);
 
 #[derive(Default, Serialize)]
@@ -132,7 +132,7 @@ pub enum FaultKind {
 
     FreezeServer,
     FlushScripts,
-    /// `FLUSHALL` or `FLUSHDB`.
+    /// `FLUSHALL` or `FLUSHDB`. On PostgreSQL, `TRUNCATE` or `DROP SCHEMA`.
     Flush,
     /// A primary with a replica may come back too late to stay the primary.
     RestartEmpty,
@@ -145,7 +145,7 @@ pub enum FaultKind {
     FreezePrimary,
     KillReplica,
     KillSentinel,
-    /// Sentinel promotes the replica while the primary goes on taking writes.
+    /// The replica is promoted while the primary goes on taking writes.
     ForceFailover,
     /// A partition leaves the primary and some clients in a minority, until it has been replaced.
     IsolatePrimary,
@@ -154,6 +154,16 @@ pub enum FaultKind {
     /// A Cluster replica takes over in good order.
     SwitchOver,
     MoveSlots,
+
+    /// PostgreSQL loses the WAL that it has not written, and recovers.
+    Crash,
+    /// PostgreSQL is shut down in good order, and started again.
+    Restart,
+    /// The primary crashes, and an asynchronous standby that lags takes over.
+    PromoteStandby,
+    /// The same with a synchronous standby, which has every grant.
+    PromoteSynchronousStandby,
+    EndSessions,
 
     KillLeader,
     FreezeLeader,
@@ -174,13 +184,16 @@ impl FaultKind {
                 | Self::FreezePrimary
                 | Self::ForceFailover
                 | Self::IsolatePrimary
+                | Self::Crash
+                | Self::PromoteStandby
         )
     }
 
     /// Whether a key may be left with nobody to release it. A snapshot or a promoted replica may
     /// have missed the release, and eviction may take a part of what is stored for a lock.
     pub fn may_orphan_leases(self) -> bool {
-        self == Self::KillClient || (self.may_lose_keys() && self != Self::Flush)
+        matches!(self, Self::KillClient | Self::PromoteSynchronousStandby)
+            || (self.may_lose_keys() && self != Self::Flush)
     }
 }
 

@@ -23,7 +23,7 @@ use std::{env, fs, thread};
 
 use testbed::{Cluster, Network, Parent, RedisServer, Sentinel, ZooKeeperEnsemble};
 
-use crate::backends::{Backend, FAILOVER_AFTER, allow_eviction};
+use crate::backends::{Backend, FAILOVER_AFTER, Postgres, allow_eviction};
 use crate::checker::{Rule, check};
 use crate::run::{Settings, run};
 use crate::summary::{summary, table_row};
@@ -70,6 +70,16 @@ fn cluster_evicting() {
         cluster.nodes.iter().for_each(allow_eviction);
         cluster
     });
+}
+
+#[test]
+fn postgres() {
+    survives(12, Postgres::with_asynchronous_standby);
+}
+
+#[test]
+fn postgres_synchronous() {
+    survives(8, Postgres::with_synchronous_standby);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use cluster_lock::{Client, Error, Guard, Holder, LockStatus, Mode, Revocation};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
-    Cases, Cluster, PATIENCE, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
+    Cases, Cluster, PATIENCE, PgBouncer, PostgresServer, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
     client, eventually, ms, runtime, secs, soon,
 };
 use tokio::join;
@@ -31,6 +31,17 @@ fn behind_sentinel() {
 #[test]
 fn on_a_cluster() {
     suite(&Cluster::start().url());
+}
+
+#[test]
+fn on_postgres() {
+    suite(&PostgresServer::start().url());
+}
+
+#[test]
+fn behind_pgbouncer() {
+    let server = PostgresServer::start();
+    suite(&PgBouncer::start(&server).url());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Rate limits, on `memory://` and on a real Redis server.
+//! Rate limits, on `memory://` and on real Redis and PostgreSQL servers.
 
 mod algorithms;
 mod faults;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cluster_lock::{Algorithm, Client, Error, Quota};
 use fastrand::Rng;
 use futures_util::future::join_all;
-use testbed::{RedisServer, client, isolated, ms};
+use testbed::{PgBouncer, PostgresServer, RedisServer, client, isolated, ms};
 use tokio::time::{Instant, sleep};
 
 use crate::ALGORITHMS;
@@ -230,4 +230,18 @@ async fn redis_agrees_with_the_model() {
     // The first call loads the script, and others could overtake it.
     client.rate_limit("first", 1, 1).check().await.unwrap();
     agrees_with_the_model(client, 12, ms(400), 150).await;
+}
+
+#[tokio::test]
+async fn postgres_agrees_with_the_model_directly_and_through_pgbouncer() {
+    let server = PostgresServer::start();
+    let pooler = PgBouncer::start(&server);
+    let urls = [server.url(), server.create_database().url_at(pooler.addr())];
+    join_all(urls.map(async |url| {
+        let client = client(url);
+        // The first call creates the schema, and others could overtake it.
+        client.rate_limit("first", 1, 1).check().await.unwrap();
+        agrees_with_the_model(client, 12, ms(400), 150).await;
+    }))
+    .await;
 }

@@ -1,6 +1,7 @@
 //! The servers under test, and the faults that strike them.
 
 mod cluster;
+mod postgres;
 mod redis;
 mod sentinel;
 mod single;
@@ -9,6 +10,7 @@ mod zookeeper;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+pub use self::postgres::Postgres;
 pub use self::redis::allow_eviction;
 use testbed::secs;
 
