@@ -1,12 +1,12 @@
 //! Every action on every other kind of backend.
 
-use testbed::{Cluster, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs};
+use testbed::{Cluster, PgBouncer, PostgresServer, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs};
 
 use crate::rig::{Rig, TREE, assert_gone};
 
 #[test]
 fn backends() {
-    concurrently![tls, sentinel, cluster, zookeeper];
+    concurrently![tls, sentinel, cluster, postgres, pgbouncer, zookeeper];
 }
 
 fn at(url: String) -> Rig {
@@ -25,6 +25,15 @@ async fn sentinel() {
 
 async fn cluster() {
     every_action_works(at(Cluster::start().url())).await;
+}
+
+async fn postgres() {
+    every_action_works(at(PostgresServer::start().url())).await;
+}
+
+async fn pgbouncer() {
+    let server = PostgresServer::start();
+    every_action_works(at(PgBouncer::start(&server).url())).await;
 }
 
 async fn zookeeper() {

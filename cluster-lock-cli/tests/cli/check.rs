@@ -18,7 +18,7 @@ fn check() {
 }
 
 #[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
+pub fn assert_says(text: &str, phrases: &[&str]) {
     let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in phrases {
         assert!(squeezed.contains(phrase), "no {phrase:?} in:\n{text}");

@@ -6,6 +6,7 @@ mod check;
 mod ending;
 mod list_and_show;
 mod once;
+mod postgres;
 mod quota;
 mod revoke;
 mod rig;

@@ -62,4 +62,14 @@ impl Database {
     pub fn count(&self, rows: &str) -> u64 {
         self.sql(&format!("SELECT count(*) FROM {rows}")).parse().expect("a number")
     }
+
+    /// The holders, waiters and kept keys under `prefix`. A row that has expired counts as absent.
+    pub fn leftovers(&self, prefix: &str) -> Vec<String> {
+        let rows = self.sql(&format!(
+            "SELECT encode(resource, 'escape'), state FROM cluster_lock.tickets \
+             WHERE position('{prefix}:' IN resource) = 1 AND state <> 'tombstone' \
+             AND expires > date_part('epoch', now()) * 1e6"
+        ));
+        rows.lines().map(str::to_owned).collect()
+    }
 }

@@ -7,7 +7,7 @@ use cluster_lock::Client;
 use futures_util::future::try_join_all;
 use testbed::{Cases, Rule, runtime};
 
-use crate::backends::Backend;
+use crate::backends::{Backend, Pause};
 use crate::cases;
 use crate::site::Site;
 
@@ -22,12 +22,15 @@ pub fn run(backend: impl Backend + 'static) {
     let wave = || Wave { backend: backend.clone(), cases: Cases::default(), clients: Vec::new() };
     let mut suite = Suite { calm: wave(), crowds: wave(), backend: backend.clone() };
     cases::TOPICS.iter().for_each(|add_all| add_all(&mut suite));
-    if backend.has_restart_pause() {
-        // All prefixes wait out their first restart pause together.
-        let clients = suite.calm.clients.drain(..).chain(suite.crowds.clients.drain(..));
-        let calls = clients.map(|client| client.lock("key").run(async {}));
-        runtime().block_on(try_join_all(calls)).unwrap();
-    }
+    // The first restart pauses are waited out together, before any case is timed.
+    let pauses = match backend.restart_pause() {
+        Pause::Off => 0,
+        Pause::Once => 1,
+        Pause::ForEachPrefix => usize::MAX,
+    };
+    let clients = suite.calm.clients.drain(..).chain(suite.crowds.clients.drain(..));
+    let calls = clients.take(pauses).map(|client| client.lock("key").run(async {}));
+    runtime().block_on(try_join_all(calls)).unwrap();
     suite.calm.cases.run();
     suite.crowds.cases.run();
 }

@@ -11,6 +11,7 @@ fn holders_stay_apart_when_the_server_forgets() {
         a_holder_stops_before_its_successor_after_a_crash,
         a_holder_stops_before_its_successor_after_a_truncation,
         a_holder_stops_before_its_successor_after_the_schema_is_dropped,
+        a_lease_that_the_server_has_as_older_outlasts_each_confirmation,
         a_body_is_paused_while_the_server_is_frozen,
         a_release_that_a_crash_undoes_ends_with_the_lease,
     ];
@@ -105,6 +106,20 @@ async fn a_holder_stops_before_its_successor_after_the_schema_is_dropped() {
     holder_stops_before_its_successor(|it| drop(it.sql("DROP SCHEMA cluster_lock CASCADE"))).await;
 }
 
+/// A standby that lagged has the lock without its last renewals, so there it ends early.
+async fn a_lease_that_the_server_has_as_older_outlasts_each_confirmation() {
+    let server = PostgresServer::start();
+    let link = Proxy::start(server.addr());
+    let old = client(server.database("postgres").url_at(link.addr()));
+    assert_succession(&old, &link, &client(server.url()), || {
+        server.sql("UPDATE cluster_lock.tickets SET expires = cluster_lock.clock() + 2500000");
+        link.heal();
+        std::thread::sleep(ms(2200));
+        link.blackhole_all();
+    })
+    .await;
+}
+
 async fn a_body_is_paused_while_the_server_is_frozen() {
     let server = PostgresServer::start();
     assert_body_is_paused(&client(server.url()), || server.freeze(), || server.resume()).await;
@@ -117,14 +132,14 @@ async fn a_release_that_a_crash_undoes_ends_with_the_lease() {
     guard.release().await.unwrap();
     let next = crash(&mut server);
     assert!(!is_free(&next, "key").await, "the crash has lost nothing");
-    take(&next, "key").await;
+    drop(take(&next, "key").await);
 }
 
 async fn a_token_survives() {
     let (mut server, app) = about_to_crash(unpaused).await;
     // As if the clock had been set back, which would otherwise hide a loss.
     let ahead = token(&app).await + 86_400_000_000;
-    server.sql(&format!("UPDATE cluster_lock.fence SET token = {ahead}"));
+    server.sql(&format!("UPDATE cluster_lock.fence SET last_token = {ahead}"));
     let guard = take(&app, "key").await;
     let last = guard.fencing_token().await.unwrap();
     assert!(last > ahead);

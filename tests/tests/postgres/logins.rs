@@ -67,7 +67,7 @@ async fn a_read_only_server_is_named_and_used_once_it_is_writable() {
     assert!(message.contains("read-only"), "{message}");
 
     server.set("default_transaction_read_only", "off");
-    take(&app, "key").await;
+    drop(take(&app, "key").await);
 }
 
 async fn a_server_that_is_not_there_is_an_outage() {

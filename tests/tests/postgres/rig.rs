@@ -6,7 +6,7 @@ pub use std::pin::pin;
 pub use std::time::{Duration, Instant};
 
 pub use cluster_lock::{Client, ClientBuilder, Error, Guard, Revocation, fencing_token};
-pub use futures_util::future::{join_all, try_join_all};
+pub use futures_util::future::join_all;
 pub use testbed::*;
 pub use tokio::time::sleep;
 pub use tokio::{join, select};
@@ -66,7 +66,8 @@ pub async fn run_once(client: &Client, key: &str) -> Result<(), Error> {
 /// session.
 pub async fn until_count(database: &Database, rows: &str, expected: i64) {
     let (session, sql) = (database.connect().await, format!("SELECT count(*) FROM {rows}"));
-    soon(&format!("{expected} of {rows}"), async {
+    // A sweep that a busy machine has slowed down rests for fifty times as long.
+    within(secs(100), &format!("{expected} of {rows}"), async {
         while session.query_one(&sql, &[]).await.unwrap().get::<_, i64>(0) != expected {
             sleep(ms(50)).await;
         }

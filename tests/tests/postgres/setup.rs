@@ -61,8 +61,9 @@ async fn the_documented_grants_are_enough(database: Database) {
 
     database.sql(POSTGRES_SCHEMA);
     let page = include_str!("../../../docs/postgres.md");
-    let grants: String = page.lines().filter(|line| line.starts_with("GRANT ")).collect();
-    database.sql(&grants.replace("TO app;", &format!("TO {role};")));
+    for grant in page.split('\'').filter(|quoted| quoted.starts_with("grant ")) {
+        database.sql(&grant.replace("to shop", &format!("to {role}")));
+    }
     assert_everything_works(&connected(at(url)).await).await;
     until_count(&database, "cluster_lock.tickets", 0).await;
     assert!(is_free(&app, "key").await, "a client that was refused recovers");

@@ -125,16 +125,23 @@ async fn a_hung_synchronous_standby_grants_nothing_and_piles_up_no_sessions() {
     // Its renewals are the first to doubt a connection.
     let _guard = take(&app, "held").await;
     pair.standby.freeze();
-    let calls = (0..10).map(|key| app.lock(key).timeout(10).run(forbidden()));
+    // A commit that notifies holds up every other that does, for as long as it waits.
+    let database = pair.primary.database("postgres");
+    let notifier = database.connect().await;
+    tokio::spawn(async move { notifier.batch_execute("CREATE TABLE t (); NOTIFY t").await });
+    until_count(&database, "pg_stat_activity WHERE query ~ 'NOTIFY t' AND wait_event = 'SyncRep'", 1).await;
+
+    let newcomer = client(pair.url());
+    let calls = [&app, &newcomer].map(|client| client.lock("key").timeout(12).run(forbidden()));
     for outcome in join_all(calls).await {
         assert_error!(outcome, Unavailable);
     }
-    // One more may be on its way out.
-    let sessions = pair.primary.database("postgres").count(SESSIONS);
-    assert!(sessions <= 4, "{sessions} sessions");
+    // Each has two connections and one session that waits. Another may be on its way out.
+    let sessions = database.count(SESSIONS);
+    assert!(sessions <= 2 * 4, "{sessions} sessions");
 
     pair.standby.resume();
-    take(&app, "key").await;
+    drop(take(&app, "key").await);
 }
 
 /// The server then reports a success, with a warning that the standby may not have the commit.
@@ -178,5 +185,5 @@ async fn a_hand_over_waits_for_the_synchronous_standby() {
     tokio::spawn(guard.release());
     stays_pending(secs(3), call.as_mut()).await;
     pair.replication.heal();
-    call.await.unwrap();
+    drop(call.await.unwrap());
 }

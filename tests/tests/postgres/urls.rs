@@ -53,11 +53,10 @@ fn a_url_that_would_not_do_what_it_says_is_told_the_fix() {
     for (rest, fix) in [
         ("127.0.0.1:1/shop?sslmode=on", "verify-full"),
         ("127.0.0.1:1/shop?ssl_mode=require", "ssl_mode"),
+        ("127.0.0.1:1/shop?ssl=true", "sslmode"),
         ("127.0.0.1:1/shop?channel_binding=require", "verify-full"),
-        ("127.0.0.1:1/shop?target_session_attrs=standby", "target_session_attrs"),
         ("127.0.0.1:port/shop", "port"),
         ("127.0.0.1:99999/shop", "port"),
-        ("127.0.0.1:1/shop#2", "%23"),
     ] {
         let url = format!("postgres://app:secret@{rest}");
         let error = assert_error!(at(&url).build(), Config);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use cluster_lock::{Algorithm, Client, Error, Quota, RateLimit};
 use futures_util::future::join_all;
-use testbed::{RedisServer, client, isolated, secs};
+use testbed::{PgBouncer, PostgresServer, RedisServer, client, isolated, secs};
 
 const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket];
 
@@ -20,8 +20,10 @@ const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algori
 const DAY: Duration = secs(86_400);
 
 async fn on_both_backends(test: impl AsyncFn(&Client, Algorithm)) {
-    let server = RedisServer::start();
-    for client in [isolated(), client(server.url())] {
+    let (redis, postgres) = (RedisServer::start(), PostgresServer::start());
+    let pooler = PgBouncer::start(&postgres);
+    let pooled = postgres.create_database().url_at(pooler.addr());
+    for client in [isolated(), client(redis.url()), client(postgres.url()), client(pooled)] {
         for algorithm in ALGORITHMS {
             test(&client, algorithm).await;
         }

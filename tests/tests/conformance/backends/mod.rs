@@ -1,12 +1,21 @@
 //! What the suite needs to know about a backend. Each has a file here, with a test that runs the suite.
 
 mod memory;
+mod postgres;
 mod redis;
 mod services;
 mod topologies;
 mod zookeeper;
 
 use cluster_lock::{Client, ClientBuilder};
+
+/// How often the clients of a new server wait out the restart pause.
+#[derive(PartialEq)]
+pub enum Pause {
+    Off,
+    Once,
+    ForEachPrefix,
+}
 
 /// A running backend. All cases share it, each under its own prefix.
 pub trait Backend: Send + Sync {
@@ -15,18 +24,17 @@ pub trait Backend: Send + Sync {
     /// What the backend still stores under `prefix`, apart from what it keeps once for all keys.
     fn leftovers(&self, prefix: &str) -> Vec<String>;
 
-    /// Whether its clients keep to the restart pause.
-    fn has_restart_pause(&self) -> bool {
-        false
+    fn restart_pause(&self) -> Pause {
+        Pause::Off
     }
 
     fn builder(&self) -> ClientBuilder {
-        Client::builder().url(self.url()).restart_pause(self.has_restart_pause())
+        Client::builder().url(self.url()).restart_pause(self.restart_pause() != Pause::Off)
     }
 
     /// The environment from which another process reaches the backend, if one can.
     fn variables(&self) -> Option<Vec<(&'static str, String)>> {
-        let pause = self.has_restart_pause().to_string();
+        let pause = (self.restart_pause() != Pause::Off).to_string();
         Some(vec![("CLUSTER_LOCK_URL", self.url()), ("CLUSTER_LOCK_RESTART_PAUSE", pause)])
     }
 

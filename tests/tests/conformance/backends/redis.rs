@@ -2,7 +2,7 @@
 
 use testbed::RedisServer;
 
-use super::Backend;
+use super::{Backend, Pause};
 use crate::suite;
 
 #[test]
@@ -16,8 +16,8 @@ impl Backend for RedisServer {
     }
 
     /// Without a `run_id`, as on Kvrocks, every new client would pause, and cases time those.
-    fn has_restart_pause(&self) -> bool {
-        self.info::<String>("run_id").is_some()
+    fn restart_pause(&self) -> Pause {
+        self.info::<String>("run_id").map_or(Pause::Off, |_| Pause::ForEachPrefix)
     }
 
     fn leftovers(&self, prefix: &str) -> Vec<String> {
