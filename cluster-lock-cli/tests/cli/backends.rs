@@ -1,6 +1,8 @@
 //! Every action on every other kind of backend.
 
-use testbed::{Cluster, PgBouncer, PostgresServer, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs};
+use testbed::{
+    Cluster, PgBouncer, PostgresServer, Sentinel, TlsServer, ZooKeeperServer, concurrently, secs,
+};
 
 use crate::rig::{Rig, TREE, assert_gone};
 

@@ -157,7 +157,9 @@ impl PostgresServer {
     /// follow the last one to wait for the disk.
     pub fn stall_wal_writer(&self) {
         let writer = |column| {
-            self.sql(&format!("SELECT {column} FROM pg_stat_activity WHERE backend_type='walwriter'"))
+            self.sql(&format!(
+                "SELECT {column} FROM pg_stat_activity WHERE backend_type='walwriter'"
+            ))
         };
         eventually_blocking("the WAL writer is frozen while it holds no lock", || {
             let Ok(pid) = writer("pid").parse() else { return false };

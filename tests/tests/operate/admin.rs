@@ -8,8 +8,8 @@ use cluster_lock::{Client, Error, Guard, Holder, LockStatus, Mode, Revocation};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
-    Cases, Cluster, PATIENCE, PgBouncer, PostgresServer, Proxy, RedisServer, Room, Sentinel, ZooKeeperServer, assert_error,
-    client, eventually, ms, runtime, secs, soon,
+    Cases, Cluster, PATIENCE, PgBouncer, PostgresServer, Proxy, RedisServer, Room, Sentinel,
+    ZooKeeperServer, assert_error, client, eventually, ms, runtime, secs, soon,
 };
 use tokio::join;
 

@@ -1,5 +1,7 @@
 //! How many sessions a client takes, what they hold, and how waiters are woken.
 
+use tokio_postgres::NoTls;
+
 use crate::rig::*;
 
 #[test]
@@ -22,7 +24,19 @@ async fn behind_pgbouncer_waiters_know_that_they_must_poll() {
     // With one session, a notification goes to whichever client has it at that moment.
     let pooler = PgBouncer::start_with(&server, &["default_pool_size=1"]);
     connected(unpaused(pooler.url())).await;
-    let clients = join_all((0..10).map(|_| connected(unpaused(pooler.url())))).await;
+    let (listener, connection) = tokio_postgres::connect(&pooler.url(), NoTls).await.unwrap();
+    tokio::spawn(connection);
+    listener.batch_execute("LISTEN other").await.unwrap();
+    let notifier = server.database("postgres").connect().await;
+    let noise = async {
+        loop {
+            notifier.batch_execute("NOTIFY other").await.unwrap();
+        }
+    };
+    let clients = select! {
+        clients = join_all((0..10).map(|_| connected(unpaused(pooler.url())))) => clients,
+        never = noise => never,
+    };
     assert_prompt_hand_overs(&clients[0], &clients[1]).await;
     for client in &clients {
         assert_eq!(waiters(client).await, "poll");
@@ -92,7 +106,8 @@ async fn a_client_that_hears_no_answer_holds_nobody_up(database: Database) {
     quota(&frozen).check().await.unwrap();
 
     link.hold_replies();
-    let unanswered = async { join!(reader.fencing_token(), quota(&frozen).check(), pending::<()>()) };
+    let unanswered =
+        async { join!(reader.fencing_token(), quota(&frozen).check(), pending::<()>()) };
     let others_go_on = async {
         until_count(&database, "cluster_lock.fence", 1).await;
         other.lock("key").shared().timeout(0).run(fencing_token()).await.unwrap().unwrap();

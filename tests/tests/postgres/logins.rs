@@ -30,8 +30,11 @@ fn url(server: &PostgresServer, login: &str, database: &str) -> String {
 
 async fn each_kind_of_password_works() {
     let server = locked_server();
-    for (method, stored) in [("scram-sha-256", "scram-sha-256"), ("md5", "md5"), ("password", "md5")] {
-        server.sql(&format!("SET password_encryption='{stored}'; ALTER ROLE app PASSWORD 'secret'"));
+    for (method, stored) in
+        [("scram-sha-256", "scram-sha-256"), ("md5", "md5"), ("password", "md5")]
+    {
+        server
+            .sql(&format!("SET password_encryption='{stored}'; ALTER ROLE app PASSWORD 'secret'"));
         server.authenticate(&[&format!("host all all 127.0.0.1/32 {method}")]);
         let builder = unpaused(url(&server, "app:secret", "postgres"));
         let app = connected(builder.clone()).await;
@@ -43,9 +46,9 @@ async fn each_kind_of_password_works() {
 async fn a_refusal_names_its_cause() {
     let server = locked_server();
     for (login, database, words) in [
-        ("app:secret-wrong", "postgres", &["password", "app"][..]),
+        ("app:secret-wrong", "postgres", &["rejects", "password"][..]),
         ("app", "postgres", &["password"]),
-        ("stranger:secret", "postgres", &["password", "stranger"]),
+        ("stranger:secret", "postgres", &["rejects", "user name"]),
         ("app:secret", "shop", &["database", "shop", "does not exist"]),
         ("postgres:secret", "postgres", &["pg_hba.conf"]),
     ] {

@@ -22,9 +22,10 @@ async fn twenty_processes_set_it_up_together() {
     let server = PostgresServer::start();
     let pooler = PgBouncer::start(&server);
     // Half of them come through PgBouncer, where a session's advisory lock would be of no use.
-    let mut actors = Vec::from_iter([server.url(), pooler.url()].iter().cycle().take(20).map(
-        |url| actor!([("CLUSTER_LOCK_URL", url.as_str()), ("CLUSTER_LOCK_RESTART_PAUSE", "off")]),
-    ));
+    let mut actors =
+        Vec::from_iter([server.url(), pooler.url()].iter().cycle().take(20).map(|url| {
+            actor!([("CLUSTER_LOCK_URL", url.as_str()), ("CLUSTER_LOCK_RESTART_PAUSE", "off")])
+        }));
     for actor in &mut actors {
         assert_eq!(actor.ask("ping").await, "pong");
     }

@@ -129,7 +129,12 @@ async fn a_hung_synchronous_standby_grants_nothing_and_piles_up_no_sessions() {
     let database = pair.primary.database("postgres");
     let notifier = database.connect().await;
     tokio::spawn(async move { notifier.batch_execute("CREATE TABLE t (); NOTIFY t").await });
-    until_count(&database, "pg_stat_activity WHERE query ~ 'NOTIFY t' AND wait_event = 'SyncRep'", 1).await;
+    until_count(
+        &database,
+        "pg_stat_activity WHERE query ~ 'NOTIFY t' AND wait_event = 'SyncRep'",
+        1,
+    )
+    .await;
 
     let newcomer = client(pair.url());
     let calls = [&app, &newcomer].map(|client| client.lock("key").timeout(12).run(forbidden()));

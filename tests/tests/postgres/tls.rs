@@ -104,7 +104,11 @@ async fn only_a_trusted_server_is_used() {
     // Whoever gives a root expects it to be used, whatever the mode.
     let by_default = secured.with("").tls_ca(Certificates::issue().ca);
     assert_misconfigured(by_default, &["not trusted"]).await;
-    assert_misconfigured(secured.with("sslmode=verify-ca&sslrootcert=~/gone"), &["sslrootcert", "No such file"]).await;
+    assert_misconfigured(
+        secured.with("sslmode=verify-ca&sslrootcert=~/gone"),
+        &["sslrootcert", "No such file"],
+    )
+    .await;
     assert_misconfigured(secured.with("sslmode=verify-ca&sslrootcert=~/key"), &["PEM"]).await;
     assert_eq!(secured.server.sql("SELECT to_regnamespace('cluster_lock')"), "");
 

@@ -68,7 +68,13 @@ impl Address {
             return Err(malformed(unescaped));
         }
 
-        let mut parts = Parts::default();
+        let (mut parts, mut hosts) = (Parts::default(), hosts);
+        // The port after a socket's folder is no part of its name.
+        if let (Some("%2F" | "%2f"), Some((folder, port))) = (hosts.get(..3), hosts.split_once(':'))
+        {
+            parts.set("port", port)?;
+            hosts = folder;
+        }
         let database = ("dbname", database);
         for (name, value) in [("user", user), ("password", password), ("host", hosts), database] {
             parts.set(name, value)?;

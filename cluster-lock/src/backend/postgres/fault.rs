@@ -89,8 +89,10 @@ impl From<Error> for Failure {
             Self::BadLogin
         } else if says(&["password missing"]) {
             Self::Config("asks for a password; write it in the URL".to_owned())
+        } else if says(&["alert"]) {
+            Self::Config(format!("refuses TLS ({words}); it may not trust the client certificate"))
         } else if ["28", "3D", "42", "22"].iter().any(|class| code.starts_with(class))
-            || says(&["no such database", "unsupported", "SSL required", "alert"])
+            || says(&["no such database", "unsupported", "SSL required"])
         {
             Self::Config(format!("refuses the connection: {words}"))
         } else {
