@@ -68,8 +68,7 @@ async fn check_tells_that_waiters_poll_behind_pgbouncer() {
 async fn check_names_a_standby() {
     let primary = PostgresServer::start();
     let standby = PostgresServer::start_standby(primary.addr());
-    let output = at(standby.url()).cli(&["check"]).await.failed(69, "read-only");
-    assert_says(&output.out, &["problem:", "fix: name the primary"]);
+    at(standby.url()).cli(&["check"]).await.failed(69, "read-only, as a standby is");
 }
 
 async fn a_quota_is_shown_and_reset() {

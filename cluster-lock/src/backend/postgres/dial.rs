@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
+use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Notification};
 
 use super::address::{Address, Place};
 use super::fault::{Failure, READ_ONLY};
@@ -24,8 +24,7 @@ const TIMEOUT: Duration = Duration::from_millis(2500);
 const STAGGER: Duration = Duration::from_millis(100);
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
-/// Takes the payload of each notification.
-pub type OnNotify = Arc<dyn Fn(&str) + Send + Sync>;
+pub type OnNotify = Arc<dyn Fn(&Notification) + Send + Sync>;
 
 pub struct Socket {
     pub client: Client,
@@ -138,7 +137,7 @@ async fn handshake(
     let driver = tokio::spawn(async move {
         while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
             match message {
-                AsyncMessage::Notification(it) => on_notify(it.payload()),
+                AsyncMessage::Notification(it) => on_notify(&it),
                 // A commit whose wait for a standby is cancelled, as by `statement_timeout`, only
                 // warns and then reports success. Nobody may hear of that success.
                 AsyncMessage::Notice(it) if it.routine() == Some("SyncRepWaitForLSN") => break,

@@ -29,6 +29,7 @@ use std::sync::Arc;
 pub(super) use address::Address;
 pub use connection::SCHEMA;
 use once_cell::sync::OnceCell;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use self::connection::Connection;
 use self::keys::Keys;
@@ -57,7 +58,7 @@ struct Postgres {
 
 struct Tasks {
     locks: Arc<Batcher<Locks>>,
-    quotas: Arc<Batcher<Quotas>>,
+    quotas: UnboundedSender<quotas::Job>,
     /// The connection of the quotas, on which no commit waits for a disk or a standby.
     console: Arc<Connection>,
     subscriber: Arc<Subscriber>,
@@ -65,23 +66,36 @@ struct Tasks {
 
 impl Postgres {
     fn tasks(&self) -> &Tasks {
-        fn start<E: Execute>(executor: E) -> Arc<Batcher<E>> {
-            let (batcher, task) = Batcher::start(executor);
-            keeper().spawn(task);
-            batcher
-        }
         self.tasks.get_or_init(|| {
             let [locks, console] = [(); 2].map(|()| Arc::new(Connection::new(&self.address)));
             let (keys, listener) = (self.keys.clone(), self.setup.listener.clone());
             let subscriber = Arc::new(Subscriber::start(locks.clone(), keys, listener));
             Tasks {
                 locks: start(Locks::new(locks, subscriber.clone())),
-                quotas: start(Quotas(console.clone())),
+                quotas: start_in_order(Quotas(console.clone())),
                 console,
                 subscriber,
             }
         })
     }
+}
+
+fn start<E: Execute>(executor: E) -> Arc<Batcher<E>> {
+    let (batcher, task) = Batcher::start(executor);
+    keeper().spawn(task);
+    batcher
+}
+
+/// Submits every job from the keeper. A batch that a caller's thread sent could overtake the
+/// keeper's, and of the calls that a task makes together the later would then get the quota.
+fn start_in_order<E: Execute>(executor: E) -> UnboundedSender<E::Job> {
+    let (batcher, (sender, mut jobs)) = (start(executor), unbounded_channel());
+    keeper().spawn(async move {
+        while let Some(job) = jobs.recv().await {
+            batcher.submit(job);
+        }
+    });
+    sender
 }
 
 impl Backend for Postgres {
@@ -106,10 +120,10 @@ impl Backend for Postgres {
     }
 
     fn spend(&self, resource: &Resource, rate: &Rate, calls: u32, reply: Reply<Spending>) {
-        self.tasks().quotas.submit(quotas::spend(&self.keys, resource, rate, calls, reply));
+        _ = self.tasks().quotas.send(quotas::spend(&self.keys, resource, rate, calls, reply));
     }
 
     fn refund(&self, resource: &Resource, rate: &Rate, units: u32, reply: Reply<Usage>) {
-        self.tasks().quotas.submit(quotas::refund(&self.keys, resource, rate, units, reply));
+        _ = self.tasks().quotas.send(quotas::refund(&self.keys, resource, rate, units, reply));
     }
 }

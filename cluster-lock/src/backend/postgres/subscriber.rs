@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
+use tokio_postgres::Notification;
 use tokio_postgres::types::Type;
 
 use super::connection::{Connection, TIMEOUT};
@@ -79,7 +80,9 @@ impl Inbox {
     }
 
     /// A wake-up is a token and its resource, in hexadecimal. The test is empty.
-    fn hear(&self, payload: &str) -> Option<()> {
+    fn hear(&self, notification: &Notification) -> Option<()> {
+        // A pooler may lend this connection a session in which somebody else has listened.
+        let payload = (notification.channel() == self.channel).then(|| notification.payload())?;
         self.is_listening.store(true, Relaxed);
         let (token, name) = payload.split_at_checked(32)?;
         let byte = |at| u8::from_str_radix(name.get(at..at + 2)?, 16).ok();
