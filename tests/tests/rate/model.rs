@@ -135,6 +135,7 @@ impl Model {
 /// Makes `rounds` of calls with random costs and pauses. Returns how many were admitted and refused.
 async fn exercise(
     client: &Client,
+    name: &'static str,
     algorithm: Algorithm,
     seed: u64,
     per: Duration,
@@ -151,10 +152,10 @@ async fn exercise(
     let start = Instant::now();
     let clock = || start.elapsed().as_secs_f64();
     let mut tally = [0; 2];
-    let quota = client.rate_limit(seed, limit, per).algorithm(algorithm);
+    let quota = client.rate_limit(seed, limit, per).name(name).algorithm(algorithm);
     let quota = if bucket { quota.burst(burst) } else { quota };
     let elsewhere = Client::builder().url("memory://").prefix("elsewhere").build().unwrap();
-    let elsewhere = elsewhere.rate_limit(seed, 1, per);
+    let elsewhere = elsewhere.rate_limit(seed, 1, per).name(name);
     let judge = |verdict: Result<(), String>| {
         if let Err(fault) = verdict {
             panic!("{algorithm:?}, seed {seed}, {limit} per {per:?}, burst {burst}: {fault}");
@@ -204,11 +205,20 @@ async fn exercise(
     tally
 }
 
-async fn agrees_with_the_model(client: Client, seeds: u64, unit: Duration, rounds: u32) {
+/// Runs that share a process need a `name` each. Otherwise their calls would make one key so busy
+/// that they are coalesced, and lose their order.
+async fn agrees_with_the_model(
+    client: Client,
+    name: &'static str,
+    seeds: u64,
+    unit: Duration,
+    rounds: u32,
+) {
     let client = &client;
     join_all(ALGORITHMS.map(|algorithm| async move {
         let per = |seed| unit + ms(seed * 7);
-        let runs = (0..seeds).map(|seed| exercise(client, algorithm, seed, per(seed), rounds));
+        let runs =
+            (0..seeds).map(|seed| exercise(client, name, algorithm, seed, per(seed), rounds));
         let tallies = join_all(runs).await;
         for outcome in 0..2 {
             let seen: u32 = tallies.iter().map(|tally| tally[outcome]).sum();
@@ -220,7 +230,7 @@ async fn agrees_with_the_model(client: Client, seeds: u64, unit: Duration, round
 
 #[tokio::test(start_paused = true)]
 async fn memory_agrees_with_the_model() {
-    agrees_with_the_model(isolated(), 60, ms(1000), 200).await;
+    agrees_with_the_model(isolated(), "memory", 60, ms(1000), 200).await;
 }
 
 #[tokio::test]
@@ -229,19 +239,20 @@ async fn redis_agrees_with_the_model() {
     let client = client(server.url());
     // The first call loads the script, and others could overtake it.
     client.rate_limit("first", 1, 1).check().await.unwrap();
-    agrees_with_the_model(client, 12, ms(400), 150).await;
+    agrees_with_the_model(client, "redis", 12, ms(400), 150).await;
 }
 
 #[tokio::test]
 async fn postgres_agrees_with_the_model_directly_and_through_pgbouncer() {
     let server = PostgresServer::start();
     let pooler = PgBouncer::start(&server);
-    let urls = [server.url(), server.create_database().url_at(pooler.addr())];
-    join_all(urls.map(async |url| {
+    let urls =
+        [("direct", server.url()), ("pooled", server.create_database().url_at(pooler.addr()))];
+    join_all(urls.map(async |(name, url)| {
         let client = client(url);
         // The first call creates the schema, and others could overtake it.
         client.rate_limit("first", 1, 1).check().await.unwrap();
-        agrees_with_the_model(client, 12, ms(400), 150).await;
+        agrees_with_the_model(client, name, 12, ms(400), 150).await;
     }))
     .await;
 }
