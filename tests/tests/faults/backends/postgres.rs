@@ -34,6 +34,8 @@ impl Postgres {
     pub fn with_synchronous_standby() -> Self {
         let pair = Self::with_asynchronous_standby();
         pair.primary.make_standby_synchronous();
+        // For when it is the primary. Later standbys copy the setting.
+        pair.standby.set("synchronous_standby_names", "*");
         Self { is_synchronous: true, ..pair }
     }
 
