@@ -43,9 +43,10 @@ struct Refusal {
     /// The lowest cost that has been refused lately. A cheaper call may well be admitted.
     lowest_cost: u32,
     lapses_at: Moment,
-    /// The earliest that there can be room, which counts from the request.
+    /// The server worked out `retry_after` at some time between the request and the answer. Counted
+    /// from the request, it is the earliest that there can be room, which ends the repeating...
     room_from: Due,
-    /// When there is room at the latest, which counts from the answer.
+    /// ...and counted from the answer it is the latest, which is what callers are told.
     retry_at: Moment,
     /// A call is asking again until this channel closes, and is waited for until this moment.
     asking: Option<(watch::Receiver<()>, Moment)>,
@@ -100,8 +101,9 @@ impl<'a> Refusals<'a> {
         let seen = Refunds::of(self.subject.1).seen();
         let outcome = spend().await;
         match outcome {
-            Ok(Verdict::Refused { retry_after }) => {
-                self.remember(seen.due(now + retry_after), retry_after);
+            // The caller may have gone unpolled since, so the time counts from the request.
+            Ok(Verdict::Refused { retry_after }) if Clock::Real.now() < now + REPEAT_FOR => {
+                self.remember(now + REPEAT_FOR, seen.due(now + retry_after), retry_after);
             }
             // Those that wait must each ask for themselves.
             _ if asking.is_some() => self.forget(),
@@ -137,13 +139,13 @@ impl<'a> Refusals<'a> {
         }
     }
 
-    fn remember(&self, room_from: Due, retry_after: Duration) {
+    fn remember(&self, lapses_at: Moment, room_from: Due, retry_after: Duration) {
         let (now, (client, resource, rate)) = (Clock::Real.now(), self.subject);
         let mut refusal = Refusal {
             subject: (client, resource.clone(), rate),
             cost: self.cost,
             lowest_cost: self.cost,
-            lapses_at: now + REPEAT_FOR,
+            lapses_at,
             room_from,
             retry_at: now + retry_after,
             asking: None,

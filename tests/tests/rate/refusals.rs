@@ -22,9 +22,9 @@ async fn nearly_spent(client: &Client, key: &str) -> RateLimit {
 async fn a_flood_costs_four_requests_a_second_for_each_key() {
     let server = RedisServer::start();
     let client = client(server.url());
+    let start = Instant::now();
     let limits = join_all(["a", "b", "c"].map(|key| nearly_spent(&client, key))).await;
     server.reset_counts();
-    let start = Instant::now();
     while start.elapsed() < ms(800) {
         let floods = limits.iter().map(|limit| admitted(10, || limit.clone()));
         assert_eq!(join_all(floods).await, [0; 3]);

@@ -93,12 +93,12 @@ impl Slot {
         if !waits || step.now >= state.entry.due {
             self.follow_up(state, step);
         }
-        step.in_background = matches!(outcome, PollOutcome::GaveUp(_));
+        step.on_keeper = matches!(outcome, PollOutcome::GaveUp(_));
         outcome
     }
 
     pub fn withdraw(self: &Arc<Self>, call: CallId) {
-        self.in_background(|entry, step| entry.withdraw(call, step));
+        self.update_on_keeper(|entry, step| entry.withdraw(call, step));
     }
 
     /// See [`Entry::reserve`].
@@ -140,29 +140,31 @@ impl Slot {
     }
 
     /// Gives up a lease, and tells whether [`Occupant::released`] will follow.
-    /// A destructor must have the release sent `in_background`.
+    /// A destructor must have the release sent `on_keeper`.
     pub fn leave(
         self: &Arc<Self>,
         lease: LeaseRef,
         reason: ExitReason,
         by: AwaitedBy,
-        in_background: bool,
+        on_keeper: bool,
         now: Moment,
     ) -> bool {
         self.apply(now, |state, step| {
-            step.in_background = in_background;
+            step.on_keeper = on_keeper;
             state.entry.leave(lease, reason, by, step)
         })
     }
 
     /// Gives up a lease for a call that cannot wait.
     pub fn abandon(self: &Arc<Self>, lease: LeaseRef, reason: ExitReason) {
-        self.in_background(|entry, step| _ = entry.leave(lease, reason, AwaitedBy::Nobody, step));
+        self.update_on_keeper(|entry, step| {
+            _ = entry.leave(lease, reason, AwaitedBy::Nobody, step)
+        });
     }
 
     /// See [`Entry::detach_release`].
     pub fn detach_release(self: &Arc<Self>, lease: LeaseRef) {
-        self.in_background(|entry, step| entry.detach_release(lease, step));
+        self.update_on_keeper(|entry, step| entry.detach_release(lease, step));
     }
 
     pub fn releases(&self) -> Vec<PendingRelease> {
@@ -174,7 +176,7 @@ impl Slot {
     }
 
     pub fn wake_waiters(self: &Arc<Self>) {
-        self.in_background(Entry::wake_waiters);
+        self.update_on_keeper(Entry::wake_waiters);
     }
 
     /// The calls that are inside, of one client or of all.
@@ -186,7 +188,7 @@ impl Slot {
 
     /// See [`Entry::exit`].
     pub fn exit(self: &Arc<Self>) {
-        self.in_background(Entry::exit);
+        self.update_on_keeper(Entry::exit);
     }
 
     pub fn notify(self: &Arc<Self>, token: Token, notice: Notice) {
@@ -198,19 +200,19 @@ impl Slot {
         self.update(|state, step| {
             // The credit may come from a runtime that is about to go idle. A waiter can bear a
             // resend then, and a backlog of waiters must not load the keeper.
-            step.in_background = matches!(class, Class::Holder | Class::HolderRetry);
+            step.on_keeper = matches!(class, Class::Holder | Class::HolderRetry);
             state.entry.resume(index, class, step);
         });
     }
 
     /// For changes after which the caller's runtime may never run again, as in a destructor.
-    fn in_background(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
+    fn update_on_keeper(self: &Arc<Self>, change: impl FnOnce(&mut Entry, &mut Step)) {
         // The leases are the parent's, whose keeper may have held the lock at the fork.
         if is_forked() {
             return;
         }
         self.update(|state, step| {
-            step.in_background = true;
+            step.on_keeper = true;
             change(&mut state.entry, step);
         });
     }
@@ -277,7 +279,7 @@ impl Slot {
             _ if step.effects.is_empty() => Route::Done,
             _ if !step.sends => Route::Here,
             // The keeper's connection is not ordered with the caller's, so it needs no outbox.
-            _ if step.in_background && self.engine.clock == Clock::Real => Route::Keeper,
+            _ if step.on_keeper && self.engine.clock == Clock::Real => Route::Keeper,
             Some(outbox) => {
                 outbox.extend(step.effects.drain(..));
                 Route::Done

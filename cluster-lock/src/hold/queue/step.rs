@@ -18,7 +18,7 @@ pub(super) struct Step<'a> {
     /// Some of them lead to requests.
     pub sends: bool,
     /// The caller's runtime may never run again, so the keeper must send the requests.
-    pub in_background: bool,
+    pub on_keeper: bool,
 }
 
 pub(super) enum Effect {
@@ -38,13 +38,13 @@ pub(super) enum Effect {
 pub(super) enum Setback {
     Retrying,
     GaveUp,
-    /// The lease had ended before.
+    /// A background release has found that the lease was lost while its body ran.
     Lost,
 }
 
 impl<'a> Step<'a> {
     pub fn new(now: Moment, limiter: &'a Limiter) -> Self {
-        Self { now, limiter, effects: SmallVec::new(), sends: false, in_background: false }
+        Self { now, limiter, effects: SmallVec::new(), sends: false, on_keeper: false }
     }
 
     pub fn push(&mut self, effect: Effect) {

@@ -4,9 +4,9 @@
 //! at once, and nearly always arrives second. If it is refused, it may have overtaken the release,
 //! so that refusal turns no call away, and the ticket asks again when the release is over.
 //!
-//! A ticket waits for as many releases as were under way when it was made, whichever they are. Only
-//! permits can be released after that and be in its way, and one is as good as another. So a stream
-//! of releases cannot put a refusal off for ever.
+//! A ticket only counts the releases that were under way when it was made, and waits until that
+//! many have ended. Later ones may stand in for them, which happens only with permits, where any
+//! release makes room. So a stream of releases cannot put a refusal off for ever.
 
 use std::sync::Arc;
 

@@ -73,8 +73,9 @@ pub(super) struct Entry {
     /// How many leases are held or in their cooldown, and whether that is one plain lease.
     held: u32,
     held_plain: bool,
-    /// How many releases are under way that nobody waits for, and how many in the [`background`].
+    /// How many releases of dropped calls are under way.
     detached: u32,
+    /// How many releases are under way in the [`background`].
     background: u32,
     /// Nothing needs attention before this.
     pub due: Moment,

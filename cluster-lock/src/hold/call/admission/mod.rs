@@ -2,20 +2,18 @@
 //!
 //! Keys are taken in sorted order, and a call waits for one only while it has none that comes
 //! later. So no two calls can wait for each other.
-//!
-//! To ask for each in turn would cost a round trip for each. So while a call asks for one key, it
-//! *looks ahead*: it makes one try for each of the keys after it, which go out in the same batch.
-//! As soon as a key turns out to be taken, it gives up all that come later, and waits for that one.
-//! It never gives up an earlier key, so calls that get in each other's way still make progress.
 
-use std::collections::VecDeque;
+mod look_ahead;
+mod refusals;
+
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::task::coop;
 
+use self::look_ahead::LookAhead;
 use super::hold::{HeldKey, Hold};
 use super::{Form, HoldGuard, Plan, chain};
 use crate::backend::{Fault, FaultKind, Resource, Rule};
@@ -26,7 +24,7 @@ use crate::hold::queue::{
 use crate::hold::{BACKEND_TIMEOUT, Engine};
 use crate::key::Key;
 use crate::runtime::{Clock, Moment, Timer, refuse_forked};
-use crate::{Error, Holder, OnUnavailable, telemetry};
+use crate::{Error, OnUnavailable, telemetry};
 
 /// A call that holds some keys and waits for others must be polled to keep them, like any waiter.
 /// It wakes itself this often to reserve them anew.
@@ -35,11 +33,6 @@ const RESERVE_EVERY: Duration = Duration::from_millis(400);
 /// Time for an answer to a request that was sent just before the deadline. Without it a healthy
 /// backend would be reported as unavailable.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
-
-/// How long a list waits for any key but its first, whatever its `timeout`. The key may be held by
-/// a list that was looking ahead, and is about to give way to this one. Otherwise two lists with
-/// one try each could refuse each other, and neither would run.
-const GIVE_WAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Admission {
     plan: Plan,
@@ -57,13 +50,7 @@ pub(crate) struct Admission {
     last_chance: Moment,
     /// Its place in the queue for the next key.
     waiting: Option<Waiting>,
-    /// Its tries for the keys after that. Each is polled only when its turn comes.
-    ahead: VecDeque<Waiting>,
-    /// How many keys it may look ahead to. That starts again from none at a key that is taken, and
-    /// then doubles, so that the wasted requests do not grow with the square of the list.
-    reach: usize,
-    /// See [`GIVE_WAY`].
-    waits_until: Moment,
+    ahead: LookAhead,
     /// It enters through an enclosing hold that has the key, if there is one.
     borrows: bool,
     timer: Timer,
@@ -90,9 +77,7 @@ impl Admission {
             reserve_at: Moment::NEVER,
             last_chance: Moment::NEVER,
             waiting: None,
-            ahead: VecDeque::new(),
-            reach: usize::MAX,
-            waits_until: Moment::LONG_AGO,
+            ahead: LookAhead::new(),
             borrows: true,
             timer: Timer::default(),
         }
@@ -206,14 +191,9 @@ impl Admission {
             None => now >= last_chance,
         };
         let reserve_until = self.reserve_until(now);
-        let joined = self.waiting.take().or_else(|| self.ahead.pop_front());
-        // Where requests are answered at once, looking ahead would save nothing.
-        let is_remote_list =
-            self.plan.keys.len() > 1 && !self.plan.engines.current().capabilities.is_local;
-        let later_keys = self.held.len() + 1..self.plan.keys.len();
-        let to_try =
-            later_keys.take(if is_remote_list && joined.is_none() { self.reach } else { 0 });
-        let needs_answer = to_try.len() > 0 || !self.ahead.is_empty();
+        let joined = self.waiting.take().or_else(|| self.ahead.tries.pop_front());
+        let to_try = if joined.is_none() { self.keys_to_try() } else { 0..0 };
+        let needs_answer = !to_try.is_empty() || !self.ahead.tries.is_empty();
         let cx =
             PollContext { waker: cx.waker(), reserve_until, needs_answer, gives_up: &gives_up };
 
@@ -221,25 +201,12 @@ impl Admission {
             Some(waiting) => (waiting, None),
             None => {
                 self.refuse_if_impossible(now)?;
-                if is_remote_list && !self.held.is_empty() {
-                    self.waits_until = gives_up_at.min(now + GIVE_WAY);
-                }
+                self.give_way(now);
                 self.join(self.next_key(), Some(&cx), now)
             }
         };
         let outcome = outcome.unwrap_or_else(|| waiting.slot.poll(waiting.call, &cx, now));
-        match outcome {
-            PollOutcome::Granted(_) if self.ahead.is_empty() => {
-                self.reach = self.reach.saturating_mul(2).max(1);
-            }
-            PollOutcome::Granted(_) => {}
-            PollOutcome::Pending { is_blocked: false, .. } => {
-                for index in to_try {
-                    self.ahead.push_back(self.join(&self.plan.keys[index], None, now).0);
-                }
-            }
-            _ => self.stop_looking_ahead(),
-        }
+        self.look_ahead(&outcome, to_try, now);
         match outcome {
             PollOutcome::Granted(lease) => {
                 self.held.push(HeldKey { slot: waiting.slot, lease, lender: waiting.lender });
@@ -257,18 +224,13 @@ impl Admission {
         Ok(Some(outcome))
     }
 
-    fn stop_looking_ahead(&mut self) {
-        self.reach = 0;
-        self.ahead.drain(..).for_each(|waiting| waiting.slot.withdraw(waiting.call));
-    }
-
     fn next_key(&self) -> &Key {
         &self.plan.keys[self.held.len()]
     }
 
     /// From here on it takes a refusal for an answer.
     fn timeout_at(&self) -> Moment {
-        self.waits_until.max(self.start + self.plan.timeout)
+        self.ahead.waits_until.max(self.start + self.plan.timeout)
     }
 
     /// From here on it takes a failure of the backend for an answer.
@@ -279,7 +241,7 @@ impl Admission {
     fn next_deadline(&self, now: Moment) -> Moment {
         let deadlines = [
             self.start + self.plan.timeout,
-            self.waits_until,
+            self.ahead.waits_until,
             self.gives_up_at(),
             self.last_chance,
             self.reserve_at,
@@ -296,14 +258,6 @@ impl Admission {
     fn note_gap(&mut self, now: Moment) {
         let needed = (now.since(self.last_poll) + POLL_WITHIN).min(BACKEND_TIMEOUT);
         self.poll_within = self.poll_within.max(needed);
-    }
-
-    /// Fails if no wait could get it the next key.
-    fn refuse_if_impossible(&self, now: Moment) -> Result<(), Error> {
-        if let Rule::Permit { max: max @ 0 } = self.plan.terms.rule {
-            return Err(Error::AtCapacity { key: self.next_key().label(&self.plan.name), max });
-        }
-        if self.held.is_empty() { self.refuse_upgrades(now) } else { Ok(()) }
     }
 
     /// Joins the queue for `key`: the process's, or that of the calls nested under its holder.
@@ -344,32 +298,6 @@ impl Admission {
         outer.and_outer().find(|hold| hold.lends(self.plan.client, resource, now))
     }
 
-    /// A plain call would wait for ever for a key that its chain holds shared.
-    fn refuse_upgrades(&self, now: Moment) -> Result<(), Error> {
-        if self.outer.is_none() || self.plan.terms.rule != Rule::Plain {
-            return Ok(());
-        }
-        let is_shared = |key: &&Key| {
-            self.lender(&self.plan.resource(key), now).is_some_and(|it| it.is_shared())
-        };
-        let upgrade = self.plan.keys.iter().find(is_shared);
-        upgrade.map_or(Ok(()), |key| Err(Error::Deadlock { key: key.to_string() }))
-    }
-
-    /// Fails once the client is shut down, or an enclosing hold that the call needs has ended.
-    /// During a shutdown, a body that is finishing may still enter the keys that it holds.
-    fn refuse_if_too_late(&self, now: Moment) -> Result<(), Error> {
-        let is_lent = |key| self.lender(&self.plan.resource(key), now).is_some();
-        let closed = self.plan.engines.current().is_closed(self.plan.client);
-        if closed && !self.plan.keys.iter().all(is_lent) {
-            return Err(Error::ShuttingDown);
-        }
-        let Self { plan, outer: Some(outer), .. } = self else { return Ok(()) };
-        outer.refuse_nested(plan.form, |hold| {
-            plan.keys.iter().any(|key| hold.has(plan.client, &plan.resource(key)))
-        })
-    }
-
     /// Keeps the keys that it has for a while longer, or starts over if any was lost.
     fn reserve(&mut self, now: Moment) {
         self.reserve_at = now + RESERVE_EVERY;
@@ -401,31 +329,9 @@ impl Admission {
         Ok(HoldGuard::new(hold, self.plan.pauses))
     }
 
-    /// Fails with the call's error, unless it has another way in.
-    fn handle_obstacle(&mut self, obstacle: Obstacle, now: Moment) -> Result<(), Error> {
-        let key = self.next_key().label(&self.plan.name);
-        Err(match (obstacle, self.plan.terms.rule) {
-            (Obstacle::Fault(fault), _) => fault.to_error(&key),
-            (Obstacle::Done, _) => Error::AlreadyDone { key },
-            (_, Rule::Permit { max }) => {
-                if self.lender(&self.plan.resource(self.next_key()), now).is_some() {
-                    // A call beside it is using the enclosing permit, so it tries for one more.
-                    self.borrows = false;
-                    return Ok(());
-                }
-                Error::AtCapacity { key, max }
-            }
-            (Obstacle::Taken(holder), _) => Error::Busy { key, holder },
-            (Obstacle::TakenHere(name, held_for), _) => {
-                let since = SystemTime::now().checked_sub(held_for);
-                Error::Busy { key, holder: since.map(|since| Holder::here(&name, since).into()) }
-            }
-        })
-    }
-
     /// Leaves the queue and gives back every key taken so far.
     fn withdraw(&mut self) {
-        self.stop_looking_ahead();
+        self.ahead.stop();
         if let Some(waiting) = self.waiting.take() {
             waiting.slot.withdraw(waiting.call);
         }
