@@ -148,6 +148,7 @@ pub mod guide {
     /// Common tasks, each with an example and its trap.
     ///
     /// [blocking]: crate::Lock::run_blocking
+    /// [features]: crate#cargo-features
     /// [cooldown]: crate::Lock::cooldown
     /// [postgres]: crate::guide
     /// [redis]: crate::guide

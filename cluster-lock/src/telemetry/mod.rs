@@ -74,7 +74,7 @@ pub(crate) fn resumed<'a>(name: &str, keys: impl Iterator<Item = &'a Key>, pause
 
 /// Told once for each restart pause that this client meets, however many calls wait for it.
 pub(crate) fn restart_pause(server: impl std::fmt::Display, left: Duration) {
-    info!(%server, ?left, "the server may have forgotten locks; waiting before any body starts");
+    info!(%server, ?left, "the server is new or may have forgotten locks; waiting before any body starts");
     record!("", RestartPause);
 }
 
