@@ -19,6 +19,8 @@ pub enum Probe {
     Sliding(u32),
     /// Uses a client, then leaves it alone.
     Idle,
+    /// Uses this many keys on PostgreSQL, once each, and waits for their rows to be swept.
+    Sweep(u64),
 }
 
 /// Times are in seconds, and sizes in bytes.
@@ -44,6 +46,14 @@ pub enum Metric {
     Lost,
     Paused,
     Refused,
+    RequestsPerKey,
+    RateBefore,
+    RateAfter,
+    Sweep,
+    TicketRows,
+    QuotaRows,
+    FenceRows,
+    MarkerRows,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;

@@ -32,10 +32,11 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
+    let cli = driver::build_cli_for(&suites)?;
     println!("{}", report::setting()?);
     let mut failures = 0;
     for suite in &suites {
-        let results = driver::measure(suite);
+        let results = driver::measure(suite, cli.as_deref());
         println!("{}", report::section(suite, &results));
         failures += results.iter().flatten().filter(|cell| cell.is_err()).count();
         if let (Some(path), plan::PEERS) = (&options.chart, suite.name) {

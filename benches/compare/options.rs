@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 
-use crate::plan::{OVERLOAD, Suite};
+use crate::plan::{ON_REQUEST, Suite};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/peers.svg");
 
@@ -15,7 +15,8 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/peers.svg");
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Options {
-    /// Names of suites, and parts of the names of rows [default: all but `overload`]
+    /// Names of suites, and parts of the names of rows [default: all but `postgres-sweep` and
+    /// `overload`]
     names: Vec<String>,
 
     /// Runs of each trial, of which the median is shown [default: the suite's own]
@@ -26,9 +27,9 @@ pub struct Options {
     #[arg(long, value_parser = span)]
     seconds: Option<Duration>,
 
-    /// Run one column, such as `cluster-lock`, for a profile
+    /// Run only this column, such as `cluster-lock`; may be repeated
     #[arg(long, value_name = "COLUMN")]
-    only: Option<String>,
+    only: Vec<String>,
 
     /// Draw the `peers` suite, to docs/peers.svg or to PATH
     #[arg(long, value_name = "PATH", num_args = 0..=1, require_equals = true)]
@@ -54,17 +55,17 @@ impl Options {
         let (suite_names, row_names): (Vec<_>, Vec<_>) =
             names.partition(|name| suites.iter().any(|suite| suite.name == name));
 
-        // `overload` takes minutes and gigabytes, so it runs only when it is named.
         suites.retain(|suite| match suite_names[..] {
-            [] => suite.name != OVERLOAD || self.list,
+            [] => !ON_REQUEST.contains(&suite.name) || self.list,
             _ => suite_names.iter().any(|name| suite.name == name),
         });
         for suite in &mut suites {
             suite.rounds = self.rounds.map_or(suite.rounds, NonZero::get);
             suite.span = self.seconds.unwrap_or(suite.span);
             suite.rows.retain_mut(|row| {
+                row.span = row.span.filter(|_| self.seconds.is_none());
                 row.trials.retain(|(column, _)| {
-                    wanted(self.only.as_slice(), |only| only.eq_ignore_ascii_case(column))
+                    wanted(&self.only, |only| only.eq_ignore_ascii_case(column))
                 });
                 let name = row.name.to_lowercase();
                 !row.trials.is_empty() && wanted(&row_names, |part| name.contains(part))

@@ -4,6 +4,7 @@ mod gauges;
 mod probes;
 #[path = "../protocol.rs"]
 mod protocol;
+mod sweep;
 
 use std::env;
 

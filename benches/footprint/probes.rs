@@ -1,5 +1,6 @@
 //! The probes. All go through the attributes, on the global client.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use crate::gauges::{Redis, cpu_during, heap};
 use crate::protocol::Metric::*;
 use crate::protocol::{Figures, Probe};
+use crate::sweep;
 
 /// Long enough for background work that follows a call to end.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -24,7 +26,7 @@ static ASKED: AtomicU64 = AtomicU64::new(0);
 static ENTERED: AtomicU64 = AtomicU64::new(0);
 
 #[cluster_lock("'job:' + id")]
-async fn pass(id: u64) -> Result<()> {
+pub async fn pass(id: u64) -> Result<()> {
     Ok(())
 }
 
@@ -55,6 +57,7 @@ pub async fn run(probe: Probe) -> Result<Figures> {
         Probe::Churn(keys) => churn(keys).await,
         Probe::Sliding(limit) => sliding(limit).await,
         Probe::Idle => idle().await,
+        Probe::Sweep(keys) => sweep::run(keys).await,
     }
 }
 
@@ -102,15 +105,23 @@ async fn list(length: u64) -> Result<Figures> {
     Ok([(TimeEach, start.elapsed().as_secs_f64() / KEYS as f64)].into())
 }
 
-async fn churn(keys: u64) -> Result<Figures> {
+/// Makes one call for each of `ids`, from 256 tasks.
+pub async fn call_each<F>(ids: Range<u64>, call: fn(u64) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
     const TASKS: usize = 256;
     let share = |first| async move {
-        for id in (first..keys).step_by(TASKS) {
-            pass(id).await?;
+        for id in (first..ids.end).step_by(TASKS) {
+            call(id).await?;
         }
         Ok(())
     };
-    finish((0..TASKS as u64).map(share).collect()).await?;
+    finish((ids.start..).take(TASKS).map(share).collect()).await
+}
+
+async fn churn(keys: u64) -> Result<Figures> {
+    call_each(0..keys, pass).await?;
     sleep(SETTLE).await;
     Ok([(Heap, heap()), (RedisKeys, Redis::connect()?.keys()?)].into())
 }

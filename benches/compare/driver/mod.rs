@@ -1,13 +1,16 @@
-//! Runs the trials of a suite, and takes medians.
+//! Runs the trials of a suite, in rounds.
 
 mod calls;
+mod cli;
 mod once;
 mod overload;
 mod requests;
 mod servers;
+mod spread;
 mod succession;
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,13 +21,17 @@ use testbed::Child;
 use crate::plan::{Backend, Row, Suite, Trial};
 use crate::protocol::{Figures, Probe};
 use crate::worker::Job;
+pub use cli::build_cli_for;
 use servers::Servers;
+pub use spread::Spreads;
+
+const FOOTPRINT: &str = env!("CARGO_BIN_EXE_footprint");
 
 /// A row's figures, in the order of its trials.
-pub type Cells = Vec<Result<Figures>>;
+pub type Cells = Vec<Result<Spreads>>;
 
-pub fn measure(suite: &Suite) -> Vec<Cells> {
-    let servers = Servers::start();
+pub fn measure(suite: &Suite, cli: Option<&Path>) -> Vec<Cells> {
+    let servers = Servers::start(cli);
     let measure = |row| measure_row(suite, row, &servers);
     suite.rows.iter().map(measure).collect()
 }
@@ -37,21 +44,29 @@ fn measure_row(suite: &Suite, row: &Row, servers: &Servers) -> Cells {
         for turn in 0..runs.len() {
             let index = (round + turn) % runs.len();
             let (column, trial) = row.trials[index];
-            let figures = run(trial, suite.span, servers);
+            let figures = run(trial, row.span.unwrap_or(suite.span), servers);
             runs[index]
                 .push(figures.inspect_err(|error| eprintln!("  {column} failed: {error:#}")));
         }
     }
-    runs.into_iter().map(medians).collect()
+    runs.into_iter().map(spread::over).collect()
 }
 
 fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
     servers.clear();
-    let calls = |contender, load| calls::run(contender, load, span, servers);
+    let calls = |contender, load| calls::run(contender, load, span, None, servers);
     match trial {
         Trial::Calls(contender, load) => calls(contender, load),
         Trial::LoggedCalls(contender, load) => servers.log_scripts(|| calls(contender, load)),
+        Trial::CountedCalls { contender, load, keys } => {
+            calls::run(contender, load, span, Some(keys), servers)
+        }
         Trial::Requests(limiter, backend) => requests::run(limiter, backend, span, servers),
+        Trial::Footprint(probe @ Probe::Sweep(_)) => {
+            let mut command = Command::new(FOOTPRINT);
+            command.arg(serde_json::to_string(&probe)?);
+            hear(&mut servers.spawn(command, Backend::Postgres))
+        }
         Trial::Footprint(probe) => servers.log_scripts(|| footprint(probe, servers)),
         Trial::LeaderStops(cooldown) => succession::run(cooldown, servers),
         Trial::Once(crowd) => once::run(crowd, servers),
@@ -59,21 +74,10 @@ fn run(trial: Trial, span: Duration, servers: &Servers) -> Result<Figures> {
     }
 }
 
-fn medians(runs: Vec<Result<Figures>>) -> Result<Figures> {
-    let runs: Vec<Figures> = runs.into_iter().collect::<Result<_>>()?;
-    let median = |&metric| {
-        let mut values: Vec<f64> = runs.iter().map(|run| run[&metric]).collect();
-        values.sort_by(f64::total_cmp);
-        let (low, high) = ((values.len() - 1) / 2, values.len() / 2);
-        (metric, values[low].midpoint(values[high]))
-    };
-    Ok(runs[0].keys().map(median).collect())
-}
-
 fn footprint(probe: Probe, servers: &Servers) -> Result<Figures> {
     // Otherwise it pushes Redis aside in the middle of a script, which then looks slow.
     let mut command = Command::new("nice");
-    command.args(["-n", "19", env!("CARGO_BIN_EXE_footprint"), &serde_json::to_string(&probe)?]);
+    command.args(["-n", "19", FOOTPRINT, &serde_json::to_string(&probe)?]);
     hear(&mut servers.spawn(command, Backend::Redis))
 }
 

@@ -1,20 +1,23 @@
 //! The servers of one suite. Each starts when a trial first needs it.
 
 use std::cell::{LazyCell, OnceCell};
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cluster_lock::Client;
 use redis::Value;
 use testbed::{
-    Child, Cluster, Imitation, Proxy, RedisServer, Sentinel, Service, TlsServer, ZooKeeperServer,
-    runtime, secs,
+    Child, Cluster, Imitation, PostgresServer, Proxy, RedisServer, Sentinel, Service, TlsServer,
+    ZooKeeperServer, runtime, secs,
 };
 use tokio::task::JoinSet;
+use tokio_postgres::NoTls;
 
 use crate::plan::Backend;
 use crate::protocol::{Figures, Metric};
+use crate::worker::LEASE_TABLE;
 
 /// The proxy's timer rounds this up to its next millisecond.
 const LINK_DELAY_EACH_WAY: Duration = Duration::from_micros(500);
@@ -25,6 +28,8 @@ const SHORTEST_LOGGED_MICROS: u64 = 100;
 pub struct Servers {
     /// Also keeps the counters that bodies update.
     pub redis: RedisServer,
+    /// The `cluster-lock` program, if a trial runs it.
+    pub cli: Option<PathBuf>,
     slow_link: OnceCell<Proxy>,
     tls: LazyCell<TlsServer>,
     /// A primary and its replica.
@@ -33,12 +38,14 @@ pub struct Servers {
     cluster: LazyCell<Cluster>,
     sharded: LazyCell<Imitation>,
     zookeeper: LazyCell<ZooKeeperServer>,
+    postgres: LazyCell<PostgresServer>,
 }
 
 impl Servers {
-    pub fn start() -> Self {
+    pub fn start(cli: Option<&Path>) -> Self {
         Self {
             redis: RedisServer::start_with(&["--slowlog-max-len", "1000000"]),
+            cli: cli.map(Path::to_owned),
             slow_link: OnceCell::new(),
             tls: LazyCell::new(TlsServer::start),
             replicated: LazyCell::new(|| {
@@ -50,7 +57,8 @@ impl Servers {
             sentinel: LazyCell::new(|| Sentinel::start(secs(30))),
             cluster: LazyCell::new(start_cluster),
             sharded: LazyCell::new(|| Imitation::start(Service::ENTERPRISE)),
-            zookeeper: LazyCell::new(ZooKeeperServer::start),
+            zookeeper: LazyCell::new(start_zookeeper),
+            postgres: LazyCell::new(start_postgres),
         }
     }
 
@@ -72,6 +80,7 @@ impl Servers {
                 self.sharded.url()
             }
             Backend::ZooKeeper => self.zookeeper.url(),
+            Backend::Postgres | Backend::PgBouncer => self.postgres.url(),
         };
         Child::spawn(command.env("CLUSTER_LOCK_URL", url))
     }
@@ -116,9 +125,36 @@ impl Servers {
 fn start_cluster() -> Cluster {
     let cluster = Cluster::start();
     let client = Client::builder().url(cluster.url()).build().expect("a valid URL");
-    runtime().block_on(async {
-        let calls: JoinSet<_> = (0..64).map(|key| client.lock(key).run(async {})).collect();
-        calls.join_all().await.into_iter().collect::<Result<(), _>>().expect("a working cluster");
-    });
+    runtime().block_on(lock_many(&client));
     cluster
+}
+
+/// Its JVM is slow until it has compiled the paths that a lock takes.
+fn start_zookeeper() -> ZooKeeperServer {
+    let server = ZooKeeperServer::start();
+    let client = Client::builder().url(server.url()).build().expect("a valid URL");
+    let start = Instant::now();
+    runtime().block_on(async {
+        while start.elapsed() < secs(3) {
+            lock_many(&client).await;
+        }
+    });
+    server
+}
+
+fn start_postgres() -> PostgresServer {
+    let server = PostgresServer::start_with(&["fsync=on"]);
+    runtime()
+        .block_on(async {
+            let (client, connection) = tokio_postgres::connect(&server.url(), NoTls).await?;
+            tokio::spawn(connection);
+            client.batch_execute(LEASE_TABLE).await
+        })
+        .expect("a working PostgreSQL");
+    server
+}
+
+async fn lock_many(client: &Client) {
+    let calls: JoinSet<_> = (0..64).map(|key| client.lock(key).run(async {})).collect();
+    calls.join_all().await.into_iter().collect::<Result<(), _>>().expect("a working server");
 }

@@ -7,7 +7,7 @@ mod trial;
 
 use std::time::Duration;
 
-pub use suites::{OVERLOAD, PEERS, suites};
+pub use suites::{ON_REQUEST, PEERS, suites};
 pub use trial::*;
 
 use crate::protocol::Metric;
@@ -26,25 +26,42 @@ pub type Column = &'static str;
 pub struct Row {
     pub name: String,
     pub trials: Vec<(Column, Trial)>,
-    /// The column that the targets are about.
-    pub subject: Column,
+    /// The columns that get a ratio to the rivals.
+    pub subjects: Vec<Column>,
     pub lines: Vec<Line>,
+    /// In place of the suite's.
+    pub span: Option<Duration>,
 }
 
 /// One metric of a row, in every column.
 pub struct Line {
     pub metric: Metric,
-    /// With rivals, the subject's figure is judged as a ratio to the best of theirs.
+    /// Each subject's figure is also given as a ratio to the best of theirs.
     pub rivals: &'static [Column],
-    /// The worst figure or ratio that passes.
-    pub target: Option<f64>,
 }
 
 impl Row {
-    /// The first trial is the subject.
+    /// The first trial is a subject.
     fn new(name: impl Into<String>, trials: impl IntoIterator<Item = (Column, Trial)>) -> Self {
         let trials = Vec::from_iter(trials);
-        Self { name: name.into(), subject: trials[0].0, trials, lines: Vec::new() }
+        let subjects = vec![trials[0].0];
+        Self { name: name.into(), trials, subjects, lines: Vec::new(), span: None }
+    }
+
+    /// Adds a subject, next to the others.
+    fn also(mut self, column: Column, trial: Trial) -> Self {
+        self.trials.insert(self.subjects.len(), (column, trial));
+        self.subjects.push(column);
+        self
+    }
+
+    fn beside(mut self, column: Column, trial: Trial) -> Self {
+        self.trials.push((column, trial));
+        self
+    }
+
+    fn lasting(self, span: Duration) -> Self {
+        Self { span: Some(span), ..self }
     }
 
     fn show(self, metric: Metric) -> Self {
@@ -52,13 +69,7 @@ impl Row {
     }
 
     fn compare(mut self, metric: Metric, rivals: &'static [Column]) -> Self {
-        self.lines.push(Line { metric, rivals, target: None });
-        self
-    }
-
-    /// Sets the target of the line just added.
-    fn target(mut self, target: f64) -> Self {
-        self.lines.last_mut().expect("a line").target = Some(target);
+        self.lines.push(Line { metric, rivals });
         self
     }
 }

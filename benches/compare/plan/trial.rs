@@ -13,9 +13,11 @@ pub enum Trial {
     Calls(Contender, Load),
     /// The same, and Redis logs its slow scripts.
     LoggedCalls(Contender, Load),
+    /// The same, and Redis counts the requests for this many keys.
+    CountedCalls { contender: Contender, load: Load, keys: u32 },
     /// wrk sends requests to a route.
     Requests(Limiter, Backend),
-    /// The `footprint` program runs on Redis.
+    /// The `footprint` program runs.
     Footprint(Probe),
     /// A leader with this cooldown shuts down.
     LeaderStops(Duration),
@@ -60,6 +62,8 @@ pub struct Load {
     pub keys: Keys,
     /// Shorter keys are padded to about this length.
     pub key_bytes: usize,
+    /// The keys in a call of [`Feature::List`].
+    pub list_length: u64,
     pub body: Body,
     pub current_thread: bool,
 }
@@ -80,6 +84,9 @@ pub enum Backend {
         tagged: bool,
     },
     ZooKeeper,
+    Postgres,
+    /// PostgreSQL behind PgBouncer, in transaction mode.
+    PgBouncer,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -90,6 +97,8 @@ pub enum Keys {
     PerTask,
     /// No key is used twice.
     PerCall,
+    /// Each call draws one of this many keys.
+    Uniform(u32),
     /// Of this many keys, the nth is drawn about 1/n as often as the first.
     Skewed(u32),
 }
@@ -105,23 +114,24 @@ pub enum Body {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Contender {
     Ours(Feature, Interface),
-    /// A plain lock, in a form that outlives its caller or blocks a thread.
-    OursIn(Form),
-    /// Something else than a plain check, on a rate limit with this algorithm.
-    OnQuota(Errand, Feature),
-    /// A rate layer that refuses all but one request an hour for each key.
-    RefusingLayer,
     Rslock,
     AsyncRedisLock,
     Distkit,
     /// `SET NX PX` and a release script, retried every millisecond.
     BareCommands,
     /// A fixed-window rate limiter that sends one script for each call.
-    ScriptPerCall,
+    ScriptPerCall {
+        /// Whether its quota is that of [`Feature::Spent`].
+        spent: bool,
+    },
     /// A `tokio::sync::Mutex`, found in a hash map by a formatted key.
     TokioMutex,
     /// The lock recipe of zookeeper-client.
     ZooKeeperRecipe,
+    /// sqlx's `PgAdvisoryLock`.
+    AdvisoryLock,
+    /// A row that is inserted and deleted, with a commit each.
+    LeaseRow,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -136,38 +146,33 @@ pub enum Feature {
     Nested,
     Fencing,
     AtLeast,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Interface {
-    Attribute,
-    Run,
-    /// A guard, or for a rate limit, `check`.
-    Guard,
-    Layer,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Form {
-    /// The attribute with `on_drop = "finish"`.
+    /// A rate limit that refuses all but one call an hour for each key.
+    Spent,
+    /// A call that is cut short once its body has started.
+    Cooldown,
+    /// `on_drop = "finish"`.
     Finish,
-    RunToEnd,
-    /// The attribute with `blocking`, on a thread for each caller.
-    Blocking,
-    RunBlocking,
-    /// On a thread for each caller.
-    AcquireBlocking,
+    OncePer,
     /// Each call is a term of an election.
     Elect,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Errand {
     Peek,
     /// After a check that costs 2, so that there is something to give back and to keep.
     Refund,
     /// After a check.
     Reset,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Interface {
+    Attribute,
+    Builder,
+    Guard,
+    /// The attribute with `blocking`, or a quota's blocking methods, on a thread for each caller.
+    Blocking,
+    RunBlocking,
+    Layer,
+    /// `cluster-lock run`.
+    Cli,
 }
 
 /// What stands before an HTTP route.
@@ -182,7 +187,14 @@ pub enum Limiter {
 impl Backend {
     pub fn has(self, feature: Feature) -> bool {
         use Feature::*;
-        self != Self::ZooKeeper || !matches!(feature, Sliding | Fixed | Bucket | AtLeast)
+        let quota = matches!(feature, Sliding | Fixed | Bucket | Spent | Peek | Refund | Reset);
+        self != Self::ZooKeeper || !(quota || matches!(feature, AtLeast | OncePer))
+    }
+}
+
+impl Contender {
+    pub fn is_cli(self) -> bool {
+        matches!(self, Self::Ours(_, Interface::Cli))
     }
 }
 
@@ -190,20 +202,12 @@ impl Interface {
     pub fn name(self) -> &'static str {
         match self {
             Self::Attribute => "attribute",
-            Self::Run => "run",
+            Self::Builder => "builder",
             Self::Guard => "guard",
+            Self::Blocking => "blocking",
+            Self::RunBlocking => "run_blocking",
             Self::Layer => "layer",
-        }
-    }
-}
-
-impl Feature {
-    pub fn interfaces(self) -> &'static [Interface] {
-        use Interface::*;
-        match self {
-            Self::Nested => &[Attribute, Run],
-            Self::List | Self::Fencing | Self::AtLeast => &[Attribute, Run, Guard],
-            _ => &[Attribute, Run, Guard, Layer],
+            Self::Cli => "CLI",
         }
     }
 }

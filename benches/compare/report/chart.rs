@@ -17,7 +17,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 const WIDTH: i32 = 840;
 const MARGIN: i32 = 16;
 const LINE: i32 = 18;
-const NAMES: i32 = 130;
+const NAMES: i32 = 150;
 const PANEL: i32 = (WIDTH - 2 * MARGIN - NAMES) / 2;
 const LONGEST_BAR: i32 = PANEL - 80;
 
@@ -66,9 +66,9 @@ fn bars(area: &Area, measured: &Measured, metric: Metric, (x, mut y): (i32, i32)
     for column in columns {
         y += LINE;
         let end = x + (value(column) / largest * f64::from(LONGEST_BAR)).ceil() as i32;
-        let colour = if column == measured.row.subject { OURS } else { THEIRS };
+        let colour = if measured.row.subjects.contains(&column) { OURS } else { THEIRS };
         area.draw(&Rectangle::new([(x, y - LINE / 3), (end, y + LINE / 3)], colour.filled()))?;
-        write(area, &measured.text(column, metric), FontStyle::Normal, (end + 6, y))?;
+        write(area, &metric.format(value(column)), FontStyle::Normal, (end + 6, y))?;
     }
     Ok(())
 }

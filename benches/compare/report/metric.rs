@@ -1,4 +1,4 @@
-//! How each metric is named, written and judged.
+//! How each metric is named, written and compared.
 
 use crate::protocol::Metric;
 
@@ -32,23 +32,32 @@ impl Metric {
             Self::Lost => "locks lost",
             Self::Paused => "bodies paused",
             Self::Refused => "calls refused",
+            Self::RequestsPerKey => "requests a second for each key",
+            Self::RateBefore => "calls a second, before",
+            Self::RateAfter => "calls a second, after",
+            Self::Sweep => "time waited for the sweep",
+            Self::TicketRows => "rows in `tickets`",
+            Self::QuotaRows => "rows in `quotas`",
+            Self::FenceRows => "rows in `fence`",
+            Self::MarkerRows => "rows in `marker`",
         }
     }
 
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Rate | Self::Fairness)
+        matches!(self, Self::Rate | Self::RateBefore | Self::RateAfter | Self::Fairness)
     }
 
-    /// Whether `value` is as good as `mark`.
-    pub fn reaches(self, value: f64, mark: f64) -> bool {
-        if self.more_is_better() { value >= mark } else { value <= mark }
+    pub fn is_better(self, value: f64, other: f64) -> bool {
+        if self.more_is_better() { value > other } else { value < other }
     }
 
     pub fn format(self, value: f64) -> String {
         let units = match self {
             Self::Fairness => return format!("{value:.3}"),
             Self::Rate | Self::RedisKeys | Self::Lost | Self::Paused | Self::Refused => COUNTS,
-            Self::Wait | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
+            Self::RequestsPerKey | Self::RateBefore | Self::RateAfter => COUNTS,
+            Self::TicketRows | Self::QuotaRows | Self::FenceRows | Self::MarkerRows => COUNTS,
+            Self::Wait | Self::Sweep | Self::TimeEach | Self::Cpu | Self::LongestScript => TIMES,
             Self::RedisCpu | Self::Drain | Self::Succession | Self::LastAnswer => TIMES,
             Self::BytesEach | Self::MostBytesEach | Self::Heap | Self::PeakMemory => SIZES,
             Self::Sent | Self::RedisBytes => SIZES,

@@ -9,14 +9,16 @@ use testbed::RedisServer;
 
 const LOCK_FILE: &str = include_str!("../../../Cargo.lock");
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 10] = [
     "cluster-lock",
     "rslock",
     "async-redis-lock",
     "distkit",
     "tower_governor",
     "zookeeper-client",
+    "sqlx",
     "redis",
+    "tokio-postgres",
     "tokio",
 ];
 

@@ -8,7 +8,7 @@ use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 
 use super::peers::connect;
-use crate::plan::{Body, Load};
+use crate::plan::{Backend, Body, Contender, Load};
 
 /// What the name of every counter begins with.
 pub const COUNTERS: &str = "counter:";
@@ -16,14 +16,19 @@ pub const COUNTERS: &str = "counter:";
 /// What the calls of one process share.
 pub struct Workplace {
     pub load: Load,
+    /// How many calls a task makes between two readings of the clock.
+    pub calls_per_reading: u32,
     stem: String,
     store: MultiplexedConnection,
 }
 
 impl Workplace {
-    pub async fn open(load: Load, stem: &str, store: &str) -> Result<Self> {
+    pub async fn open(contender: Contender, load: Load, stem: &str, store: &str) -> Result<Self> {
+        // In memory, reading the clock would be a fair part of a call.
+        let quick = load.backend == Backend::Memory && !contender.is_cli();
         Ok(Self {
             load,
+            calls_per_reading: if quick { 16 } else { 1 },
             stem: format!("{stem:x>0$}", load.key_bytes),
             store: connect(store).await?,
         })
@@ -58,9 +63,10 @@ pub struct Call {
 pub type Entered = Option<Instant>;
 
 impl Call {
-    /// Three keys that no other task's list has.
-    pub fn keys(self) -> [Key; 3] {
-        [0, 1, 2].map(|offset| Key { id: self.key.id * 3 + offset, ..self.key })
+    /// Keys that no other task's list has.
+    pub fn keys(self) -> impl Iterator<Item = Key> {
+        let length = self.place.load.list_length;
+        (0..length).map(move |offset| Key { id: self.key.id * length + offset, ..self.key })
     }
 
     pub async fn body(self) -> Result<Entered> {

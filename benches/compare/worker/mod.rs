@@ -1,12 +1,11 @@
 //! A child process. It does one job, and lives until the driver ends it.
 
 mod call;
-mod forms;
-mod layers;
 mod once;
 mod ours;
 mod overload;
 mod peers;
+mod postgres_peers;
 mod routine;
 mod server;
 mod shift;
@@ -20,12 +19,13 @@ use tokio::runtime::Builder;
 use crate::plan::{Crowd, Limiter, Overload};
 pub use call::COUNTERS;
 pub use once::Answers;
+pub use postgres_peers::LEASE_TABLE;
 pub use shift::{Shift, Tally};
 
 /// The `max` of every concurrency limit.
 const PERMITS: u32 = 10;
 
-/// The calls a second that every rate limit allows: more than anyone can make.
+/// The calls a second that a rate limit allows, unless it is to be spent: more than anyone can make.
 const QUOTA: u32 = 100_000_000;
 
 #[derive(Serialize, Deserialize)]

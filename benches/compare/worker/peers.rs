@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Script};
+use rslock::LockManager;
 use zookeeper_client::{Acls, CreateMode, LockOptions, LockPrefix};
 
 use super::routine::Routine;
@@ -24,7 +25,12 @@ pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
 }
 
 pub fn rslock(url: &str) -> Result<Routine> {
-    let manager = forever(rslock::LockManager::from_clients(vec![redis::Client::open(url)?]));
+    let manager = forever(match url.strip_prefix("redis+cluster://") {
+        Some(nodes) => LockManager::new_cluster(
+            nodes.split(',').map(|node| format!("redis://{node}")).collect(),
+        )?,
+        None => LockManager::from_clients(vec![redis::Client::open(url)?]),
+    });
     Ok(Routine::of(move |call| async move {
         let key = call.key.to_string();
         let guard = manager.acquire(key.as_bytes(), LEASE).await?;
@@ -81,18 +87,18 @@ pub async fn bare_commands(url: &str) -> Result<Routine> {
     }))
 }
 
-pub async fn script_per_call(url: &str) -> Result<Routine> {
+pub async fn script_per_call(url: &str, spent: bool) -> Result<Routine> {
+    let (limit, millis) = if spent { (1, 3_600_000) } else { (QUOTA, 1000) };
     let connection = forever(connect(url).await?);
-    let count = forever(Script::new(
+    let count = forever(Script::new(&format!(
         "local calls = redis.call('INCR', KEYS[1])
-        if calls == 1 then redis.call('PEXPIRE', KEYS[1], 1000) end
+        if calls == 1 then redis.call('PEXPIRE', KEYS[1], {millis}) end
         return calls",
-    ));
+    )));
     Ok(Routine::of(move |call| async move {
         let script = count.key(call.key.to_string());
         let calls: u32 = script.invoke_async(&mut connection.clone()).await?;
-        ensure!(calls <= QUOTA, "over the limit");
-        call.body().await
+        if calls <= limit { call.body().await } else { Ok(None) }
     }))
 }
 

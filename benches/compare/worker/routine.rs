@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::call::{Call, Entered, Workplace};
-use crate::plan::{Backend, Body, Keys};
+use crate::plan::{Body, Keys};
 
 /// A contender's way to make a call, compiled into a loop of its own.
 pub struct Routine(Box<dyn Fn(Caller) -> JoinHandle<Result<Record>>>);
@@ -90,8 +90,6 @@ impl Caller {
     where
         F: Future<Output = Result<Entered>>,
     {
-        // In memory, reading the clock would be a fair part of a call.
-        let calls_per_reading = if self.place.load.backend == Backend::Memory { 16 } else { 1 };
         let mut record = Record {
             after_lead_in: Progress::default(),
             at_the_end: Progress::default(),
@@ -101,7 +99,7 @@ impl Caller {
         let (opens, closes) = (self.start + self.span / 5, self.start + self.span);
         let mut now = Instant::now();
         loop {
-            for _ in 0..calls_per_reading {
+            for _ in 0..self.place.calls_per_reading {
                 let id = self.key_id(record.all_calls);
                 let entered = call(self.place.call(id, self.body)).await?;
                 if let Some(entered) = entered.filter(|&entered| entered >= opens) {
@@ -125,6 +123,7 @@ impl Caller {
             Keys::One => 0,
             Keys::PerTask => self.task,
             Keys::PerCall => self.task << 32 | calls_made,
+            Keys::Uniform(keys) => self.random.u64(..u64::from(keys)),
             Keys::Skewed(keys) => f64::from(keys + 1).powf(self.random.f64()) as u64,
         }
     }

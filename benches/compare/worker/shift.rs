@@ -1,6 +1,7 @@
 //! One process's part in a timed run.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -8,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::call::Workplace;
 use super::routine::{Caller, Progress, Record, Routine};
-use super::{forever, forms, layers, ours, peers, say};
-use crate::plan::{Contender, Interface, Load};
+use super::{forever, ours, peers, postgres_peers, say};
+use crate::plan::{Contender, Load};
 
 #[derive(Serialize, Deserialize)]
 pub struct Shift {
@@ -22,6 +23,8 @@ pub struct Shift {
     pub stem: String,
     /// The URL of the Redis that keeps the counters.
     pub store: String,
+    /// The `cluster-lock` program.
+    pub cli: Option<PathBuf>,
 }
 
 /// What one process did.
@@ -30,13 +33,16 @@ pub struct Tally {
     /// Each task's progress after the lead-in, and at the end.
     pub tasks: Vec<(Progress, Progress)>,
     pub all_calls: u64,
+    /// Until the last call had ended.
+    pub took: Duration,
     pub p99_wait: Duration,
 }
 
 impl Shift {
     /// Gets ready, hears when to start, and says its tally.
     pub async fn work(self) -> Result<()> {
-        let place = forever(Workplace::open(self.load, &self.stem, &self.store).await?);
+        let place =
+            forever(Workplace::open(self.contender, self.load, &self.stem, &self.store).await?);
         let routine = self.routine().await?;
         routine.warm_up(place, self.process).await?;
         say(Ok(()));
@@ -50,27 +56,25 @@ impl Shift {
         for task in tasks {
             records.push(task.await??);
         }
-        say(Ok(Tally::of(&records)?));
+        say(Ok(Tally::of(&records, start.elapsed())?));
         Ok(())
     }
 
     async fn routine(&self) -> Result<Routine> {
         let url = std::env::var("CLUSTER_LOCK_URL")?;
         match self.contender {
-            Contender::Ours(feature, Interface::Attribute) => Ok(ours::attribute(feature)),
-            Contender::Ours(feature, Interface::Run) => ours::run(feature),
-            Contender::Ours(feature, Interface::Guard) => ours::guard(feature),
-            Contender::Ours(feature, Interface::Layer) => layers::layer(feature),
-            Contender::OursIn(form) => forms::routine(form),
-            Contender::OnQuota(errand, feature) => ours::errand(errand, feature),
-            Contender::RefusingLayer => Ok(layers::refusing()),
+            Contender::Ours(feature, interface) => {
+                ours::routine(feature, interface, self.cli.as_deref())
+            }
             Contender::Rslock => peers::rslock(&url),
             Contender::AsyncRedisLock => peers::async_redis_lock(&url).await,
             Contender::Distkit => peers::distkit(&url).await,
             Contender::BareCommands => peers::bare_commands(&url).await,
-            Contender::ScriptPerCall => peers::script_per_call(&url).await,
+            Contender::ScriptPerCall { spent } => peers::script_per_call(&url, spent).await,
             Contender::TokioMutex => Ok(peers::tokio_mutex()),
             Contender::ZooKeeperRecipe => peers::zookeeper_recipe(&url).await,
+            Contender::AdvisoryLock => postgres_peers::advisory_lock(&url).await,
+            Contender::LeaseRow => postgres_peers::lease_row(&url).await,
         }
     }
 }
@@ -85,7 +89,7 @@ fn hear_start() -> Result<Instant> {
 }
 
 impl Tally {
-    fn of(records: &[Record]) -> Result<Self> {
+    fn of(records: &[Record], took: Duration) -> Result<Self> {
         let mut waits = records[0].waits.clone();
         for record in &records[1..] {
             waits.add(&record.waits)?;
@@ -94,6 +98,7 @@ impl Tally {
         Ok(Self {
             tasks: records.iter().map(progress).collect(),
             all_calls: records.iter().map(|record| record.all_calls).sum(),
+            took,
             p99_wait: Duration::from_micros(waits.value_at_quantile(0.99)),
         })
     }
