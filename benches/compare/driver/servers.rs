@@ -9,11 +9,10 @@ use anyhow::Result;
 use cluster_lock::Client;
 use redis::Value;
 use testbed::{
-    Child, Cluster, Imitation, PostgresServer, Proxy, RedisServer, Sentinel, Service, TlsServer,
-    ZooKeeperServer, runtime, secs,
+    Child, Cluster, Imitation, PgBouncer, PostgresServer, Proxy, RedisServer, Sentinel, Service,
+    TlsServer, ZooKeeperServer, runtime, secs,
 };
 use tokio::task::JoinSet;
-use tokio_postgres::NoTls;
 
 use crate::plan::Backend;
 use crate::protocol::{Figures, Metric};
@@ -39,6 +38,7 @@ pub struct Servers {
     sharded: LazyCell<Imitation>,
     zookeeper: LazyCell<ZooKeeperServer>,
     postgres: LazyCell<PostgresServer>,
+    pgbouncer: OnceCell<PgBouncer>,
 }
 
 impl Servers {
@@ -59,6 +59,7 @@ impl Servers {
             sharded: LazyCell::new(|| Imitation::start(Service::ENTERPRISE)),
             zookeeper: LazyCell::new(start_zookeeper),
             postgres: LazyCell::new(start_postgres),
+            pgbouncer: OnceCell::new(),
         }
     }
 
@@ -80,7 +81,10 @@ impl Servers {
                 self.sharded.url()
             }
             Backend::ZooKeeper => self.zookeeper.url(),
-            Backend::Postgres | Backend::PgBouncer => self.postgres.url(),
+            Backend::Postgres => self.postgres.url(),
+            Backend::PgBouncer => {
+                self.pgbouncer.get_or_init(|| PgBouncer::start(&self.postgres)).url()
+            }
         };
         Child::spawn(command.env("CLUSTER_LOCK_URL", url))
     }
@@ -144,13 +148,7 @@ fn start_zookeeper() -> ZooKeeperServer {
 
 fn start_postgres() -> PostgresServer {
     let server = PostgresServer::start_with(&["fsync=on"]);
-    runtime()
-        .block_on(async {
-            let (client, connection) = tokio_postgres::connect(&server.url(), NoTls).await?;
-            tokio::spawn(connection);
-            client.batch_execute(LEASE_TABLE).await
-        })
-        .expect("a working PostgreSQL");
+    server.sql(LEASE_TABLE);
     server
 }
 

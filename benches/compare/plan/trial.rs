@@ -152,6 +152,8 @@ pub enum Feature {
     Cooldown,
     /// `on_drop = "finish"`.
     Finish,
+    /// `release = "background"`.
+    Background,
     OncePer,
     /// Each call is a term of an election.
     Elect,

@@ -13,6 +13,7 @@ const BACKENDS: [(Column, Backend); 4] = [
 /// Each with the interfaces that have it.
 const FEATURES: &[(&str, Feature, Keys, &[Interface])] = &[
     ("plain lock", Plain, Keys::PerTask, &[Attribute, Builder, Guard, Blocking, RunBlocking, Layer, Cli]),
+    ("background release", Background, Keys::PerTask, &[Attribute, Builder, Blocking, Layer]),
     ("cooldown", Cooldown, Keys::PerCall, &[Attribute, Builder, Blocking, Layer]),
     ("on_drop finish", Finish, Keys::PerTask, &[Attribute, Builder, Layer]),
     ("once_per", OncePer, Keys::PerCall, &[Attribute, Builder, Blocking, Cli]),

@@ -19,11 +19,17 @@ fn beside_peers(name: &str, load: Load) -> Row {
     if load.processes > 1 { row.compare(Wait, RIVALS).show(Fairness) } else { row }
 }
 
+/// A background release is not the default, so it has a column and a ratio of its own.
+fn with_background(name: &str, load: Load) -> Row {
+    beside_peers(name, load).also("background release", Calls(ours(Background), load))
+}
+
 pub fn peers() -> Suite {
     let on_cluster = [(US, ours(Plain)), (RIVALS[0], Rslock)];
     Suite {
         name: PEERS,
-        about: "`#[cluster_lock]` beside other Redis locks, all at their default settings. A peer \
+        about: "`#[cluster_lock]` beside other Redis locks, all at their default settings. The \
+            background release is ours with `release = \"background\"`, which is not the default. A peer \
             that gives up is called again. Bare commands are `SET NX PX` and a release script on \
             one connection, retried every millisecond. The link is a proxy that delays each \
             direction by about 1 ms, and the update in a body bypasses it. The Cluster has three \
@@ -32,9 +38,9 @@ pub fn peers() -> Suite {
         rounds: ROUNDS,
         span: ms(400),
         rows: vec![
-            beside_peers("one caller, loopback", ONE_CALLER),
-            beside_peers("one caller, 1 ms link", on(SlowLink, ONE_CALLER)),
-            beside_peers("4 tasks, distinct keys", Load { tasks: 4, ..DISTINCT }),
+            with_background("one caller, loopback", ONE_CALLER),
+            with_background("one caller, 1 ms link", on(SlowLink, ONE_CALLER)),
+            with_background("4 tasks, distinct keys", Load { tasks: 4, ..DISTINCT }),
             beside_peers("16 tasks, distinct keys", Load { tasks: 16, ..DISTINCT }),
             beside_peers("256 tasks, distinct keys", DISTINCT),
             race("Cluster, 256 tasks", on(Cluster, DISTINCT), on_cluster).compare(Rate, RIVALS),

@@ -25,6 +25,7 @@ pub fn routine(feature: Feature) -> Option<Routine> {
         Feature::Fencing => Routine::of(fenced),
         Feature::AtLeast => Routine::of(at_least),
         Feature::Spent => Routine::of(spent),
+        Feature::Background => Routine::of(background),
         Feature::Finish => Routine::of(finish),
         Feature::OncePer => Routine::of(once_per),
         Feature::Cooldown => Routine::of(|call| cut_short(move |started| cooldown(call, started))),
@@ -34,6 +35,11 @@ pub fn routine(feature: Feature) -> Option<Routine> {
 
 #[cluster_lock("call.key.stem + call.key.id")]
 async fn plain(call: Call) -> Result<Entered> {
+    call.body().await
+}
+
+#[cluster_lock("call.key.stem + call.key.id", release = "background")]
+async fn background(call: Call) -> Result<Entered> {
     call.body().await
 }
 

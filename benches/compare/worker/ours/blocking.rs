@@ -13,6 +13,7 @@ use crate::worker::routine::Routine;
 pub fn routine(feature: Feature, client: &'static Client) -> Option<Routine> {
     Some(match feature {
         Feature::Plain => Routine::blocking(plain),
+        Feature::Background => Routine::blocking(background),
         Feature::List => Routine::blocking(list),
         Feature::OncePer => Routine::blocking(once_per),
         Feature::Cooldown => Routine::blocking(|call| {
@@ -47,6 +48,11 @@ pub fn pooled(feature: Feature, client: &'static Client) -> Option<Routine> {
 
 #[cluster_lock("call.key", blocking)]
 fn plain(call: Call) -> Result<Entered> {
+    Ok(None)
+}
+
+#[cluster_lock("call.key", blocking, release = "background")]
+fn background(call: Call) -> Result<Entered> {
     Ok(None)
 }
 

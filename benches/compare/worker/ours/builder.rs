@@ -1,7 +1,7 @@
 //! The builder's async methods.
 
 use anyhow::Result;
-use cluster_lock::{Client, Error};
+use cluster_lock::{Client, Error, Release};
 
 use super::{KEPT, cut_short, quota, stall};
 use crate::plan::Feature;
@@ -13,6 +13,9 @@ pub fn routine(feature: Feature, client: &'static Client) -> Option<Routine> {
     Some(match feature {
         Feature::Plain => running(move |call| lock(call).run(call.body())),
         Feature::List => running(|call| client.lock_all(call.keys()).run(call.body())),
+        Feature::Background => {
+            running(move |call| lock(call).release(Release::Background).run(call.body()))
+        }
         Feature::Finish => running(move |call| lock(call).run_to_end(call.body())),
         Feature::OncePer => running(move |call| lock(call).run_once(KEPT, call.body())),
         Feature::Elect => running(move |call| client.elect(call.key).run(move || call.body())),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use axum::http::{Request, Response};
-use cluster_lock::OnDrop;
 use cluster_lock::http::{KeyBy, LockLayer};
+use cluster_lock::{OnDrop, Release};
 use tokio::sync::Notify;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -21,6 +21,7 @@ pub fn routine(feature: Feature) -> Option<Routine> {
     let layer = LockLayer::new("bench", key);
     Some(match feature {
         Feature::Plain => requesting(layer),
+        Feature::Background => requesting(layer.release(Release::Background)),
         Feature::Finish => requesting(layer.on_drop(OnDrop::Finish)),
         Feature::Cooldown => hanging_up(layer.cooldown(KEPT)),
         _ => return None,
