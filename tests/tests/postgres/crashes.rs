@@ -194,6 +194,7 @@ async fn a_revocation_survives() {
 async fn the_clearing_of_a_mark_survives() {
     let (mut server, app) = about_to_crash(unpaused).await;
     run_once(&app, "key").await.unwrap();
+    server.sql("CHECKPOINT");
     assert!(matches!(app.revoke("key").await.unwrap(), Revocation::Freed(_)));
     run_once(&crash(&mut server), "key").await.unwrap();
 }

@@ -137,7 +137,11 @@ async fn a_hung_synchronous_standby_grants_nothing_and_piles_up_no_sessions() {
     .await;
 
     let newcomer = client(pair.url());
-    let calls = [&app, &newcomer].map(|client| client.lock("key").timeout(12).run(forbidden()));
+    // Requests for a key that has a commit waiting would only queue for that key.
+    let calls = (0..24).zip([&app, &newcomer].into_iter().cycle()).map(async |(key, client)| {
+        sleep(ms(400) * key).await;
+        client.lock(key).timeout(0).run(forbidden()).await
+    });
     for outcome in join_all(calls).await {
         assert_error!(outcome, Unavailable);
     }
