@@ -29,11 +29,18 @@ async fn twenty_processes_set_it_up_together() {
     for actor in &mut actors {
         assert_eq!(actor.ask("ping").await, "pong");
     }
+    // This holds them at the start line, or the first could be done before the second begins.
+    let database = server.database("postgres");
+    let starter = database.connect().await;
+    starter.batch_execute("BEGIN; CREATE SCHEMA cluster_lock").await.unwrap();
     actors.iter().for_each(|actor| actor.call(Rule::Permit(20), "key"));
+    let waiting = "(SELECT FROM pg_locks WHERE NOT granted LIMIT 10) AS waiting";
+    until_count(&database, waiting, 10).await;
+    starter.batch_execute("ROLLBACK").await.unwrap();
     join_all(actors.iter_mut().map(Actor::entered)).await;
 
     assert!(!Rule::Permit(20).on(&client(server.url()), "key").is_free().await);
-    assert_eq!(server.database("postgres").count("cluster_lock.fence"), 1);
+    assert_eq!(database.count("cluster_lock.fence"), 1);
     assert!(!server.log().contains("deadlock"), "{}", server.log());
 }
 
