@@ -15,7 +15,7 @@ fn rows_hold_any_key_and_are_swept() {
     ];
 }
 
-/// `KEYS=1000000` makes it as large as the docs claim.
+/// `KEYS` sets their number.
 #[tokio::test]
 async fn distinct_keys_leave_nothing_behind() {
     // So many calls would starve the cases that share the keeper.
