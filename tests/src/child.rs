@@ -44,6 +44,22 @@ impl Child {
         Self::rerun_with(Command::new(test_binary()), variables)
     }
 
+    /// Runs the calling test in a process of its own, and tells whether it has: `false` in that one.
+    ///
+    /// It is for a test that keeps the keeper so busy that it would make others late.
+    pub fn has_run_apart() -> bool {
+        // `CASE` must match a case in each process, so it keeps all tests in one.
+        if env::var_os(RERUN).or(env::var_os("CASE")).is_some() {
+            return false;
+        }
+        let test = thread::current().name().expect("a test's thread").to_owned();
+        let mut command = Command::new(test_binary());
+        let output = command.args([&test, "--exact"]).env(RERUN, "1").output().expect("a child");
+        let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        assert!(output.status.success() && out.contains(" 1 passed"), "{out}{err}");
+        true
+    }
+
     /// Like [`rerun`](Self::rerun), with a wall clock that is off by `skew`, such as `+1h`.
     ///
     /// Let the child end by itself: `faketime` leaves files behind if it is killed.

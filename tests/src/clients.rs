@@ -1,6 +1,8 @@
 //! Clients for tests.
 
 use cluster_lock::Client;
+use redis::AsyncConnectionConfig;
+use redis::aio::MultiplexedConnection;
 
 /// Where such a client keeps the lock "key" in Redis.
 pub const STORED: &str = "cluster-lock:key";
@@ -13,4 +15,12 @@ pub fn client(url: impl Into<String>) -> Client {
 /// A client on `memory://` that shares nothing with the tests on other runtimes.
 pub fn isolated() -> Client {
     client("memory://?isolate=runtime")
+}
+
+/// A connection for a test's own data. The redis crate's default timeouts are too short for a busy
+/// machine.
+pub async fn patient_connection(client: &redis::Client) -> MultiplexedConnection {
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await.expect("a running server")
 }

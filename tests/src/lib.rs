@@ -26,7 +26,7 @@ pub use cases::{Cases, elsewhere, runtime};
 pub use certificates::Certificates;
 pub use checks::{Room, SLACK, assert_took, forbidden, stays_pending};
 pub use child::{Child, Parent};
-pub use clients::{STORED, client, isolated};
+pub use clients::{STORED, client, isolated, patient_connection};
 pub use port::Port;
 pub use postgres::{Database, PgBouncer, PostgresServer};
 pub use process::Process;

@@ -85,10 +85,10 @@ async fn shared_commands_run_together() {
 }
 
 async fn a_command_may_outlast_many_leases() {
-    let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "2s");
+    let rig = Rig::new().with("CLUSTER_LOCK_LEASE", "3s");
     let mut job = rig.job(&[], "echo in; read _");
     job.until("in").await;
-    let stranger = rig.client.lock("job").timeout(secs(5)).acquire().await;
+    let stranger = rig.client.lock("job").timeout(secs(7)).acquire().await;
     testbed::assert_error!(stranger, Busy);
     job.type_in("\n");
     job.end().await.ok();

@@ -37,6 +37,8 @@ impl Site {
 
     /// The lease is the client's, since a backend with sessions has no other.
     pub fn node_with_lease(&self, lease: Duration) -> Node {
+        // A holder trusts a session for only two thirds of its time.
+        let lease = if self.has_sessions() { lease.max(secs(4)) } else { lease };
         let builder = self.backend.builder().prefix(&self.prefix).lease(lease);
         Node { client: builder.build().unwrap(), rule: self.rule }
     }
@@ -44,6 +46,10 @@ impl Site {
     pub fn node_with_cooldown(&self, cooldown: Duration) -> Node {
         let builder = self.backend.builder().prefix(&self.prefix).cooldown(cooldown);
         Node { client: builder.build().unwrap(), rule: self.rule }
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        self.backend.has_sessions()
     }
 
     /// The same backend under another prefix.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use cluster_lock::Client;
 use futures_util::future::try_join_all;
-use testbed::{Cases, Rule, runtime};
+use testbed::{Cases, Child, Rule, runtime};
 
 use crate::backends::{Backend, Pause};
 use crate::cases;
@@ -17,8 +17,11 @@ pub const EXCLUSIVE: &[Rule] = &[Rule::Plain, Rule::Permit(1)];
 /// For cases that choose their own rules.
 pub const ONCE: &[Rule] = &[Rule::Plain];
 
-pub fn run(backend: impl Backend + 'static) {
-    let backend: Arc<dyn Backend> = Arc::new(backend);
+pub fn run<B: Backend + 'static>(start: impl FnOnce() -> B) {
+    if Child::has_run_apart() {
+        return;
+    }
+    let backend: Arc<dyn Backend> = Arc::new(start());
     let wave = || Wave { backend: backend.clone(), cases: Cases::default(), clients: Vec::new() };
     let mut suite = Suite { calm: wave(), crowds: wave(), backend: backend.clone() };
     cases::TOPICS.iter().for_each(|add_all| add_all(&mut suite));

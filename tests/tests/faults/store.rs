@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 
-use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 use testbed::RedisServer;
 
@@ -29,11 +28,8 @@ pub struct Store(MultiplexedConnection);
 
 impl Store {
     pub async fn connect(url: &str) -> Self {
-        let patient =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let client = redis::Client::open(url).expect("the store's URL");
-        let connection = client.get_multiplexed_async_connection_with_config(&patient);
-        Self(connection.await.expect("a running store"))
+        Self(testbed::patient_connection(&client).await)
     }
 
     /// `None` if a later holder has been here.

@@ -38,7 +38,7 @@ fn app() -> Router {
 /// Reads and then writes, so it oversells unless the lock holds.
 #[cluster_lock("'stock:' + item")]
 async fn buy(State(shop): State<redis::Client>, Path(item): Path<String>) -> impl IntoResponse {
-    let mut shop = shop.get_multiplexed_async_connection().await.unwrap();
+    let mut shop = testbed::patient_connection(&shop).await;
     let left = shop.get_int(&item).await.unwrap().unwrap();
     if left == 0 {
         return StatusCode::GONE;

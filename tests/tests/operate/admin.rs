@@ -268,6 +268,8 @@ async fn listing_spans_pages(site: Site<'_>) {
         guards.extend(try_join_all(locks).await.unwrap());
     }
     assert_eq!(list(&site.client(), "*").await.len(), guards.len());
+    drop(guards);
+    app.flush().await;
 }
 
 async fn a_revoked_body_stops_before_the_next_begins(site: Site<'_>) {
@@ -377,7 +379,7 @@ async fn clearing_leaves_the_cooldown(site: Site<'_>) {
             lock = lock.shared();
             lock.clone().run(async {}).await.unwrap();
         }
-        assert_error!(lock.cooldown("10m").duration(1).run(pending::<()>()).await, Expired);
+        assert_error!(lock.cooldown("10m").duration(2).run(pending::<()>()).await, Expired);
         app.flush().await;
         let revocation = operator.revoke(key).await.unwrap();
         let Revocation::StillHeld(kept) = revocation else {

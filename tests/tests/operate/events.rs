@@ -147,7 +147,7 @@ async fn a_subscriber_that_blocks_stalls_no_call() {
     tokio::join!(lock.clone().run(stop), eventually("it blocks", || STUCK.load(SeqCst))).0.unwrap();
 
     assert_error!(lock.run(async {}).await, Unavailable);
-    let renewed = client(healthy.url()).lock("key").lease(2).run(tokio::time::sleep(ms(2500)));
+    let renewed = client(healthy.url()).lock("key").lease(3).run(tokio::time::sleep(ms(3500)));
     renewed.await.unwrap();
     assert!(STUCK.swap(false, SeqCst), "the calls waited for the subscriber");
 }

@@ -50,12 +50,12 @@ async fn a_sharding_proxy_keeps_each_lock_on_its_shard() {
 
 async fn a_full_server_still_renews_and_releases() {
     let server = RedisServer::start();
-    let client = connected(at(server.url()).lease(2)).await;
+    let client = connected(at(server.url()).lease(3)).await;
     let readers =
         try_join_all([(); 2].map(|()| client.lock("key").shared().acquire())).await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     assert_error!(client.lock("other").timeout(0).run(forbidden()).await, Unavailable);
-    sleep(secs(3)).await;
+    sleep(secs(4)).await;
     try_join_all(readers.into_iter().map(|reader| reader.release())).await.unwrap();
     assert!(!server.exists(STORED));
 }

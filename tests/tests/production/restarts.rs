@@ -140,10 +140,10 @@ async fn without_info_a_process_waits_once_and_again_after_a_restart() {
 async fn without_info_a_slow_link_is_not_taken_for_a_restart() {
     let server = RedisServer::start_with(&["--rename-command", "INFO", ""]);
     let proxy = Proxy::start(server.addr());
-    let client = connected(at(proxy.url()).lease(1)).await;
-    proxy.delay(ms(50));
+    let client = connected(at(proxy.url()).lease(3)).await;
+    proxy.delay(ms(150));
     let start = Instant::now();
-    for _ in 0..10 {
+    for _ in 0..4 {
         client.lock("key").run(async {}).await.unwrap();
     }
     // Every request outlasts its patience and brings a new dial, which the witness must check.

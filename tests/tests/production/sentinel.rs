@@ -102,7 +102,7 @@ async fn a_primary_that_is_cut_off_grants_and_renews_nothing() {
 async fn a_holder_outlasts_a_frozen_replica_and_locks_outlast_a_dead_one() {
     let mut sentinel = Sentinel::start(PATIENCE);
     let client = connected(at(sentinel.url())).await;
-    let held = client.lock("key").lease(3).run(async {
+    let held = client.lock("key").lease(4).run(async {
         sentinel.nodes[1].freeze();
         assert_error!(client.lock("other").timeout(0).run(forbidden()).await, Unavailable);
     });

@@ -9,7 +9,7 @@ use redis::aio::MultiplexedConnection as Store;
 use crate::rig::*;
 
 fn worker(server: &RedisServer) -> Child {
-    Child::rerun(&[("CLUSTER_LOCK_URL", &server.url()), ("CLUSTER_LOCK_LEASE", "2s")])
+    Child::rerun(&[("CLUSTER_LOCK_URL", &server.url()), ("CLUSTER_LOCK_LEASE", "3s")])
 }
 
 /// Starts four workers, and waits until each has called [`report_for_duty`].
@@ -24,9 +24,7 @@ async fn four_workers(server: &RedisServer) -> [Child; 4] {
 /// In a worker: connects to the test's data, and waits for the word to start.
 async fn report_for_duty(parent: &Parent) -> Store {
     let redis = redis::Client::open(env::var("CLUSTER_LOCK_URL").unwrap()).unwrap();
-    let patient =
-        redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let store = redis.get_multiplexed_async_connection_with_config(&patient).await.unwrap();
+    let store = testbed::patient_connection(&redis).await;
     parent.say("ready");
     parent.hear();
     store

@@ -18,7 +18,7 @@ async fn an_exhausted_pool_holds_up_no_renewal_or_release() {
     let config = Config { pool: Some(PoolConfig::new(1)), ..Config::from_url(&url) };
     let pool = config.create_pool(Some(Runtime::Tokio1)).unwrap();
     let mut only_connection = pool.get().await.unwrap();
-    let builder = Client::builder().deadpool_pool(pool).lease(2);
+    let builder = Client::builder().deadpool_pool(pool).lease(3);
     let (a, b) = (builder.clone().build().unwrap(), client(url));
     assert!(!format!("{builder:?} {a:?}").contains("hunter2"));
 
@@ -34,6 +34,7 @@ async fn an_exhausted_pool_holds_up_no_renewal_or_release() {
     guard.release().await.unwrap();
     soon("every waiter enters", waiters).await.unwrap();
     assert_eq!((room.visits(), room.peak()), (100, 1));
+    only_connection.set_response_timeout(PATIENCE);
     redis::cmd("PING").exec_async(&mut only_connection).await.unwrap();
 }
 

@@ -304,5 +304,5 @@ async fn a_hold_after_a_loss_is_renewed() {
     rig.proxy.heal();
     drop(guard);
     let rival = rig.b.lock("key").timeout(5).run(forbidden());
-    assert_error!(rig.a.lock("key").lease(2).run(rival).await.unwrap(), Busy);
+    assert_error!(rig.a.lock("key").lease(3).run(rival).await.unwrap(), Busy);
 }

@@ -72,11 +72,11 @@ async fn deliveries_succeed_once_after_a_failure_and_a_crash() {
 async fn page(id: u32, cache: &redis::Client) -> redis::RedisResult<u32> {
     sleep(ms(500)).await;
     // The page is the number of times that it has been computed.
-    cache.get_multiplexed_async_connection().await?.incr(id, 1).await
+    testbed::patient_connection(cache).await.incr(id, 1).await
 }
 
 async fn cached(id: u32, cache: &redis::Client) -> redis::RedisResult<u32> {
-    cache.get_multiplexed_async_connection().await?.get(id).await
+    testbed::patient_connection(cache).await.get(id).await
 }
 
 #[tokio::test]

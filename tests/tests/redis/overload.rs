@@ -59,6 +59,9 @@ async fn assert_all_succeed(what: &str, calls: JoinSet<Result<(), Error>>) {
 
 #[tokio::test]
 async fn holders_outlive_a_frozen_server_and_the_backlog_drains() {
+    if Child::has_run_apart() {
+        return;
+    }
     let server = RedisServer::start();
     let client = client_of(&server);
     let working = Arc::new(AtomicBool::new(true));
@@ -77,6 +80,9 @@ async fn holders_outlive_a_frozen_server_and_the_backlog_drains() {
 
 #[tokio::test]
 async fn holders_stop_before_their_successors_start_on_a_killed_server() {
+    if Child::has_run_apart() {
+        return;
+    }
     let mut server = RedisServer::start();
     let client = client_of(&server);
     let succeeded: Arc<[AtomicBool; HOLDERS]> = Arc::default();

@@ -12,7 +12,7 @@ use crate::suite;
 
 #[test]
 fn conforms() {
-    suite::run(Memory);
+    suite::run(|| Memory);
 }
 
 struct Memory;

@@ -10,13 +10,15 @@ const ROOM: &str = "max_connections=500";
 
 #[test]
 fn conforms() {
-    suite::run(Postgres { pooler: None, server: PostgresServer::start_with(&[ROOM]) });
+    suite::run(|| Postgres { pooler: None, server: PostgresServer::start_with(&[ROOM]) });
 }
 
 #[test]
 fn pgbouncer_conforms() {
-    let server = PostgresServer::start();
-    suite::run(Postgres { pooler: Some(PgBouncer::start(&server)), server });
+    suite::run(|| {
+        let server = PostgresServer::start();
+        Postgres { pooler: Some(PgBouncer::start(&server)), server }
+    });
 }
 
 struct Postgres {

@@ -7,7 +7,7 @@ use crate::suite;
 
 #[test]
 fn conforms() {
-    suite::run(RedisServer::start());
+    suite::run(RedisServer::start);
 }
 
 impl Backend for RedisServer {

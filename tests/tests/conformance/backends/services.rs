@@ -7,27 +7,27 @@ use crate::suite;
 
 #[test]
 fn elasticache_serverless_conforms() {
-    suite::run(Imitation::start(Service::ELASTICACHE_SERVERLESS));
+    suite::run(|| Imitation::start(Service::ELASTICACHE_SERVERLESS));
 }
 
 #[test]
 fn azure_cache_conforms() {
-    suite::run(Imitation::start(Service::AZURE_CACHE));
+    suite::run(|| Imitation::start(Service::AZURE_CACHE));
 }
 
 #[test]
 fn enterprise_conforms() {
-    suite::run(Imitation::start(Service::ENTERPRISE));
+    suite::run(|| Imitation::start(Service::ENTERPRISE));
 }
 
 #[test]
 fn upstash_conforms() {
-    suite::run(Imitation::start(Service::UPSTASH));
+    suite::run(|| Imitation::start(Service::UPSTASH));
 }
 
 #[test]
 fn dragonfly_conforms() {
-    suite::run(Imitation::start(Service::DRAGONFLY));
+    suite::run(|| Imitation::start(Service::DRAGONFLY));
 }
 
 impl Backend for Imitation {

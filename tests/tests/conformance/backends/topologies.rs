@@ -8,21 +8,25 @@ use crate::suite;
 
 #[test]
 fn sentinel_conforms() {
-    suite::run(Sentinel::start(PATIENCE));
+    suite::run(|| Sentinel::start(PATIENCE));
 }
 
 #[test]
 fn cluster_conforms() {
-    suite::run(Cluster::start());
+    suite::run(Cluster::start);
 }
 
 #[test]
 fn tls_conforms() {
-    suite::run(TlsServer::start());
+    suite::run(TlsServer::start);
 }
 
 #[test]
 fn the_least_privileged_user_conforms() {
+    suite::run(locked_down);
+}
+
+fn locked_down() -> LockedDown {
     let server = RedisServer::start();
     let page = include_str!("../../../../docs/redis.md");
     let rules = page
@@ -31,7 +35,7 @@ fn the_least_privileged_user_conforms() {
     let mut command = vec!["ACL", "SETUSER", "locks", "on", ">secret", "~case*"];
     command.extend(rules.expect("the documented rules").split(' '));
     server.run(&command);
-    suite::run(LockedDown(server));
+    LockedDown(server)
 }
 
 impl Backend for Sentinel {

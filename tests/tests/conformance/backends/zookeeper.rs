@@ -10,7 +10,7 @@ const PROMPT_CLEANING: &str = "-Dznode.container.checkIntervalMs=500";
 
 #[test]
 fn conforms() {
-    suite::run(ZooKeeperServer::start_with(&[PROMPT_CLEANING]));
+    suite::run(|| ZooKeeperServer::start_with(&[PROMPT_CLEANING]));
 }
 
 impl Backend for ZooKeeperServer {

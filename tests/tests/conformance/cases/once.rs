@@ -70,7 +70,7 @@ async fn only_a_success_marks(site: &Site) {
 
     let stuck = || room.during(pending::<Result<(), ()>>());
     drop_inside(&room, a.lock("key").run_once(PERIOD, stuck())).await;
-    assert_error!(a.lock("key").duration(0.5).run_once(PERIOD, stuck()).await, Expired);
+    assert_error!(a.lock("key").duration(2).run_once(PERIOD, stuck()).await, Expired);
     let panics = async { std::panic::resume_unwind(Box::new(())) };
     tokio::spawn(a.lock("key").run_once::<_, (), ()>(PERIOD, panics)).await.unwrap_err();
 

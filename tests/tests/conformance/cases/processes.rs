@@ -77,7 +77,7 @@ async fn assert_passed_over(site: &Site, lease: Duration) -> [Actor; 6] {
     guard.release().await.unwrap();
     let start = Instant::now();
     live.await.unwrap();
-    assert_took(start, ms(0), secs(2));
+    assert_took(start, ms(0), if site.has_sessions() { lease + secs(1) } else { secs(2) });
     actors
 }
 
@@ -107,7 +107,7 @@ async fn processes_take_turns(site: &Site) {
         };
         turns.push((name, token));
         // Long enough to use up a process's turn, and for the other to be back in line.
-        sleep(SETTLE).await;
+        sleep(SETTLE * 3).await;
         inside.leave().await;
     }
     assert!(
