@@ -93,7 +93,7 @@ use kind::Kind;
 /// | `on_drop` | `"cancel"` | `"finish"` runs a started body to its end though the caller is dropped. |
 /// | `blocking` | off | The attribute goes on a plain `fn`, and blocks its thread. |
 /// | `on_lost` | `"cancel"` | `"finish"` lets the body run on, unguarded, when the hold ends early. |
-/// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while the server has not confirmed the lease for 2 s. |
+/// | `on_unconfirmed` | `"pause"` | `"run"` lets the body run on while the server has not confirmed the lease for 2 s. `on_lost = "finish"` does so too. |
 /// | `release` | `"wait"` | `"background"` returns as soon as the release is on its way, which saves a round trip. |
 /// | `when` | `true` | When false, the body runs unguarded. |
 /// | `fallback` | | A function, closure or async closure from `Error` to the return type. |

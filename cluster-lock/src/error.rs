@@ -82,7 +82,7 @@ pub enum Error {
         started: bool,
     },
 
-    /// The call waits for its own chain: a plain lock inside a shared one.
+    /// A plain lock was asked for inside a shared lock on the same key, so it would wait for itself.
     #[error(
         "the plain lock {key:?} is asked for inside a shared lock on the same key; take the plain lock first"
     )]
@@ -114,11 +114,12 @@ pub enum Error {
         cause: String,
     },
 
-    /// A setting is wrong, or the server rejects the credentials.
+    /// A setting is wrong, the server rejects the credentials, the process was forked after its
+    /// first call, or a function that needs a lock is called outside one.
     #[error("invalid {setting}: {cause}")]
     #[non_exhaustive]
     Config {
-        /// The option or environment variable to correct.
+        /// The option, environment variable or function at fault.
         setting: &'static str,
         /// What is wrong with it.
         cause: String,
@@ -126,7 +127,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the body of the guard that raised this error had begun.
+    /// Whether the body of the guard that raised this error may have begun.
     ///
     /// If not, that body has done nothing. With nested guards this speaks of the inner body alone:
     /// an outer one that passes the error on with `?` has begun.

@@ -97,8 +97,8 @@
 //! | feature | adds |
 //! | --- | --- |
 //! | `deadpool` (default) | clients built from a deadpool-redis pool or its settings |
-//! | `tls` | `rediss://`, with rustls |
-//! | `native-tls` | `rediss://`, with the platform's library. It is used if `tls` is on too |
+//! | `tls` | TLS for Redis (`rediss://`) and PostgreSQL, with rustls |
+//! | `native-tls` | the same, with the platform's library. It is used if `tls` is on too |
 //! | `tls-insecure` | `#insecure` at the end of a URL, which accepts any certificate |
 //! | `sentinel`, `cluster` | Redis Sentinel and Redis Cluster |
 //! | `postgres` | PostgreSQL. It turns `tls` on |

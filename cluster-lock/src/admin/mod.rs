@@ -115,7 +115,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of [`Self::revoke`].
     pub async fn revoke_permits(&self, name: &str, key: impl Display) -> Result<Revocation, Error> {
         let (scope, key) = (config::name(name.to_owned().into())?, key.to_string());
         let key = if key.is_empty() { Key::whole() } else { Key::new(key)? };

@@ -55,7 +55,8 @@ impl Default for ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// Starts from the `CLUSTER_LOCK_*` variables, as the global client does.
+    /// Starts from the `CLUSTER_LOCK_*` variables, as the global client does. Without
+    /// `CLUSTER_LOCK_URL` it reads `REDIS_URL`.
     pub fn from_env() -> Self {
         const PREFIX: &str = "CLUSTER_LOCK_PREFIX";
         let defaults = Self::default();
@@ -79,7 +80,8 @@ impl ClientBuilder {
         }
     }
 
-    /// The backend. The default is `redis://127.0.0.1:6379`.
+    /// The backend: Redis, PostgreSQL, ZooKeeper or `memory://`. The default is
+    /// `redis://127.0.0.1:6379`.
     pub fn url(mut self, url: impl Into<String>) -> Self {
         self.target = unquoted("url", &url.into()).and_then(|url| Target::parse("url", url));
         self
@@ -102,8 +104,9 @@ impl ClientBuilder {
         self
     }
 
-    /// A lock lives at `PREFIX:KEY`. The default is `cluster-lock`.
+    /// Keeps applications on one server apart. The default is `cluster-lock`.
     ///
+    /// On Redis a lock lives at `PREFIX:KEY`.
     /// `app` and `app:` are the same, and an empty prefix means the bare key.
     pub fn prefix(mut self, text: impl Into<String>) -> Self {
         self.prefix = prefix("prefix", &text.into());
@@ -127,6 +130,8 @@ impl ClientBuilder {
     ///
     /// By default that is one while the primary has any. A number is always enforced: with too few
     /// replicas, calls fail with [`Error::Unavailable`].
+    ///
+    /// Other backends ignore it. On PostgreSQL, `synchronous_standby_names` decides.
     pub fn replicas(mut self, count: u32) -> Self {
         self.replicas = Ok(Some(count));
         self
@@ -182,9 +187,9 @@ impl ClientBuilder {
     /// Logs in to Redis or PostgreSQL with the user name and password that `provide` returns, in
     /// place of the URL's. It is for credentials that rotate, such as IAM and Entra tokens.
     ///
-    /// An empty user is the default one. An answer serves new connections for a minute, or until a
-    /// server refuses it. Each call runs on a thread and a tokio runtime of its own, so it may
-    /// block, and tasks that it spawns end with it.
+    /// An empty user is the default one on Redis, and the URL's on PostgreSQL. An answer serves new
+    /// connections for a minute, or until a server refuses it. Each call runs on a thread and a
+    /// tokio runtime of its own, so it may block, and tasks that it spawns end with it.
     ///
     /// An error of `provide` is an outage. [`Error::Unavailable`] shows its text, so keep secrets
     /// out of that.
@@ -243,12 +248,13 @@ impl ClientBuilder {
             }
             target.set_sentinel_login(login)?;
         }
+        let (prefix, lease, cooldown) = (self.prefix?, self.lease?, self.cooldown?);
         for part in target.ignored() {
             // A subscriber may make guarded calls, and this may be the global client in the making.
             let (server, part) = (target.to_string(), part.clone());
             report_aside(move || telemetry::url_part_ignored(server, &part));
         }
-        Ok(Client::open(target, self.prefix?, self.lease?, self.cooldown?))
+        Ok(Client::open(target, prefix, lease, cooldown))
     }
 }
 

@@ -135,10 +135,10 @@ impl Client {
     /// | --- | --- |
     /// | a waiter or a new call | [`Error::ShuttingDown`], unless it is nested in a hold of its keys |
     /// | a body that outlasts the grace | [`Error::Lost`]; its key is free after the cooldown |
-    /// | a guard, a blocking body or one with `on_lost = "finish"` that does | is told of the loss, and keeps its key until it lets go |
+    /// | a guard, a blocking body or one with `on_lost = "finish"`, if it outlasts the grace | is told of the loss, and keeps its key until it lets go |
     /// | a body that calls this | nothing: it is neither waited for nor stopped |
     ///
-    /// A `grace` that is no time is logged as an error, and counts as zero.
+    /// An invalid `grace` is logged as an error, and counts as zero.
     ///
     /// # Cancel safety
     ///
@@ -150,7 +150,8 @@ impl Client {
         }
     }
 
-    /// Waits until the backend has the releases of dropped calls and guards.
+    /// Waits until the backend has the releases that nobody waits for: those of dropped calls and
+    /// guards, and those [in the background](crate::Release::Background).
     ///
     /// A key may still be in its cooldown then. If the backend is out of reach, this returns when
     /// the leases have run out; [`shutdown`](Self::shutdown) has a tighter bound.

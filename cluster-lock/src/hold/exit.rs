@@ -47,7 +47,8 @@ fn at_exit() {
 async fn give_up_leases(engine: &Arc<Engine>) {
     let (slots, gone) = (engine.table.slots(), engine.clock.now() + EXIT_WAIT);
     for slot in &slots {
-        // A stopped call may leave at once, with no regard for the threads that still run.
+        // The slot hears of the exit first. Otherwise a stopped call could free its key while
+        // other threads still run its work.
         let occupants = slot.occupants(None);
         slot.exit();
         occupants.iter().for_each(|occupant| occupant.stop_silently());

@@ -29,10 +29,7 @@ impl Refusal {
                 Error::Config { setting, .. } if *setting == PEER_ADDRESS => error.to_string(),
                 _ => text.to_owned(),
             },
-            retry_after: match error {
-                Error::RateLimited { retry_after, .. } => Some(seconds(*retry_after)),
-                _ => None,
-            },
+            retry_after: retry_after(error),
         }
     }
 
@@ -70,4 +67,12 @@ pub(super) fn describe(error: &Error) -> (u16, &'static str) {
 /// Rounds up, so that a client that waits this long is not early.
 pub(super) fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}
+
+/// The value of the `Retry-After` header.
+pub(super) fn retry_after(error: &Error) -> Option<u64> {
+    match error {
+        Error::RateLimited { retry_after, .. } => Some(seconds(*retry_after)),
+        _ => None,
+    }
 }

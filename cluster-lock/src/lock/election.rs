@@ -90,6 +90,7 @@ impl Election {
     ///
     /// # Errors
     ///
+    /// [`Error::Unavailable`] only if the library's thread cannot be started. Otherwise
     /// [`Error::ShuttingDown`] as soon as a shutdown begins, or what is wrong with the key or a
     /// setting. An outage is waited out.
     pub async fn run<F: Future>(self, mut term: impl FnMut() -> F) -> Result<F::Output, Error> {
@@ -109,6 +110,10 @@ impl Election {
                         | Error::Deadlock { .. }),
                     ) => return Some(error),
                     _ => {}
+                }
+                // Without the keeper there is no timer to wait with.
+                if let Err(cause) = engine.clock.start() {
+                    return Some(Error::unavailable("the election", cause));
                 }
                 engine.clock.sleep(STAND_AGAIN_AFTER).await;
             }

@@ -16,8 +16,8 @@ use crate::runtime::block_on;
 ///
 /// Nothing pauses or stops the code that holds a guard, so prefer `run`. Otherwise await
 /// [`confirmed`](Self::confirmed) before each write, and race long work against
-/// [`lost`](Self::lost). A guard is outside the call chain: asking for its key again waits like any
-/// other caller.
+/// [`lost`](Self::lost). Unlike a body under `run`, code that holds a guard and asks for its key
+/// again waits like any other caller.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), cluster_lock::Error> {
@@ -124,7 +124,7 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of [`Self::fencing_token`].
     pub fn fencing_token_blocking(&self) -> Result<u64, Error> {
         block_on(self.fencing_token())
     }
@@ -133,7 +133,7 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of [`Self::confirmed`].
     pub fn confirmed_blocking(&self) -> Result<(), Error> {
         block_on(self.confirmed())
     }
@@ -142,7 +142,7 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of [`Self::release`].
     pub fn release_blocking(self) -> Result<(), Error> {
         block_on(self.release())
     }

@@ -38,7 +38,8 @@ use crate::Error;
 /// # Errors
 ///
 /// [`Error::Config`] outside a guarded body, [`Error::Lost`] or [`Error::Expired`] if the lock is
-/// no longer held, and [`Error::Unavailable`] after an outage of half the lease.
+/// no longer held, and [`Error::Unavailable`] after an outage of half the lease (at least 4.5 s),
+/// or if a limit let the call in without a permit.
 pub async fn fencing_token() -> Result<u64, Error> {
     crate::hold::chain::fencing_token().await
 }
@@ -47,7 +48,7 @@ pub async fn fencing_token() -> Result<u64, Error> {
 ///
 /// # Errors
 ///
-/// The same.
+/// Those of [`fencing_token`].
 pub fn fencing_token_blocking() -> Result<u64, Error> {
     crate::runtime::block_on(fencing_token())
 }

@@ -67,7 +67,8 @@ impl Lock {
     }
 
     /// Keeps the key taken for this long from the acquire, up to a year, even if the call returns
-    /// or its process dies. The default `timeout` becomes zero.
+    /// or its process dies. The default `timeout` becomes zero. On ZooKeeper the call fails with
+    /// [`Error::Config`].
     pub fn at_least(self, at_least: impl Time) -> Self {
         let at_least = config::span("at_least", at_least).and_then(|at_least| match at_least {
             at_least if at_least <= LONGEST_KEEP => Ok(at_least),

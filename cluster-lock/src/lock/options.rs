@@ -108,6 +108,7 @@ macro_rules! option_methods {
         }
 
         /// Whether the body is paused while the server has not confirmed the lease for 2 s.
+        /// It never is with `OnLost::Finish` or `OnUnavailable::Run`.
         pub fn on_unconfirmed(self, policy: crate::OnUnconfirmed) -> Self {
             self.set(Ok(policy), |options, policy| options.on_unconfirmed = policy)
         }

@@ -140,7 +140,8 @@ macro_rules! common_methods {
 
         /// Like [`acquire`](Self::acquire), but blocks the thread. It needs no runtime.
         ///
-        /// Dropping this guard waits up to a second for the release.
+        /// Dropping this guard waits up to a second for the release, unless that is
+        /// [in the background](crate::Release::Background).
         ///
         /// ```
         /// # let client = cluster_lock::Client::builder().url("memory://").build()?;

@@ -127,7 +127,7 @@ impl RateLimit {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of [`Self::check`].
     pub fn check_blocking(self) -> Result<Quota, Error> {
         crate::runtime::block_on(self.check())
     }

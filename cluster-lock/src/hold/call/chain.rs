@@ -1,7 +1,7 @@
 //! The call chain: the holds whose bodies are being polled on this thread.
 //!
 //! A hold is in the chain only during a poll of its body. So calls that merely share a task with
-//! it, as under `join!`, are strangers, and so is anything that it spawns.
+//! it, as under `join!`, are not nested in it, and nor is anything that it spawns.
 
 use std::sync::Arc;
 use std::time::Duration;

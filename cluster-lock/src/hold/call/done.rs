@@ -43,7 +43,7 @@ impl HeldKey {
         }
     }
 
-    fn outermost(&self) -> &Self {
+    pub(super) fn outermost(&self) -> &Self {
         self.and_lent().last().unwrap_or(self)
     }
 }

@@ -20,8 +20,8 @@ use crate::{OnLost, telemetry};
 const SHUTDOWN: End = End::Lost { index: 0, loss: Loss::Shutdown };
 
 impl Hold {
-    /// If the body is unfinished, starts the cooldown of every key that it ran under: its own, at
-    /// the holds that lent them too, and those that it has pinned.
+    /// If the body is unfinished, starts the cooldown on its own keys and on those of the holds that
+    /// it has pinned. A borrowed key also cools down in the hold that lent it.
     pub fn cut_short(&self) {
         if !self.unfinished.load(Relaxed) || is_forked() {
             return;

@@ -70,7 +70,7 @@ impl Hold {
     }
 
     async fn fetch_one(&self, index: usize, floor: u64) -> Result<u64, Error> {
-        let held = self.keys[index].and_lent().last().unwrap_or(&self.keys[index]);
+        let held = self.keys[index].outermost();
         let ticket = held.slot.ticket(held.lease).ok_or_else(|| self.lose(index))?;
         // An outage shorter than half the lease costs the holder nothing.
         let deadline = self.clock.now() + BACKEND_TIMEOUT.max(ticket.terms.lease / 2);

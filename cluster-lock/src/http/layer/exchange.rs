@@ -5,7 +5,8 @@
 //! by the response body, and passes frames out through a [`Relay`].
 //!
 //! The last frame is the future's output, so it is sent only after the release: a client
-//! that has read a whole response is not refused on account of it.
+//! that has read a whole response is not refused on account of it. With a background release,
+//! another process may still refuse it.
 
 use std::future::poll_fn;
 use std::pin::pin;

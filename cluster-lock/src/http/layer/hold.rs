@@ -26,7 +26,7 @@ use crate::{Client, Count, Error, OnDrop, OnUnavailable, config};
 /// once unless it is given a `timeout`.
 ///
 /// The lock's key is `NAME:KEY`, or `NAME` with [`KeyBy::nothing`]. It is held until the response
-/// body ends or the client goes away. The handler is in its call chain, so it can ask for a
+/// body ends or the client goes away. The handler runs inside the lock, so it can ask for a
 /// [`fencing_token`](crate::fencing_token) or take the same lock again. The handler and the
 /// response body together are the body that `duration` limits.
 ///

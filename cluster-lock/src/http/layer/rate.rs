@@ -18,7 +18,7 @@ use tower_service::Service;
 use super::denial::Denial;
 use super::responder::{OnRefusal, RefusalResponse, Responder};
 use super::{KeyBy, ResponseBody, Subject, check_name, take_ready};
-use crate::http::refusal::seconds;
+use crate::http::refusal::{retry_after, seconds};
 use crate::rate::{Check, Options, option_methods};
 use crate::{Client, Count, Error, Quota, Time};
 
@@ -71,7 +71,7 @@ impl RateLimitLayer {
 
     /// Makes the response for each error that the layer would answer itself, refusal or not.
     ///
-    /// A gRPC request gets it only if it has a `grpc-status` header, and else the usual status.
+    /// A gRPC request gets the usual status instead, unless the response has a `grpc-status` header.
     ///
     /// ```
     /// use cluster_lock::http::{KeyBy, RateLimitLayer};
@@ -219,10 +219,7 @@ fn refused<B: Body<Data: From<Bytes>>>(
     error: Error,
     limit: u32,
 ) -> Response<ResponseBody<B>> {
-    let retry_after = match error {
-        Error::RateLimited { retry_after, .. } => Some(seconds(retry_after)),
-        _ => None,
-    };
+    let retry_after = retry_after(&error);
     let mut response = responder.refuse(error);
     if let Some(reset) = retry_after {
         describe(response.headers_mut(), limit, 0, reset);

@@ -15,14 +15,18 @@ use crate::http::grpc;
 use crate::http::refusal::Refusal;
 
 /// What `on_refusal` may return: an [`http::Response`] with a body of [`Bytes`], such as a
-/// `String`, and with the `axum` feature anything that a handler may.
-pub trait RefusalResponse {
-    #[doc(hidden)]
+/// `String`, and with the `axum` feature anything that a handler may. The trait is sealed.
+pub trait RefusalResponse: IntoBoxed {}
+
+impl<R: IntoBoxed> RefusalResponse for R {}
+
+/// Other crates cannot name it, so they cannot implement [`RefusalResponse`].
+pub trait IntoBoxed {
     fn into_boxed(self) -> Response<BoxBody>;
 }
 
 #[cfg(not(feature = "axum"))]
-impl<B> RefusalResponse for Response<B>
+impl<B> IntoBoxed for Response<B>
 where
     B: Body<Data = Bytes, Error: Into<super::body::BoxError>> + Send + 'static,
 {
@@ -32,7 +36,7 @@ where
 }
 
 #[cfg(feature = "axum")]
-impl<R: axum::response::IntoResponse> RefusalResponse for R {
+impl<R: axum::response::IntoResponse> IntoBoxed for R {
     fn into_boxed(self) -> Response<BoxBody> {
         self.into_response().map(|body| Box::pin(ResponseBody::inner(body)) as _)
     }

@@ -56,7 +56,7 @@ impl Admission {
         first..self.plan.keys.len().min(first.saturating_add(self.ahead.reach))
     }
 
-    /// It comes before the call joins the queue for a key.
+    /// Extends the wait for the next key by [`GIVE_WAY`]. It must come before joining that queue.
     pub(super) fn give_way(&mut self, now: Moment) {
         if !self.held.is_empty() && self.is_remote_list() {
             self.ahead.waits_until = self.gives_up_at().min(now + GIVE_WAY);

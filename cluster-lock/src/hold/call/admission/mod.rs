@@ -175,18 +175,18 @@ impl Admission {
         cx: &Context<'_>,
     ) -> Result<Option<PollOutcome>, Error> {
         let gives_up_at = self.gives_up_at();
-        // That deadline moves back when the backend answers for the first time.
+        // That gets later when the backend first answers, which cancels a last chance that has begun.
         let last_chance = if now >= gives_up_at {
             self.last_chance.min(now + LAST_CHANCE)
         } else {
             Moment::NEVER
         };
         self.last_chance = last_chance;
-        let hasty =
+        let gives_up_if_down =
             now >= self.start + self.plan.timeout || self.plan.on_unavailable == OnUnavailable::Run;
         let gives_up = |fault: Option<&Fault>| match fault.map(|fault| fault.kind) {
             Some(FaultKind::Rejected { .. } | FaultKind::Overloaded) => true,
-            Some(FaultKind::Down) if hasty => true,
+            Some(FaultKind::Down) if gives_up_if_down => true,
             Some(_) => now >= gives_up_at,
             None => now >= last_chance,
         };
