@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use cluster_lock::Client;
 use futures_util::future::try_join_all;
 use testbed::{Cases, Child, Rule, runtime};
+use tokio::sync::Semaphore;
 
 use crate::backends::{Backend, Pause};
 use crate::cases;
@@ -22,8 +23,14 @@ pub fn run<B: Backend + 'static>(start: impl FnOnce() -> B) {
         return;
     }
     let backend: Arc<dyn Backend> = Arc::new(start());
-    let wave = || Wave { backend: backend.clone(), cases: Cases::default(), clients: Vec::new() };
-    let mut suite = Suite { calm: wave(), crowds: wave(), backend: backend.clone() };
+    let wave = |at_once| Wave {
+        backend: backend.clone(),
+        cases: Cases::default(),
+        turns: Arc::new(Semaphore::new(at_once)),
+        clients: Vec::new(),
+    };
+    let (calm, crowds) = (wave(Semaphore::MAX_PERMITS), wave(backend.crowds_at_once()));
+    let mut suite = Suite { calm, crowds, backend: backend.clone() };
     cases::TOPICS.iter().for_each(|add_all| add_all(&mut suite));
     // The first restart pauses are waited out together, before any case is timed.
     let pauses = match backend.restart_pause() {
@@ -49,6 +56,7 @@ pub struct Suite {
 pub struct Wave {
     backend: Arc<dyn Backend>,
     cases: Cases<'static>,
+    turns: Arc<Semaphore>,
     /// One for the prefix of each case.
     clients: Vec<Client>,
 }
@@ -66,8 +74,11 @@ impl Wave {
             let prefix = format!("case{}", NEXT.fetch_add(1, Ordering::Relaxed));
             self.clients.push(self.backend.builder().prefix(&prefix).build().unwrap());
             let site = Site::new(self.backend.clone(), prefix, rule);
+            let turns = self.turns.clone();
             self.cases.add(format!("{name} ({rule:?})"), async move || {
+                let turn = turns.acquire().await;
                 case(&site).await;
+                drop(turn);
                 site.assert_clean().await;
             });
         }

@@ -28,6 +28,11 @@ pub trait Backend: Send + Sync {
         Pause::Off
     }
 
+    /// How many of the cases that keep it busy may run together.
+    fn crowds_at_once(&self) -> usize {
+        16
+    }
+
     fn builder(&self) -> ClientBuilder {
         Client::builder().url(self.url()).restart_pause(self.restart_pause() != Pause::Off)
     }

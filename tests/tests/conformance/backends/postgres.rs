@@ -35,6 +35,11 @@ impl Backend for Postgres {
         Pause::Once
     }
 
+    /// Every request passes the keeper, so each crowd slows the round trips of all the others.
+    fn crowds_at_once(&self) -> usize {
+        3
+    }
+
     fn leftovers(&self, prefix: &str) -> Vec<String> {
         self.server.database("postgres").leftovers(prefix)
     }
