@@ -1,13 +1,15 @@
 //! When the jobs that wait in a batcher leave, and how many at a time.
 //!
-//! A batch is full at half of the jobs that it has lately had at once. So a lone job leaves
-//! at once, and under load the server works on one half while the process works on the other.
+//! A batch is full at a third of the jobs that it has lately had at once. So a lone job leaves at
+//! once, and under load the server and the process each have a batch to work on, with one to spare.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::runtime::Moment;
 
+/// So few jobs are not split, since a call costs the server more than they do.
+const FEW: usize = 8;
 /// With this many batches under way, jobs wait for more unless they fill a batch.
 const IN_FLIGHT: usize = 3;
 /// A batch that takes longer no longer holds others back: the link is long, or dead.
@@ -40,7 +42,8 @@ impl<Job> Backlog<Job> {
     }
 
     pub fn has_full_batch(&self) -> bool {
-        self.jobs.len() >= self.concurrency.div_ceil(2).clamp(1, self.largest_batch)
+        let full = self.concurrency.div_ceil(3).max(self.concurrency.min(FEW));
+        self.jobs.len() >= full.clamp(1, self.largest_batch)
     }
 
     /// Until when a batch that is not full has to wait, unless another comes back first.
