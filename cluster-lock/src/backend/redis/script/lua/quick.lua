@@ -29,40 +29,42 @@ local done, left = {}, #KEYS
 
 -- The common case first: a key with one holder and nobody waiting needs no bookkeeping.
 
--- Deals with the keys of one order that still hold the caller's value alone.
-local function with_own(order, act)
+-- Redis runs all of a script anew for each call, and pays for each function that it defines. So
+-- what most calls need comes first.
+
+-- The jobs of one order whose keys still hold the caller's value alone: their keys, their indexes,
+-- and how many they are.
+local function own(order)
   -- Copies have their full size at once, which is cheaper than growing.
-  local keys, owners, count = { unpack(KEYS) }, { unpack(orders) }, 0
+  local keys, jobs, count = { unpack(KEYS) }, { unpack(orders) }, 0
   for i = 1, #keys do
-    if orders[i] == order then
+    if jobs[i] == order then
       count = count + 1
-      keys[count], owners[count] = keys[i], i
+      keys[count], jobs[count] = keys[i], i
     end
   end
   local found, mine = try('MGET', unpack(keys, 1, count)), 0
   for n = 1, count do
-    local value, i = found[n], owners[n]
+    local value, i = found[n], jobs[n]
     if value and find(value, ARGV[values + i], 1, true) == 1 then
       mine = mine + 1
-      keys[mine], owners[mine] = keys[n], i
+      keys[mine], jobs[mine] = keys[n], i
     end
   end
-  if mine > 0 and act(keys, owners, mine) then
-    left = left - mine
-    for n = 1, left > 0 and mine or 0 do done[owners[n]] = 1 end
-  end
+  return keys, jobs, mine
 end
 
 for order = FIRST_ORDER, last_order do
   if ARGV[order] == 'free' then
-    with_own(order, function(keys, _, count)
-      local freed = type(try('DEL', unpack(keys, 1, count))) == 'number'
-      if freed and evicted_ms then try('ZREM', marker, unpack(keys, 1, count)) end
-      return freed
-    end)
+    local keys, jobs, count = own(order)
+    if count > 0 and type(try('DEL', unpack(keys, 1, count))) == 'number' then
+      if evicted_ms then try('ZREM', marker, unpack(keys, 1, count)) end
+      left = left - count
+      if left == 0 then return done end
+      for n = 1, count do done[jobs[n]] = 1 end
+    end
   end
 end
-if left == 0 then return done end
 
 local buried = root .. 'buried'
 -- No key is named by the root alone, and a cluster refuses a missing key of a slot that it is moving.
@@ -70,37 +72,12 @@ local tombstones = try('EXISTS', buried, root)
 local any_buried = tombstones ~= 0
 local is_open = gate == 'open' or gate == 'marker' and try('ZSCORE', marker, identity) == '-1'
 local time = evicted_ms and read_time()
-
-local function closed_until(millis)
+local closed_until = time and function(millis)
   return time[1] * 1000 + math.floor(time[2] / 1000) + math.min(millis, evicted_ms)
 end
-
-local function has_tombstone(i)
-  return any_buried and try('ZSCORE', buried, sub(ARGV[values + i], 1, ID))
+local has_tombstone = any_buried and function(i)
+  return try('ZSCORE', buried, sub(ARGV[values + i], 1, ID))
 end
-
-local function confirm(keys, owners, count, lease)
-  if time and not is_open then return end
-  local records = {}
-  for n = 1, (any_buried or time) and count or 0 do
-    if has_tombstone(owners[n]) then return end
-    records[2 * n - 1], records[2 * n] = time and closed_until(tonumber(lease) or CHECK_MS), keys[n]
-  end
-  -- Even a check writes once: a replica must refuse the batch, and WAIT needs a write to wait for.
-  for n = 1, lease and count or 1 do
-    if try('PEXPIRE', keys[n], lease or math.max(call('PTTL', keys[n]), CHECK_MS)) ~= 1 then return end
-  end
-  if time then try('ZADD', marker, unpack(records)) end
-  return true
-end
-
-for order = FIRST_ORDER, last_order do
-  local lease = match(ARGV[order], '^lease (%d+)')
-  if lease or ARGV[order] == 'check' then
-    with_own(order, function(keys, owners, count) return confirm(keys, owners, count, lease) end)
-  end
-end
-if left == 0 then return {} end
 
 local previous, millis
 for i = 1, is_open and #KEYS or 0 do
@@ -108,14 +85,38 @@ for i = 1, is_open and #KEYS or 0 do
   if order ~= previous then
     previous, millis = order, match(order, '^try . %d+ (%d+)')
   end
-  local set = millis and not has_tombstone(i) and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
+  local set = millis and not (any_buried and has_tombstone(i)) and try('SET', KEYS[i], ARGV[values + i], 'NX', 'PX', millis)
   if set and set.ok then
     -- A key that the marker still lists may have been evicted under its holder.
     if time and try('ZADD', marker, 'NX', closed_until(millis), KEYS[i]) ~= 1 then
       call('DEL', KEYS[i])
     else
-      done[i], left = 1, left - 1
+      left = left - 1
+      if left == 0 then return {} end
+      done[i] = 1
     end
   end
+end
+
+local function confirm(order, lease)
+  local keys, jobs, count = own(order)
+  if count == 0 or time and not is_open then return end
+  local records = {}
+  for n = 1, (any_buried or time) and count or 0 do
+    if any_buried and has_tombstone(jobs[n]) then return end
+    records[2 * n - 1], records[2 * n] = time and closed_until(tonumber(lease) or CHECK_MS), keys[n]
+  end
+  -- Even a check writes once: a replica must refuse the batch, and WAIT needs a write to wait for.
+  for n = 1, lease and count or 1 do
+    if try('PEXPIRE', keys[n], lease or math.max(call('PTTL', keys[n]), CHECK_MS)) ~= 1 then return end
+  end
+  if time then try('ZADD', marker, unpack(records)) end
+  left = left - count
+  for n = 1, left > 0 and count or 0 do done[jobs[n]] = 1 end
+end
+
+for order = FIRST_ORDER, last_order do
+  local lease = match(ARGV[order], '^lease (%d+)')
+  if lease or ARGV[order] == 'check' then confirm(order, lease) end
 end
 if left == 0 then return {} end
