@@ -1,24 +1,4 @@
 
--- What is left of the restart pause, which begins when the marker is found missing or outdated.
--- The identity changes when the server is started, and when the tickets are truncated.
-create or replace function cluster_lock.pause_left(pause bigint) returns bigint
-language plpgsql as $$
-declare
-    seen record;
-begin
-    -- The join locks the tickets, so that they cannot be truncated between this look and a grant.
-    select marker.identity as old, opens_at,
-           extract(epoch from pg_postmaster_start_time()) || ' ' || pg_relation_filenode('cluster_lock.tickets') as new
-    into seen from (select) as once left join cluster_lock.marker on true left join cluster_lock.tickets on false;
-    if seen.old is distinct from seen.new then
-        insert into cluster_lock.marker (identity, opens_at) values (seen.new, cluster_lock.clock() + pause)
-        on conflict (only_row) do update set identity = excluded.identity, opens_at = excluded.opens_at
-        where marker.identity <> excluded.identity;
-        return pause;
-    end if;
-    return greatest(seen.opens_at - cluster_lock.clock(), 0);
-end $$;
-
 -- Carries out a batch of requests on tickets. Job n is element n of each array.
 --
 --   verb            amount           answer
@@ -37,8 +17,9 @@ declare
     acquires constant boolean := verbs && '{try, queue}';
     settings text;
     now bigint;
+    opens bigint;
     -- The jobs that need no more than the first statements below, which are most.
-    served bigint[] := '{}';
+    served integer[] := '{}';
     job record;
     outcome record;
 begin
@@ -58,43 +39,53 @@ begin
     -- Taking the locks in one order rules out deadlocks.
     perform pg_advisory_xact_lock(1668047723, hash)
     from (select distinct hashtext(encode(unnest(resources), 'hex')) as hash order by 1) as hashes;
-    pause := case when acquires and pause > 0 then cluster_lock.pause_left(pause) else 0 end;
+    -- The marker is outdated when the server is started, and when the tickets are truncated. The join
+    -- locks the tickets, so that they cannot be truncated between this look and a grant.
+    if acquires and pause > 0 then
+        select opens_at into opens from cluster_lock.marker left join cluster_lock.tickets on false
+        where started = pg_postmaster_start_time() and file = pg_relation_filenode('cluster_lock.tickets');
+        if not found then
+            insert into cluster_lock.marker (started, file, opens_at)
+            values (pg_postmaster_start_time(), pg_relation_filenode('cluster_lock.tickets'), cluster_lock.clock() + pause)
+            on conflict (only_row) do update set (started, file, opens_at) = (excluded.started, excluded.file, excluded.opens_at)
+            returning opens_at into opens;
+        end if;
+    end if;
     now := cluster_lock.clock();
+    pause := greatest(opens - now, 0);
 
     -- `offset 0` makes a subquery one index lookup for each job, whatever the statistics say.
     if 'release' = any(verbs) then
         with freed as (
             delete from cluster_lock.tickets as t
-            using unnest(verbs, resources, tokens, amounts, tombstones)
-                with ordinality as j (verb, resource, token, amount, tombstone, n),
-            lateral (
+            using unnest(array_positions(verbs, 'release')) as n, lateral (
                 select ctid from cluster_lock.tickets
-                where (resource, token, state) = (j.resource, j.token, 'held') and expires > now offset 0
+                where (resource, token, state) = (resources[n], tokens[n], 'held') and expires > now offset 0
             ) as own
-            where t.ctid = own.ctid and j.verb = 'release' and j.amount = 0 and not j.tombstone
-                and not exists (select from cluster_lock.tickets where resource = j.resource and state = 'waiting' offset 0)
+            where t.ctid = own.ctid and amounts[n] = 0 and not tombstones[n] and not exists (
+                select from cluster_lock.tickets where resource = resources[n] and state = 'waiting' offset 0
+            )
             returning n
-        ) select array_agg(n) into served from freed;
+        ) select array(select n from freed) into served;
     end if;
     if 'check' = any(verbs) then
-        select served || array_agg(n) into served
-        from unnest(verbs, resources, tokens, amounts) with ordinality as j (verb, resource, token, amount, n)
-        where verb = 'check' and exists (
-            select from cluster_lock.tickets
-            where (resource, token, state) = (j.resource, j.token, 'held') and expires > now + j.amount offset 0
+        served := served || array(
+            select n from unnest(array_positions(verbs, 'check')) as n where exists (
+                select from cluster_lock.tickets
+                where (resource, token, state) = (resources[n], tokens[n], 'held') and expires > now + amounts[n]
+                offset 0
+            )
         );
     end if;
     if acquires and pause = 0 then
         with unused as (
-            select distinct on (resource) *
-            from unnest(verbs, resources, tokens, maxes, amounts, labels)
-                with ordinality as j (verb, resource, token, max, amount, label, n)
-            where verb in ('try', 'queue')
-                and not exists (select from cluster_lock.tickets where resource = j.resource offset 0)
+            select distinct on (resources[n]) n from generate_subscripts(verbs, 1) as n
+            where verbs[n] in ('try', 'queue')
+                and not exists (select from cluster_lock.tickets where resource = resources[n] offset 0)
         ), taken as (
             insert into cluster_lock.tickets (resource, token, state, max, label, arrived, expires)
-            select resource, token, 'held', max, label, now, now + amount from unused
-        ) select served || array_agg(n) into served from unused;
+            select resources[n], tokens[n], 'held', maxes[n], labels[n], now, now + amounts[n] from unused
+        ) select served || array(select n from unused) into served;
     end if;
 
     answers := array_fill(1::bigint, array[cardinality(verbs)]);
@@ -103,7 +94,7 @@ begin
         for job in
             select * from unnest(verbs, resources, tokens, maxes, amounts, cooldowns, tombstones, labels)
                 with ordinality as j (verb, resource, token, max, amount, cooldown, tombstone, label, n)
-            where array_position(served, n) is null
+            where array_position(served, n::integer) is null
         loop
             if job.verb in ('try', 'queue') and pause > 0 then
                 answers[job.n] := null;

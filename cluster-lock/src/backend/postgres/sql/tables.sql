@@ -48,7 +48,9 @@ create table if not exists cluster_lock.fence (
 -- A crash and a promotion empty an unlogged table, which tells clients that leases may be lost.
 create unlogged table if not exists cluster_lock.marker (
     only_row boolean primary key default true check (only_row),
-    identity text not null default '',
+    -- When the server was started, and the file of the tickets.
+    started timestamptz,
+    file oid,
     opens_at bigint not null default 0,
     sweep_at bigint not null default 0
 );
