@@ -67,14 +67,14 @@ impl Inbox {
     async fn serve(&self, own: &Connection, other: &Connection) -> Result<(), Fault> {
         let socket = own.socket().await?;
         let sweep = || own.query(&socket, SWEEP_TIMEOUT, "call cluster_lock.sweep()", &[]);
-        sweep().await?;
+        _ = sweep().await;
         own.query(&socket, TIMEOUT, &format!("listen {}", self.channel), &[]).await?;
         // Any commit that has notified and waits for a standby holds this one up.
         let test = "select set_config('lock_timeout', '1s', true), pg_notify($1, '')";
         let channel = [(&self.channel as _, Type::TEXT)];
         other.query(&*other.socket().await?, TIMEOUT, test, &channel).await?;
         while Clock::Real.within(SWEEP_EVERY, socket.closed.notified()).await.is_none() {
-            sweep().await?;
+            _ = sweep().await;
         }
         Ok(())
     }

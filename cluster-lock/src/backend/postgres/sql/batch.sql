@@ -43,11 +43,11 @@ begin
     -- locks the tickets, so that they cannot be truncated between this look and a grant.
     if acquires and pause > 0 then
         select opens_at into opens from cluster_lock.marker left join cluster_lock.tickets on false
-        where started = pg_postmaster_start_time() and file = pg_relation_filenode('cluster_lock.tickets');
+        where booted = pg_postmaster_start_time() and file = pg_relation_filenode('cluster_lock.tickets');
         if not found then
-            insert into cluster_lock.marker (started, file, opens_at)
+            insert into cluster_lock.marker (booted, file, opens_at)
             values (pg_postmaster_start_time(), pg_relation_filenode('cluster_lock.tickets'), cluster_lock.clock() + pause)
-            on conflict (only_row) do update set (started, file, opens_at) = (excluded.started, excluded.file, excluded.opens_at)
+            on conflict (only_row) do update set (booted, file, opens_at) = (excluded.booted, excluded.file, excluded.opens_at)
             returning opens_at into opens;
         end if;
     end if;

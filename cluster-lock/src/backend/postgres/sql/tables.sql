@@ -49,7 +49,7 @@ create table if not exists cluster_lock.fence (
 create unlogged table if not exists cluster_lock.marker (
     only_row boolean primary key default true check (only_row),
     -- When the server was started, and the file of the tickets.
-    started timestamptz,
+    booted timestamptz,
     file oid,
     opens_at bigint not null default 0,
     sweep_at bigint not null default 0
