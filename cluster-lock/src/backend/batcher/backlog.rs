@@ -2,6 +2,9 @@
 //!
 //! A batch is full at a third of the jobs that it has lately had at once. So a lone job leaves at
 //! once, and under load the server and the process each have a batch to work on, with one to spare.
+//!
+//! A server that is *near* spends much of a round trip on the call itself, whatever the call holds.
+//! So it gets fewer and larger batches: halves, and one at a time unless they are full.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,6 +20,9 @@ const SLOW: Duration = Duration::from_millis(20);
 
 pub(super) struct Backlog<Job> {
     largest_batch: usize,
+    near: Duration,
+    /// The last batch came back within `near`.
+    is_near: bool,
     jobs: VecDeque<Job>,
     /// How many jobs wait or are under way.
     unfinished: usize,
@@ -27,9 +33,9 @@ pub(super) struct Backlog<Job> {
 }
 
 impl<Job> Backlog<Job> {
-    pub fn new(largest_batch: usize) -> Self {
+    pub fn new(largest_batch: usize, near: Duration) -> Self {
         let (jobs, in_flight) = Default::default();
-        Self { largest_batch, jobs, unfinished: 0, concurrency: 0, in_flight }
+        Self { largest_batch, near, is_near: false, jobs, unfinished: 0, concurrency: 0, in_flight }
     }
 
     pub fn len(&self) -> usize {
@@ -42,14 +48,16 @@ impl<Job> Backlog<Job> {
     }
 
     pub fn has_full_batch(&self) -> bool {
-        let full = self.concurrency.div_ceil(3).max(self.concurrency.min(FEW));
+        let parts = if self.is_near { 2 } else { 3 };
+        let full = self.concurrency.div_ceil(parts).max(self.concurrency.min(FEW));
         self.jobs.len() >= full.clamp(1, self.largest_batch)
     }
 
     /// Until when a batch that is not full has to wait, unless another comes back first.
     pub fn held_until(&mut self, now: Moment) -> Option<Moment> {
         self.in_flight.drain(..self.in_flight.partition_point(|&sent_at| now >= sent_at + SLOW));
-        let oldest_of_the_last = self.in_flight.len().checked_sub(IN_FLIGHT)?;
+        let most = if self.is_near { 1 } else { IN_FLIGHT };
+        let oldest_of_the_last = self.in_flight.len().checked_sub(most)?;
         Some(self.in_flight[oldest_of_the_last] + SLOW)
     }
 
@@ -65,7 +73,8 @@ impl<Job> Backlog<Job> {
         batch
     }
 
-    pub fn finish_batch(&mut self, sent_at: Moment, jobs: usize) {
+    pub fn finish_batch(&mut self, sent_at: Moment, jobs: usize, now: Moment) {
+        self.is_near = now < sent_at + self.near;
         self.unfinished -= jobs;
         if let Some(index) = self.in_flight.iter().position(|&other| other == sent_at) {
             self.in_flight.remove(index);

@@ -8,6 +8,7 @@ mod backlog;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -23,6 +24,8 @@ pub(super) trait Execute: Send + Sync + 'static {
     type Job: Send;
     /// The most jobs in a batch.
     const BATCH: usize;
+    /// The server counts as near while round trips take less. It pays only if calls are costly.
+    const NEAR: Duration = Duration::ZERO;
 
     fn execute(&self, jobs: Vec<Self::Job>) -> impl Future<Output = ()> + Send;
 }
@@ -54,7 +57,7 @@ impl<E: Execute> Batcher<E> {
     /// The batcher, and the task that works it until it is dropped.
     pub fn start(executor: E) -> (Arc<Self>, impl Future<Output = ()>) {
         let state = Mutex::new(Some(State {
-            backlog: Backlog::new(E::BATCH),
+            backlog: Backlog::new(E::BATCH, E::NEAR),
             task: None,
             polls: 0,
             started: Vec::new(),
@@ -110,7 +113,7 @@ impl<E: Execute> Shared<E> {
             let count = jobs.len();
             shared.executor.execute(jobs).await;
             if let Some(mut state) = shared.state() {
-                state.backlog.finish_batch(sent_at, count);
+                state.backlog.finish_batch(sent_at, count, Clock::Real.now());
             }
         })
     }

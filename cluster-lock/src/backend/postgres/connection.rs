@@ -34,6 +34,8 @@ const BEFORE_SCHEMA: &str = "set transaction isolation level read committed; \
 
 /// A server that answers nothing for this long counts as gone. A later answer would confirm no lease.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+/// See [`Execute::NEAR`](crate::backend::batcher::Execute::NEAR).
+pub const NEAR: Duration = Duration::from_millis(2);
 /// For this long after a dial has failed, the server is known to be down...
 const KNOWN_DOWN: Duration = Duration::from_secs(5);
 /// ...and requests wait only for a dial that is younger than this.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::connection::{Connection, Parameter, TIMEOUT, micros};
+use super::connection::{Connection, NEAR, Parameter, TIMEOUT, micros};
 use super::keys::Keys;
 use super::subscriber::Subscriber;
 use crate::backend::batcher::Execute;
@@ -144,6 +144,7 @@ impl Execute for Locks {
     /// Each job takes an advisory lock. PostgreSQL has room for 64 for each session that it allows,
     /// and of our sessions only this one takes any.
     const BATCH: usize = 128;
+    const NEAR: Duration = NEAR;
 
     async fn execute(&self, jobs: Vec<Job>) {
         let (orders, replies): (Vec<_>, Vec<_>) =

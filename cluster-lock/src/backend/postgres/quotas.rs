@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio_postgres::types::Type;
 
-use super::connection::{Connection, Parameter, TIMEOUT, micros};
+use super::connection::{Connection, NEAR, Parameter, TIMEOUT, micros};
 use super::dial::Socket;
 use super::keys::Keys;
 use super::quota_log::{Outcome, Replay, write_refund, write_spend};
@@ -91,6 +91,7 @@ struct Compaction {
 impl Execute for Quotas {
     type Job = Job;
     const BATCH: usize = 128;
+    const NEAR: Duration = NEAR;
 
     async fn execute(&self, mut jobs: Vec<Job>) {
         let fail = |jobs: Vec<Job>, fault| jobs.into_iter().for_each(|job| job.fail(&fault));
