@@ -19,6 +19,8 @@ use crate::runtime::{Clock, keeper};
 /// The server lets only one client in each such period do the work.
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// A process that ends sooner is spared a session, which costs the server more than its calls do.
+const START_AFTER: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Subscriber {
@@ -41,6 +43,7 @@ impl Subscriber {
         let (hearer, worker) = (inbox.clone(), inbox.clone());
         let own = Connection::listening(&other.address, Arc::new(move |it| _ = hearer.hear(it)));
         let task = keeper().spawn(async move {
+            Clock::Real.sleep(START_AFTER).await;
             loop {
                 _ = worker.serve(&own, &other).await;
                 worker.is_listening.store(false, Relaxed);
