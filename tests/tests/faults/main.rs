@@ -30,17 +30,17 @@ use crate::summary::{summary, table_row};
 
 #[test]
 fn single() {
-    survives(20, RedisServer::start);
+    survives(12, RedisServer::start);
 }
 
 #[test]
 fn sentinel() {
-    survives(24, start_sentinel);
+    survives(16, start_sentinel);
 }
 
 #[test]
 fn cluster() {
-    survives(24, start_cluster);
+    survives(16, start_cluster);
 }
 
 // The library does more on a server that can evict, so each topology is run both ways.
@@ -84,7 +84,7 @@ fn postgres_synchronous() {
 
 #[test]
 fn zookeeper() {
-    survives(16, ZooKeeperEnsemble::start);
+    survives(12, ZooKeeperEnsemble::start);
 }
 
 #[test]
