@@ -1,52 +1,54 @@
 //! Listing, inspecting and revoking. The cases are written once, and each backend runs them all.
 
 use std::future::pending;
-use std::sync::RwLock;
 use std::time::SystemTime;
 
 use cluster_lock::{Client, Error, Guard, Holder, LockStatus, Mode, Revocation};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use testbed::{
-    Cases, Cluster, PATIENCE, PgBouncer, PostgresServer, Proxy, RedisServer, Room, Sentinel,
+    Cases, Child, Cluster, PATIENCE, PgBouncer, PostgresServer, Proxy, RedisServer, Room, Sentinel,
     ZooKeeperServer, assert_error, client, eventually, ms, runtime, secs, soon,
 };
 use tokio::join;
 
 #[test]
 fn in_memory() {
-    suite("memory://");
+    suite(|| (), |()| "memory://".to_owned());
 }
 
 #[test]
 fn on_redis() {
-    suite(&RedisServer::start().url());
+    suite(RedisServer::start, RedisServer::url);
 }
 
 #[test]
 fn behind_sentinel() {
-    suite(&Sentinel::start(secs(30)).url());
+    suite(|| Sentinel::start(secs(30)), Sentinel::url);
 }
 
 #[test]
 fn on_a_cluster() {
-    suite(&Cluster::start().url());
+    suite(Cluster::start, Cluster::url);
 }
 
 #[test]
 fn on_postgres() {
-    suite(&PostgresServer::start().url());
+    suite(PostgresServer::start, PostgresServer::url);
 }
 
 #[test]
 fn behind_pgbouncer() {
-    let server = PostgresServer::start();
-    suite(&PgBouncer::start(&server).url());
+    let start = || {
+        let server = PostgresServer::start();
+        (PgBouncer::start(&server), server)
+    };
+    suite(start, |(pooler, _)| pooler.url());
 }
 
 #[test]
 fn on_zookeeper() {
-    suite(&ZooKeeperServer::start().url());
+    suite(ZooKeeperServer::start, ZooKeeperServer::url);
 }
 
 #[tokio::test]
@@ -87,7 +89,12 @@ async fn a_revocation_whose_reply_is_lost_is_not_repeated() {
     assert!(matches!(soon("it is told", guard.lost()).await, Error::Lost { .. }));
 }
 
-fn suite(url: &str) {
+fn suite<S>(start: impl FnOnce() -> S, url_of: impl FnOnce(&S) -> String) {
+    if Child::has_run_apart() {
+        return;
+    }
+    let server = start();
+    let url = &*url_of(&server);
     let mut cases = Cases::default();
     macro_rules! add {
         ($($case:ident),+) => {$(
@@ -117,13 +124,9 @@ fn suite(url: &str) {
         );
     }
 
-    // All backends share the keeper. Listing a thousand locks keeps it busy for most of a second,
-    // which would use up the time that a revocation in another suite waits for its holder.
-    static KEEPER: RwLock<()> = RwLock::new(());
-    let shared = KEEPER.read();
     cases.run();
-    drop(shared);
-    let _alone = KEEPER.write();
+    // Listing a thousand locks keeps the keeper busy for most of a second, which would use up the
+    // time that a revocation waits for its holder.
     runtime().block_on(listing_spans_pages(Site { url, prefix: "pages" }));
 }
 
