@@ -8,8 +8,7 @@ use super::Client;
 use super::env::{cooldown, replicas, setting, switch, unquoted, variable};
 use super::prefix::prefix;
 use crate::backend::{Provider, Target, tls};
-use crate::runtime::report_aside;
-use crate::{Error, Time, config, telemetry};
+use crate::{Error, Time, config};
 
 /// The settings of a [`Client`].
 ///
@@ -231,6 +230,10 @@ impl ClientBuilder {
     ///
     /// [`Error::Config`], naming the setting that is wrong.
     pub fn build(self) -> Result<Client, Error> {
+        self.build_silently().inspect(Client::warn_of_ignored)
+    }
+
+    pub(super) fn build_silently(self) -> Result<Client, Error> {
         let mut target = self.target?;
         target.set_failover(self.replicas?, self.restart_pause?);
         target.set_tls(&self.tls)?;
@@ -248,13 +251,7 @@ impl ClientBuilder {
             }
             target.set_sentinel_login(login)?;
         }
-        let (prefix, lease, cooldown) = (self.prefix?, self.lease?, self.cooldown?);
-        for part in target.ignored() {
-            // A subscriber may make guarded calls, and this may be the global client in the making.
-            let (server, part) = (target.to_string(), part.clone());
-            report_aside(move || telemetry::url_part_ignored(server, &part));
-        }
-        Ok(Client::open(target, prefix, lease, cooldown))
+        Ok(Client::open(target, self.prefix?, self.lease?, self.cooldown?))
     }
 }
 

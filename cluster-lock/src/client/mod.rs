@@ -79,6 +79,8 @@ struct Inner {
     id: u64,
     engines: Engines,
     backend: String,
+    /// The parts of its URL that have no effect.
+    ignored: Vec<String>,
     /// Its locks exclude no other process.
     is_local: bool,
     prefix: String,
@@ -107,13 +109,18 @@ impl Client {
         let mut built = false;
         let client = GLOBAL.get_or_try_init(|| {
             built = true;
-            ClientBuilder::from_env().build()
+            ClientBuilder::from_env().build_silently()
         })?;
         // A subscriber may make guarded calls itself, so it is told only once the client is there.
         if built {
+            client.warn_of_ignored();
             client.warn_if_local();
         }
         Ok(client)
+    }
+
+    fn warn_of_ignored(&self) {
+        self.0.ignored.iter().for_each(|part| telemetry::url_part_ignored(&self.0.backend, part));
     }
 
     /// A setting that was meant for tests must not go unnoticed in a deployed program.
@@ -168,6 +175,7 @@ impl Client {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             engines: Engines::open(&target, &prefix, lease),
             backend: target.to_string(),
+            ignored: target.ignored().to_vec(),
             is_local: matches!(target, Target::Memory { .. }),
             prefix,
             lease,

@@ -1,7 +1,6 @@
 //! Handing work to another thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -50,14 +49,10 @@ pub(crate) fn report_aside(report: impl FnOnce() + Send + 'static) {
     }
     drop(backlog);
     if !has_thread {
-        let work = || {
+        keeper().spawn_blocking(|| {
             for report in std::iter::from_fn(take).flatten() {
                 _ = catch_unwind(AssertUnwindSafe(report));
             }
-        };
-        // Building a client reports too, and must not start the keeper, which a fork would lose.
-        if thread::Builder::new().name("cluster-lock-log".into()).spawn(work).is_err() {
-            let _dropped_after_the_lock = BACKLOG.lock().take();
-        }
+        });
     }
 }

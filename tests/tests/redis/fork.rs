@@ -107,8 +107,8 @@ fn children_forked_before_the_first_call_take_turns() {
         runtime().block_on(Child::rerun(&[("REDIS_URL", &server.url())]).finish());
         return assert_eq!(server.query::<usize>(&["GET", "visits"]), WORKERS);
     }
-    // Building a client is not yet a call.
-    let client = new_client();
+    // Building a client is not yet a call, even if it warns of an option.
+    let client = client(env::var("REDIS_URL").unwrap() + "?ignored=1");
     in_forked_workers(async || {
         let mut store = redis::Client::open(env::var("REDIS_URL").unwrap()).unwrap();
         let visit = async {
