@@ -163,6 +163,7 @@ pub mod guide {
     /// What holds when processes and servers fail, and what does not.
     ///
     /// [cooldown]: crate::Lock::cooldown
+    /// [lists]: crate::Client::lock_all
     /// [payment]: crate::guide::recipes#a-payment-or-a-stock-update
     /// [postgres]: crate::guide
     /// [rayon]: crate::Lock::acquire_blocking

@@ -12,6 +12,7 @@ fn rows_hold_any_key_and_are_swept() {
         the_longest_prefix_name_and_key_fit,
         prefixes_names_and_keys_do_not_run_together,
         extreme_times_fit,
+        a_call_reads_only_the_rows_of_its_own_key,
     ];
 }
 
@@ -129,4 +130,26 @@ async fn extreme_times_fit(database: Database) {
     let lock = app.inspect("key").await.unwrap().unwrap();
     assert!(lock.holders[0].expires_in > Some(year - secs(600)), "{lock:?}");
     app.concurrency_limit("key", u32::MAX).run(async {}).await.unwrap();
+}
+
+/// A session keeps the plans that it made while the table was empty.
+async fn a_call_reads_only_the_rows_of_its_own_key(database: Database) {
+    const OTHERS: u64 = 1000;
+    drop(connected(unpaused(database.url())).await);
+    database.sql("VACUUM ANALYZE cluster_lock.tickets");
+    let app = connected(unpaused(database.url())).await;
+    database.sql(&format!(
+        "INSERT INTO cluster_lock.tickets (resource, token, state, expires)
+         SELECT int8send(n), '', 'held', 9e18 FROM generate_series(1, {OTHERS}) AS n"
+    ));
+    for key in 0..20 {
+        app.lock(key).run(async {}).await.unwrap();
+    }
+    // A session reports its counts when it ends.
+    drop(app);
+    until_count(&database, "pg_stat_user_tables WHERE relname = 'tickets' AND n_tup_del >= 22", 1)
+        .await;
+    let read =
+        database.sql("SELECT idx_tup_read FROM pg_stat_user_indexes WHERE relname = 'tickets'");
+    assert!(read.trim().parse::<u64>().unwrap() < OTHERS, "{read} entries were read");
 }

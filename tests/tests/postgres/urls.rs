@@ -33,6 +33,8 @@ async fn each_spelling_reaches_the_same_lock() {
         format!("postgres://shop:secret@{addr}/shop?connect_timeout=10&channel_binding=disable"),
         format!("postgres:///shop?host={dir}&port={port}&user=shop"),
         format!("postgres://shop@{escaped_dir}:{port}/shop"),
+        format!("postgres://shop@localhost:{port}/shop?host={dir}"),
+        format!("postgres://shop:secret@{dead}/shop?port={port}"),
     ] {
         let outcome = client(&url).lock("key").timeout(0).run(forbidden()).await;
         assert!(matches!(outcome, Err(Error::Busy { .. })), "{url}: {outcome:?}");
@@ -54,6 +56,7 @@ fn a_url_that_would_not_do_what_it_says_is_told_the_fix() {
         ("127.0.0.1:1/shop?sslmode=on", "verify-full"),
         ("127.0.0.1:1/shop?ssl_mode=require", "ssl_mode"),
         ("127.0.0.1:1/shop?ssl=true", "sslmode"),
+        ("127.0.0.1:1/shop?application_name=a?sslmode=require", "joined with &"),
         ("127.0.0.1:1/shop?channel_binding=require", "verify-full"),
         ("127.0.0.1:port/shop", "port"),
         ("127.0.0.1:99999/shop", "port"),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use cluster_lock::{Algorithm, Client, RateLimit};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use testbed::{RedisServer, client, ms, secs, soon};
+use testbed::{RedisServer, client, eventually, ms, secs, soon};
 use tokio::time::sleep;
 
 use crate::{DAY, admitted, retry_after};
@@ -80,4 +80,19 @@ async fn a_call_that_asks_again_and_is_parked_holds_nobody_up_for_long() {
     let mut parked = Box::pin(limit.clone().check());
     assert!(parked.as_mut().now_or_never().is_none());
     assert!(retry_after(soon("the next call ends", limit.check()).await) > secs(3600));
+}
+
+#[tokio::test]
+async fn a_refusal_that_its_caller_is_late_to_read_is_not_remembered() {
+    let server = RedisServer::start();
+    let limit = client(server.url()).rate_limit("ann", 1, DAY);
+    limit.clone().check().await.unwrap();
+    server.reset_counts();
+    let mut parked = Box::pin(limit.clone().check());
+    assert!(parked.as_mut().now_or_never().is_none());
+    eventually("it is refused", || server.calls("getrange") > 0).await;
+    server.run(&["FLUSHALL"]);
+    sleep(ms(250)).await;
+    retry_after(parked.await);
+    limit.check().await.unwrap();
 }
