@@ -7,6 +7,7 @@
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -27,8 +28,13 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// A refusal that finds its shard full is not remembered.
 const SHARD_CAPACITY: usize = 1024;
 
-/// By the hash of a [`Subject`], so that a look-up copies no key.
-type Shard = Mutex<HashMap<u64, Refusal>>;
+#[derive(Default)]
+struct Shard {
+    /// By the hash of a [`Subject`], so that a look-up copies no key.
+    refusals: Mutex<HashMap<u64, Refusal>>,
+    /// It has a sweeper, which ends with its last refusal. Without one, calls skip the lock.
+    in_use: AtomicBool,
+}
 
 static SHARDS: LazyLock<(RandomState, [Shard; 64])> =
     LazyLock::new(|| (RandomState::default(), std::array::from_fn(|_| Shard::default())));
@@ -117,7 +123,10 @@ impl<'a> Refusals<'a> {
     }
 
     fn recall(&self, now: Moment) -> Recalled {
-        let mut shard = self.shard.lock();
+        if !self.shard.in_use.load(Relaxed) {
+            return Recalled::Nothing;
+        }
+        let mut shard = self.shard.refusals.lock();
         let Some(refusal) = shard.get_mut(&self.hash).filter(|it| self.is_about(it)) else {
             return Recalled::Nothing;
         };
@@ -150,9 +159,9 @@ impl<'a> Refusals<'a> {
             retry_at: now + retry_after,
             asking: None,
         };
-        let mut shard = self.shard.lock();
-        // Only the sweeper removes entries, and it ends with the last.
-        let (needs_sweeper, has_room) = (shard.is_empty(), shard.len() < SHARD_CAPACITY);
+        let mut shard = self.shard.refusals.lock();
+        let needs_sweeper = !self.shard.in_use.swap(true, Relaxed);
+        let has_room = shard.len() < SHARD_CAPACITY;
         match shard.entry(self.hash) {
             Entry::Occupied(mut entry) => {
                 let known = entry.get();
@@ -175,7 +184,7 @@ impl<'a> Refusals<'a> {
     }
 
     fn forget(&self) {
-        if let Some(refusal) = self.shard.lock().get_mut(&self.hash) {
+        if let Some(refusal) = self.shard.refusals.lock().get_mut(&self.hash) {
             refusal.room_from = Refunds::of(self.subject.1).seen().due(Moment::LONG_AGO);
         }
     }
@@ -184,10 +193,11 @@ impl<'a> Refusals<'a> {
 async fn sweep(shard: &Shard) {
     loop {
         Clock::Real.sleep(SWEEP_EVERY).await;
-        let (now, mut shard) = (Clock::Real.now(), shard.lock());
-        shard.retain(|_, refusal| now < refusal.lapses_at + SWEEP_EVERY);
-        if shard.is_empty() {
-            return shard.shrink_to_fit();
+        let (now, mut refusals) = (Clock::Real.now(), shard.refusals.lock());
+        refusals.retain(|_, refusal| now < refusal.lapses_at + SWEEP_EVERY);
+        if refusals.is_empty() {
+            shard.in_use.store(false, Relaxed);
+            return refusals.shrink_to_fit();
         }
     }
 }
