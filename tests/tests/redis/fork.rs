@@ -117,5 +117,8 @@ fn children_forked_before_the_first_call_take_turns() {
             redis::cmd("SET").arg("visits").arg(visits.unwrap_or(0) + 1).exec(&mut store).unwrap();
         };
         client.lock("key").run(visit).await.unwrap();
+        // Only a keeper of the child's own can end this one.
+        let stuck = client.lock(process::id()).duration(2).run(std::future::pending::<()>());
+        assert_error!(stuck.await, Expired);
     });
 }
