@@ -191,3 +191,21 @@ async fn notify_works_again_after_the_sessions_end(database: Database) {
     until_listening(&waiter).await;
     assert_prompt_hand_overs(&holder, &waiter).await;
 }
+
+/// A batch is larger than PgBouncer's buffer, so an answer can meet half of the next one there.
+#[tokio::test]
+async fn large_batches_pass_through_pgbouncer_whole() {
+    if Child::has_run_apart() {
+        return;
+    }
+    let server = PostgresServer::start();
+    let pooler = PgBouncer::start(&server);
+    let tasks = [(); 2].map(|()| client(pooler.url())).into_iter().cycle().take(128);
+    join_all(tasks.enumerate().map(async |(task, app)| {
+        for key in 0..40 {
+            let limit = app.rate_limit(format!("{task} {key:500}"), 1, "1h");
+            assert_eq!(limit.check().await.unwrap().remaining, 0);
+        }
+    }))
+    .await;
+}

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,7 +10,7 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Error, Row};
+use tokio_postgres::{Error, Notification, Row};
 
 use super::address::Address;
 use super::dial::{OnNotify, Socket, dial};
@@ -47,6 +48,9 @@ pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub struct Connection {
     pub address: Arc<Address>,
+    /// A notification has come through, so no pooler moves this client from session to session.
+    /// All its connections share this.
+    pub keeps_sessions: Arc<AtomicBool>,
     on_notify: OnNotify,
     last_dial: Mutex<Option<Dial>>,
 }
@@ -61,11 +65,15 @@ struct Dial {
 
 impl Connection {
     pub fn new(address: &Arc<Address>) -> Self {
-        Self::listening(address, Arc::new(|_| {}))
+        let (address, keeps_sessions, last_dial) =
+            (address.clone(), Arc::default(), Mutex::default());
+        Self { address, keeps_sessions, on_notify: Arc::new(|_| {}), last_dial }
     }
 
-    pub fn listening(address: &Arc<Address>, on_notify: OnNotify) -> Self {
-        Self { address: address.clone(), on_notify, last_dial: Mutex::default() }
+    /// Another connection of the same client.
+    pub fn sibling(&self, on_notify: impl Fn(&Notification) + Send + Sync + 'static) -> Self {
+        let (keeps_sessions, on_notify) = (self.keeps_sessions.clone(), Arc::new(on_notify));
+        Self { keeps_sessions, on_notify, ..Self::new(&self.address) }
     }
 
     pub async fn socket(&self) -> Result<Arc<Socket>, Fault> {
@@ -138,13 +146,20 @@ impl Connection {
         self.unless_silent(socket, TIMEOUT, socket.client.batch_execute(&script)).await
     }
 
-    /// Requests are pipelined, so one may wait for as long as those before it are being answered.
+    /// A request may wait for as long as those before it are being answered.
     async fn unless_silent<T>(
         &self,
         socket: &Socket,
         timeout: Duration,
         answer: impl Future<Output = T>,
     ) -> Result<T, Fault> {
+        // PgBouncer 1.18 gives a session away at an answer, even if it has passed half of the
+        // next request on to it. So requests are pipelined only where sessions are kept.
+        let answer = async {
+            let is_pooled = !self.keeps_sessions.load(Relaxed);
+            let _turn = if is_pooled { Some(socket.turn.lock().await) } else { None };
+            answer.await
+        };
         let (mut answer, mut since) = (pin!(answer), Clock::Real.now());
         loop {
             if let Some(answer) = Clock::Real.until(since + timeout, &mut answer).await {

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinHandle;
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Notification};
 
@@ -29,6 +29,8 @@ pub type OnNotify = Arc<dyn Fn(&Notification) + Send + Sync>;
 pub struct Socket {
     pub client: Client,
     pub last_answer: SharedMoment,
+    /// Held by the request that is under way, where they may not be pipelined.
+    pub turn: Mutex<()>,
     pub closed: Arc<Notify>,
     driver: JoinHandle<()>,
 }
@@ -146,5 +148,11 @@ async fn handshake(
         }
         on_close.notify_one();
     });
-    Ok(Socket { client, last_answer: SharedMoment::default(), closed, driver })
+    Ok(Socket {
+        client,
+        last_answer: SharedMoment::default(),
+        turn: Mutex::new(()),
+        closed,
+        driver,
+    })
 }

@@ -67,7 +67,8 @@ struct Tasks {
 impl Postgres {
     fn tasks(&self) -> &Tasks {
         self.tasks.get_or_init(|| {
-            let [locks, console] = [(); 2].map(|()| Arc::new(Connection::new(&self.address)));
+            let locks = Arc::new(Connection::new(&self.address));
+            let console = Arc::new(locks.sibling(|_| {}));
             let (keys, listener) = (self.keys.clone(), self.setup.listener.clone());
             let subscriber = Arc::new(Subscriber::start(locks.clone(), keys, listener));
             Tasks {

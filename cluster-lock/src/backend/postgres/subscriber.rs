@@ -30,7 +30,7 @@ pub struct Subscriber {
 
 struct Inbox {
     channel: String,
-    is_listening: AtomicBool,
+    is_listening: Arc<AtomicBool>,
     keys: Keys,
     listener: Weak<dyn Listener>,
 }
@@ -39,9 +39,10 @@ impl Subscriber {
     /// The test is sent over `other`.
     pub fn start(other: Arc<Connection>, keys: Keys, listener: Weak<dyn Listener>) -> Self {
         let channel = format!("cluster_lock_{}", Token::new().to_hex().escape_ascii());
-        let inbox = Arc::new(Inbox { channel, is_listening: false.into(), keys, listener });
+        let is_listening = other.keeps_sessions.clone();
+        let inbox = Arc::new(Inbox { channel, is_listening, keys, listener });
         let (hearer, worker) = (inbox.clone(), inbox.clone());
-        let own = Connection::listening(&other.address, Arc::new(move |it| _ = hearer.hear(it)));
+        let own = other.sibling(move |it| _ = hearer.hear(it));
         let task = keeper().spawn(async move {
             Clock::Real.sleep(START_AFTER).await;
             loop {
