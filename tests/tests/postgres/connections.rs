@@ -209,3 +209,18 @@ async fn large_batches_pass_through_pgbouncer_whole() {
     }))
     .await;
 }
+
+/// With a round trip for each call, the last would wait for twenty seconds.
+#[tokio::test]
+async fn calls_that_wait_for_a_distant_pgbouncer_join_into_batches() {
+    let server = PostgresServer::start();
+    let pooler = PgBouncer::start(&server);
+    let proxy = Proxy::start(pooler.addr());
+    let app = connected(unpaused(server.database("postgres").url_at(proxy.addr()))).await;
+    proxy.delay(ms(40));
+    let call = async |key: u64| {
+        sleep(ms(10 * key)).await;
+        app.lock(key).timeout(0).run(async {}).await.unwrap();
+    };
+    join_all((0..250).map(call)).await;
+}

@@ -42,6 +42,11 @@ impl<Job> Backlog<Job> {
         self.jobs.len()
     }
 
+    /// Whether any batch is unanswered, however slow it is.
+    pub fn is_under_way(&self) -> bool {
+        self.unfinished > self.jobs.len()
+    }
+
     pub fn push(&mut self, job: Job) {
         self.jobs.push_back(job);
         self.unfinished += 1;

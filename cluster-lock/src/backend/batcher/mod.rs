@@ -27,6 +27,12 @@ pub(super) trait Execute: Send + Sync + 'static {
     /// The server counts as near while round trips take less. It pays only if calls are costly.
     const NEAR: Duration = Duration::ZERO;
 
+    /// Whether the server can be sent a batch before it has answered the last. If not, jobs wait in
+    /// the backlog, where they join into batches.
+    fn can_pipeline(&self) -> bool {
+        true
+    }
+
     fn execute(&self, jobs: Vec<Self::Job>) -> impl Future<Output = ()> + Send;
 }
 
@@ -71,7 +77,9 @@ impl<E: Execute> Batcher<E> {
         let End(shared) = &self.0;
         let Some(mut state) = shared.state() else { return };
         state.backlog.push(job);
-        let sends = state.backlog.has_full_batch() && Handle::try_current().is_ok();
+        let sends = state.backlog.has_full_batch()
+            && shared.may_send(&state)
+            && Handle::try_current().is_ok();
         let Some(task) = state.task.as_ref().filter(|_| sends || state.backlog.len() == 1).cloned()
         else {
             return;
@@ -85,12 +93,10 @@ impl<E: Execute> Batcher<E> {
         // trip on one thread.
         let polls = state.polls;
         let mut batch = shared.send_batch(state);
-        if batch.poll_unpin(&mut Context::from_waker(&task)).is_ready() {
-            return;
-        }
+        let is_over = batch.poll_unpin(&mut Context::from_waker(&task)).is_ready();
         let Some(mut state) = shared.state() else { return };
-        state.started.push(batch);
-        // The batch may have woken the task before it was there to be found.
+        state.started.extend((!is_over).then_some(batch));
+        // The task may have run meanwhile, and missed the batch or be waiting for its end.
         if state.polls != polls {
             drop(state);
             task.wake();
@@ -103,6 +109,10 @@ type StateGuard<'a, J> = parking_lot::MappedMutexGuard<'a, State<J>>;
 impl<E: Execute> Shared<E> {
     fn state(&self) -> Option<StateGuard<'_, E::Job>> {
         MutexGuard::try_map(self.state.lock(), Option::as_mut).ok()
+    }
+
+    fn may_send(&self, state: &State<E::Job>) -> bool {
+        self.executor.can_pipeline() || !state.backlog.is_under_way()
     }
 
     fn send_batch(self: &Arc<Self>, mut state: StateGuard<'_, E::Job>) -> InFlight {
@@ -141,7 +151,7 @@ async fn work<E: Execute>(end: End<E>) {
         loop {
             while let Poll::Ready(Some(())) = batches.poll_next_unpin(cx) {}
             let Some(mut state) = shared.state() else { return Poll::Ready(()) };
-            if state.backlog.len() == 0 {
+            if state.backlog.len() == 0 || !shared.may_send(&state) {
                 return Poll::Pending;
             }
             if !state.backlog.has_full_batch() {

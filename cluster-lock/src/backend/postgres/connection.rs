@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Notification, Row};
@@ -74,6 +75,12 @@ impl Connection {
     pub fn sibling(&self, on_notify: impl Fn(&Notification) + Send + Sync + 'static) -> Self {
         let (keeps_sessions, on_notify) = (self.keeps_sessions.clone(), Arc::new(on_notify));
         Self { keeps_sessions, on_notify, ..Self::new(&self.address) }
+    }
+
+    /// PgBouncer 1.18 gives a session away at an answer, even if it has passed half of the next
+    /// request on to it. So requests are pipelined only where sessions are kept.
+    pub fn can_pipeline(&self) -> bool {
+        self.keeps_sessions.load(Relaxed)
     }
 
     pub async fn socket(&self) -> Result<Arc<Socket>, Fault> {
@@ -153,11 +160,10 @@ impl Connection {
         timeout: Duration,
         answer: impl Future<Output = T>,
     ) -> Result<T, Fault> {
-        // PgBouncer 1.18 gives a session away at an answer, even if it has passed half of the
-        // next request on to it. So requests are pipelined only where sessions are kept.
         let answer = async {
-            let is_pooled = !self.keeps_sessions.load(Relaxed);
-            let _turn = if is_pooled { Some(socket.turn.lock().await) } else { None };
+            // A caller's task may poll this first, and must not put it off for lack of budget.
+            let turn = unconstrained(socket.turn.lock());
+            let _turn = if self.can_pipeline() { None } else { Some(turn.await) };
             answer.await
         };
         let (mut answer, mut since) = (pin!(answer), Clock::Real.now());

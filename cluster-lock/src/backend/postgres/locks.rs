@@ -146,6 +146,10 @@ impl Execute for Locks {
     const BATCH: usize = 128;
     const NEAR: Duration = NEAR;
 
+    fn can_pipeline(&self) -> bool {
+        self.connection.can_pipeline()
+    }
+
     async fn execute(&self, jobs: Vec<Job>) {
         let (orders, replies): (Vec<_>, Vec<_>) =
             jobs.into_iter().map(|it| (it.order, it.reply)).unzip();

@@ -93,6 +93,10 @@ impl Execute for Quotas {
     const BATCH: usize = 128;
     const NEAR: Duration = NEAR;
 
+    fn can_pipeline(&self) -> bool {
+        self.0.can_pipeline()
+    }
+
     async fn execute(&self, mut jobs: Vec<Job>) {
         let fail = |jobs: Vec<Job>, fault| jobs.into_iter().for_each(|job| job.fail(&fault));
         let socket = match self.0.socket().await {
