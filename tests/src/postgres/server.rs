@@ -15,6 +15,8 @@ use crate::{Certificates, Database, Port, Process, eventually_blocking};
 const DEFAULTS: &[&str] = &[
     "listen_addresses=127.0.0.1",
     "fsync=off",
+    // Even an immediate shutdown waits this long for a connection that came during it and is silent.
+    "authentication_timeout=5s",
     // These segments go with the folder, however the server ends.
     "dynamic_shared_memory_type=mmap",
     // A base backup and a standby that lags must find their WAL.
