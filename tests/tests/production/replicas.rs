@@ -76,8 +76,9 @@ async fn a_number_is_enforced_and_auto_follows_the_replicas() {
     let primary = RedisServer::start();
     let auto = connected(at(primary.url())).await;
     let mut replica = primary.start_replica();
-    let strict = connected(at(primary.url()).replicas(1)).await;
+    // This comes first, since a `WAIT` of the other client's keeper would pass for one of `auto`.
     until_replicas_confirm(&auto, &primary).await;
+    let strict = connected(at(primary.url()).replicas(1)).await;
 
     replica.stop();
     let start = Instant::now();
